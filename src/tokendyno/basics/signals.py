@@ -1,0 +1,22 @@
+"""Makes a cancelled job unwind like Ctrl-C; by default SIGTERM would skip every teardown."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    numbers = [signal.SIGTERM, signal.SIGINT]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # under nohup, the user asked to outlive it
+        numbers.append(signal.SIGHUP)
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    before = {
+        number: signal.signal(number, signal.default_int_handler) for number in numbers if on_main_thread
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

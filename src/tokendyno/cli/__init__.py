@@ -1,0 +1,68 @@
+"""The `tokendyno` command. Each subcommand is a module with `configure(parser)` and `main(args)`."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from tokendyno import __version__
+from tokendyno.basics.secrets import scrub
+from tokendyno.basics.signals import interruptible
+from tokendyno.data.errors import DynoError, Exit
+
+# Only the chosen module is imported, which keeps `--help` instant.
+COMMANDS = {
+    "init": "write a matrix and tests to start from",
+    "list": "show the cases of the matrix and their launch commands",
+    "doctor": "check this runner and say what to fix",
+    "run": "measure the matrix and judge it against the baselines",
+    "accept": "make baselines of a finished run",
+    "bench": "send one load to a running server",
+    "bisect": "find the commit behind a regression or crash",
+    "explain": "say what an engine log shows",
+    "expect": "give the speed ceiling of a model on a device, and whether it fits",
+    "compare": "judge two sets of results",
+    "report": "write results as a page, as Markdown or for other tools",
+    "bundle": "pack a case for an upstream bug report",
+    "nightly": "the steps of the nightly workflow",
+    "clean": "remove what dead runs left behind",
+}
+_INTERRUPTED = 130
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tokendyno",
+        description="Regression tests for the speed and stability of LLM inference engines.",
+        epilog="exit status: 0 fine, 1 regressed, crashed or failed, 2 bad input, 3 undecided, 4 runner",
+    )
+    parser.add_argument("--version", action="version", version=f"tokendyno {__version__}")
+    commands = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == chosen:
+            module = importlib.import_module(f"{__name__}.{name}_command")
+            module.configure(command)
+            command.set_defaults(main=module.main)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    args = _parser(arguments[0] if arguments else None).parse_args(arguments)
+    try:
+        with interruptible():
+            return int(args.main(args))
+    except DynoError as error:
+        print(f"tokendyno: {scrub(str(error))}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("tokendyno: interrupted; what was finished is saved", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:  # `tokendyno list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.FINE
+    except OSError as error:
+        print(f"tokendyno: {scrub(str(error))}", file=sys.stderr)
+        return Exit.RUNNER_FAULT

@@ -1,0 +1,1 @@
+"""Frozen specs, records and verdicts. They import nothing else of tokendyno."""

@@ -1,0 +1,46 @@
+"""The names of recorded values, and which way is better for each."""
+
+from typing import NamedTuple
+
+# Raise when a definition in docs/metrics.md changes: older baselines become incomparable.
+DEFINITIONS_VERSION = 1
+
+
+class Metric(NamedTuple):
+    label: str
+    unit: str
+    higher_is_better: bool
+
+
+LATENCIES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "itl_ms": "ITL", "e2e_ms": "end-to-end"}
+STATISTICS = ("mean", "p50", "p90", "p99")
+
+METRICS: dict[str, Metric] = {
+    "output_tokens_per_s": Metric("output tokens/s", "", True),
+    "requests_per_s": Metric("requests/s", "", True),
+    **{
+        f"{name}.{statistic}": Metric(f"{label} {statistic}", "ms", False)
+        for name, label in LATENCIES.items()
+        for statistic in STATISTICS
+    },
+    "goodput_per_s": Metric("good requests/s", "", True),
+    "highest_good_load": Metric("highest good load", "", True),
+    "startup_s": Metric("start-up", "s", False),
+    "kv_capacity_tokens": Metric("KV capacity", "tokens", True),
+    "joules_per_token": Metric("energy per token", "J", False),
+    "queue_ms": Metric("time in queue", "ms", False),
+    "prefill_ms": Metric("time in prefill", "ms", False),
+    "decode_ms": Metric("time in decode", "ms", False),
+    "peak_memory_mb": Metric("peak host memory", "MB", False),
+}
+
+# Tails are about 2.5 times as noisy as medians, so they are shown but gated only on request.
+GATED_BY_DEFAULT = ("output_tokens_per_s", "ttft_ms.p50", "tpot_ms.p50")
+
+
+def format_value(metric: str, value: float | None) -> str:
+    """Three significant digits or more, with the unit; what was not measured is a dash."""
+    if value is None:
+        return "-"
+    number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{number} {METRICS[metric].unit if metric in METRICS else ''}".rstrip()

@@ -1,0 +1,93 @@
+"""What engines and accelerators hand to a runtime and to the load generator."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokendyno.data.specs import Api, Limits, Sampling, Spec
+
+
+class Build(Spec):
+    """The code under test, resolved once per run."""
+
+    image: str | None = None  # as the user named it
+    digest: str | None = None  # starts exactly this image again: `name@sha256:...`, or a local image id
+    commit: str | None = None
+    version: str | None = None  # from a tag, a label or a release name
+    checkout: Path | None = None  # fills `{checkout}`
+
+    @property
+    def label(self) -> str:
+        digest = self.digest and self.digest.rpartition(":")[2][:12]
+        parts = (self.image or self.version, self.commit[:10] if self.commit else digest)
+        return " ".join(part for part in parts if part) or "local"
+
+
+class Site(Spec):
+    """What is known only at launch. Paths are those that the engine sees."""
+
+    port: int
+    container: bool
+    version: str | None = None  # of the engine; None means the newest
+    model: str  # a Hub id, or the path of a local folder or of the GGUF file
+    revision: str | None = None
+    hub_cache: str  # the folder that holds `models--*`
+
+
+class Command(Spec):
+    """An engine's part of a launch."""
+
+    argv: tuple[str, ...]  # in a container, what follows the entrypoint
+    entrypoint: tuple[str, ...] | None = None  # None keeps the image's own
+    env: dict[
+        str, str
+    ] = {}  # values may hold `${NAME}`; a variable that is only an unset `${NAME}` is left out
+    compile_caches: tuple[str, ...] = ()  # container folders worth keeping per image
+
+
+class Grant(Spec):
+    """An accelerator's part of a launch: what gives the engine its devices."""
+
+    env: dict[str, str] = {}
+    gpus: tuple[str, ...] = ()
+    cdi_devices: tuple[str, ...] = ()
+    device_files: tuple[str, ...] = ()
+    runtime: str | None = None
+    cap_add: tuple[str, ...] = ()
+    group_add: tuple[str, ...] = ()
+    security_opt: tuple[str, ...] = ()
+
+
+class Mount(Spec):
+    host: str
+    inside: str
+    writable: bool = False
+
+
+class Launch(Spec):
+    argv: tuple[str, ...]
+    env: dict[str, str] = {}
+    image: str | None = None
+    entrypoint: tuple[str, ...] | None = None
+    grant: Grant = Grant()
+    mounts: tuple[Mount, ...] = ()
+    limits: Limits = Limits()
+    cwd: Path | None = None
+
+
+class OfflineCommand(Spec):
+    """An engine's own batch benchmark. Its result is read from what it prints."""
+
+    command: Command
+    beside_server: bool = False  # runs inside the live engine's container instead of loading its own model
+    quit_after: str | None = None  # needs a terminal, and a `q` once its screen matches this pattern
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How to ask one server for a stream: `body(prompt, output_tokens, sampling)` is posted to `path`."""
+
+    api: Api
+    path: str
+    body: Callable[[str, int, Sampling], dict[str, Any]]

@@ -1,0 +1,69 @@
+"""Everything seen in a start. All that follows a record is a pure function of it."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field, InstanceOf, JsonValue
+
+from tokendyno.data.evidence import Crash, Evidence, Facts
+from tokendyno.data.launch import Build
+from tokendyno.data.specs import Case, Peaks, Spec, Target
+from tokendyno.data.timings import Timings
+
+Arm = Literal["candidate", "reference"]
+
+
+class Provenance(Spec):
+    """What ran, and on what."""
+
+    target: Target
+    build: Build = Build()
+    device: str
+    model_revision: str | None = None
+    launch: str = ""  # pasteable, secrets by name only
+    facts: Facts = Facts()
+    host: str = ""
+    driver: str | None = None
+
+
+class ModelInfo(Spec):
+    config: dict[str, JsonValue] = {}  # config.json
+    weight_bytes: int | None = None  # of the files that are loaded
+
+
+class Start(Spec):
+    id: str
+    at: datetime
+    arm: Arm = "candidate"
+    provenance: Provenance
+    startup_s: float | None = None
+    model: ModelInfo = ModelInfo()
+    measured_peaks: Peaks | None = None  # by `doctor`, for a device that no table lists
+    interconnect: str | None = None  # the slowest link between the devices, in `nvidia-smi topo` terms
+    log: str | None = None  # relative to the results folder
+
+
+class OfflineResult(Spec):
+    """An engine's own benchmark, converted to count what a served load counts: prefill time included."""
+
+    requests: int
+    input_tokens: int
+    output_tokens: int
+    seconds: float
+
+
+class Record(Spec):
+    """One case in one start."""
+
+    format: Literal[1] = 1
+    case: Case
+    start: Start
+    loads: tuple[InstanceOf[Timings], ...] = Field((), exclude=True)  # one a sweep step; stored as .npz
+    offline: OfflineResult | None = None
+    evidence: Evidence = Evidence()
+    crash: Crash | None = None
+
+    @property
+    def path(self) -> str:
+        """Where it is stored, relative to the results folder."""
+        return f"starts/{self.start.id}/{self.case.workload_name}.json"

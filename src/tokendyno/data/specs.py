@@ -1,0 +1,246 @@
+"""What to measure: the matrix after its axes, defaults and overrides have been worked out."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt, PositiveInt, model_validator
+
+from tokendyno.data.catalog import GATED_BY_DEFAULT
+
+Api = Literal["completions", "chat", "tgi"]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Peaks(Spec):
+    """One device's dense peaks."""
+
+    bandwidth_gb_s: Positive | None = None
+    tflops: Positive | None = None
+    fp8_tflops: Positive | None = None
+    memory_gb: Positive | None = None
+
+
+class Hardware(Spec):
+    name: str
+    accelerator: str
+    device: str | None = None  # whole words of the name that the device reports
+    cdi: bool = False
+    runs_on: tuple[str, ...] = ()  # GitHub runner labels; by default self-hosted and the name
+    peaks: Peaks | None = None
+
+
+class Range(Spec):
+    min: PositiveInt
+    max: PositiveInt
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max})")
+        return self
+
+
+def longest(length: int | Range | None) -> int:
+    return length.max if isinstance(length, Range) else length or 0
+
+
+class Sampling(Spec):
+    temperature: float = Field(0.0, ge=0)  # always sent: engines disagree on the default
+    top_p: float | None = Field(None, gt=0, le=1)
+    top_k: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: Positive | None = None
+    logprobs: NonNegativeInt | None = None
+    extra: dict[str, JsonValue] = {}  # further request fields, sent as they are
+
+
+class Sweep(Spec):
+    concurrency: tuple[PositiveInt, ...] = ()
+    rate: tuple[Positive, ...] = ()
+
+    @model_validator(mode="after")
+    def _one_axis(self) -> Self:
+        if bool(self.concurrency) == bool(self.rate):
+            raise ValueError("a sweep lists either `concurrency` or `rate`")
+        return self
+
+
+class Goodput(Spec):
+    ttft_ms: Positive | None = None
+    tpot_ms: Positive | None = None
+    share: float = Field(0.9, gt=0, le=1)  # of a sweep step's requests, for the step to count as good
+
+
+class Deadlines(Spec):
+    first_token_s: Positive | None = None  # for one request; by default it may queue while others advance
+    progress_s: Positive = 120  # no token on any stream for this long is a hang
+    total_s: Positive = 3600  # for one load, on top of a soak's duration
+
+
+class Workload(Spec):
+    """The requests. With neither concurrency nor rate, all are sent at once."""
+
+    prompts: PositiveInt | None = None
+    input_tokens: PositiveInt | Range | None = None
+    output_tokens: PositiveInt | Range | None = None
+    concurrency: PositiveInt | None = None
+    rate: Positive | None = None  # requests a second
+    arrivals: Literal["constant", "poisson", "gamma"] = "poisson"
+    burstiness: Positive = 1.0  # the gamma shape; below 1 is burstier than Poisson
+    sweep: Sweep | None = None
+    duration_s: Positive | None = None  # a soak
+    shared_prefix_tokens: NonNegativeInt = 0
+    prompt_file: Path | None = None
+    sampling: tuple[Sampling, ...] = Field((Sampling(),), min_length=1)  # requests take these in turn
+    api: Api | None = None  # by default the engine's own choice
+    seed: NonNegativeInt = 0
+    goodput: Goodput | None = None
+    deadlines: Deadlines = Deadlines()
+    stability: bool = False
+    offline: bool = False  # run by the engine's own batch benchmark, with no server in the path
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.prompts is None and self.duration_s is None:
+            raise ValueError("give `prompts`, or `duration_s` for a soak")
+        if self.prompt_file is None and (self.input_tokens is None or self.output_tokens is None):
+            raise ValueError("give `input_tokens` and `output_tokens`, or a `prompt_file`")
+        if self.duration_s and not (self.concurrency or self.rate or self.sweep):
+            raise ValueError("a soak needs `concurrency` or `rate`")
+        if self.sweep and (self.concurrency if self.sweep.concurrency else self.rate):
+            raise ValueError("the value that `sweep` varies cannot be fixed as well")
+        shortest = self.input_tokens.min if isinstance(self.input_tokens, Range) else self.input_tokens
+        if shortest and self.shared_prefix_tokens >= shortest:
+            raise ValueError("`shared_prefix_tokens` must be below `input_tokens`")
+        if self.offline and (self.rate or self.sweep or self.duration_s or self.prompt_file):
+            raise ValueError("an offline workload has no `rate`, `sweep`, `duration_s` or `prompt_file`")
+        return self
+
+
+class Limits(Spec):
+    """Resources of a container; a local process honours `cpuset` only."""
+
+    cpus: Positive | None = None
+    cpuset: str | None = Field(None, pattern=r"^\d+(-\d+)?(,\d+(-\d+)?)*$")
+    memory: str | None = Field(None, pattern=r"^\d+[bkmgBKMG]?$")
+
+
+class Recipe(Spec):
+    """How a revision becomes a build. With none of the four ways, the work tree runs as it is."""
+
+    repo: str | None = None
+    image: str | None = None  # a template over {commit}, {short} and {revision}
+    wheels: str | None = None  # the base image for vLLM's per-commit wheels
+    dockerfile: str | None = None  # a path inside the repository
+    command: str | None = None  # a shell command, run in the revision's work tree
+    stage: str | None = None
+    build_args: dict[str, str] = {}
+
+
+class Track(Spec):
+    """Something that moves, resolved once per run."""
+
+    image: str | None = None
+    branch: str | None = None  # of the recipe's repository
+
+
+class Reference(Spec):
+    """A known-good build that the user names; what it leaves out is as in the target."""
+
+    image: str | None = None
+    command: tuple[str, ...] | None = None
+    url: str | None = None
+    revision: str | None = None  # built by the target's recipe
+    args: tuple[str, ...] | None = None
+    env: dict[str, str] | None = None
+
+
+class Demand(Spec):
+    """The most that any of a target's workloads asks, selected or not, so that -k never changes a launch."""
+
+    open_requests: int = 1
+    input_tokens: int = 0  # 0 where a prompt file hides it
+    total_tokens: int = 0
+
+
+class Target(Spec):
+    """One way to serve. `image` makes it a container, `url` an existing server, neither a local process."""
+
+    id: str
+    name: str
+    engine: str
+    engine_version: str | None = None  # where the image tag does not say
+    model: str
+    revision: str | None = None
+    model_file: str | None = None  # one GGUF file of the model's repository
+    tokenizer: str | None = None
+    quantization: str = "none"
+    hardware: Hardware
+    devices: PositiveInt = 1
+    context_length: PositiveInt | None = None
+    dummy_weights: bool = False
+    image: str | None = None
+    url: str | None = None
+    command: tuple[str, ...] = ()  # the whole command for `openai`; for other engines, the program
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}  # `${NAME}` is filled from the runner's environment at launch
+    api_key_env: str | None = None
+    mounts: tuple[str, ...] = ()  # HOST or HOST:CONTAINER, read-only
+    limits: Limits = Limits()
+    startup_timeout_s: Positive = 1800
+    build: Recipe | None = None
+    track: Track | None = None
+    reference: Reference | None = None
+    require: dict[str, str] = {}  # fact: text that it must contain
+    tags: tuple[str, ...] = ()  # a tagged target runs only when one of them is asked for
+    demand: Demand = Demand()
+
+
+class Policy(Spec):
+    """How one case is judged. Tolerances are fractions."""
+
+    metrics: tuple[str, ...] = GATED_BY_DEFAULT
+    tolerance: Positive = 0.05
+    tolerances: dict[str, Positive] = {}
+    at_least: dict[str, float] = {}
+    at_most: dict[str, float] = {}
+    baseline_starts: PositiveInt = 5
+    confirm_starts: NonNegativeInt = 40  # this and the next are budgets of the whole target
+    confirm_minutes: float = Field(60, ge=0)
+
+    def tolerance_of(self, metric: str) -> float:
+        return self.tolerances.get(metric, self.tolerance)
+
+
+class Case(Spec):
+    target: Target
+    workload_name: str
+    workload: Workload
+    policy: Policy = Policy()
+
+    @property
+    def id(self) -> str:
+        return f"{self.target.id}/{self.workload_name}"
+
+
+class Comparison(Spec):
+    """Claims that `case` is at least `times` as good as `against`, within the tolerance."""
+
+    name: str
+    case: str
+    against: str
+    metric: str = "output_tokens_per_s"
+    times: Positive = 1.0
+    tolerance: float = Field(0.05, ge=0)
+
+
+class Matrix(Spec):
+    path: Path
+    hardware: dict[str, Hardware]
+    cases: tuple[Case, ...]  # grouped by target, in the file's order
+    comparisons: tuple[Comparison, ...] = ()

@@ -1,0 +1,175 @@
+"""What records come to: samples, baselines, verdicts and the summary of a run."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from tokendyno.data.catalog import DEFINITIONS_VERSION
+from tokendyno.data.errors import Exit
+from tokendyno.data.evidence import Crash
+from tokendyno.data.records import Arm, Provenance
+from tokendyno.data.specs import Case, Comparison, Spec, Workload
+
+Values = dict[str, float | None]  # by the names in catalog.METRICS
+
+
+class Outcome(StrEnum):
+    """From the most to the least in need of attention."""
+
+    CRASHED = "crashed"
+    REGRESSED = "regressed"
+    FAILED = "failed"
+    ERROR = "error"
+    ENVIRONMENT_SHIFTED = "environment_shifted"
+    INCONCLUSIVE = "inconclusive"
+    INCOMPARABLE = "incomparable"
+    NO_BASELINE = "no_baseline"
+    IMPROVED = "improved"
+    ACCEPTED = "accepted"
+    PASS = "pass"
+    SKIPPED = "skipped"
+
+    @property
+    def rank(self) -> int:
+        return list(Outcome).index(self)
+
+    @property
+    def red(self) -> bool:
+        return self.rank <= Outcome.ERROR.rank
+
+    @property
+    def undecided(self) -> bool:
+        return Outcome.ERROR.rank < self.rank <= Outcome.NO_BASELINE.rank
+
+
+class Finding(Spec):
+    kind: str
+    message: str  # the evidence, in numbers
+    advice: str = ""  # what to try
+    disturbs: bool = False  # the start measured the client or a throttled device, not the engine
+
+
+class Sample(Spec):
+    """One case in one start: the unit of all statistics."""
+
+    start: str
+    at: datetime
+    arm: Arm = "candidate"
+    values: Values
+    completed: int = 0
+    failed: int = 0
+    error: str | None = None  # the commonest failure of a request
+    crash: Crash | None = None
+    findings: tuple[Finding, ...] = ()
+    record: str | None = None  # relative to the results folder
+
+    @property
+    def broken(self) -> bool:
+        return self.crash is not None or self.failed > 0
+
+    @property
+    def disturbed(self) -> bool:
+        return any(finding.disturbs for finding in self.findings)
+
+
+class BaselineStart(Spec):
+    id: str
+    at: datetime
+    values: dict[str, float]
+
+
+class Baseline(Spec):
+    format: Literal[1] = 1
+    case: str
+    definitions: int = DEFINITIONS_VERSION
+    starts: tuple[BaselineStart, ...] = Field(min_length=1)
+    workload: Workload
+    prompt_file_sha256: str | None = None
+    provenance: Provenance  # of the latest start
+
+    def values_of(self, metric: str) -> list[float]:
+        return [start.values[metric] for start in self.starts if metric in start.values]
+
+
+class MetricVerdict(Spec):
+    """Changes are signed fractions of the value: -0.11 is 11% lower, whichever way is better."""
+
+    metric: str
+    outcome: Outcome
+    baseline: float | None = None  # what the value was judged against
+    value: float | None = None
+    change: float | None = None
+    interval: tuple[float, float] | None = None  # 95%
+    tolerance: float
+    starts: int = 1
+    method: str = ""  # "one start", "5 interleaved pairs", ...
+    detectable: float | None = None  # the smallest change that could have been seen
+
+
+class LimitVerdict(Spec):
+    metric: str
+    kind: Literal["at_least", "at_most"]
+    limit: float
+    outcome: Outcome
+    value: float | None = None
+    interval: tuple[float, float] | None = None  # 95%, in the metric's unit
+    starts: int = 1
+
+
+class ComparisonResult(Spec):
+    comparison: Comparison
+    outcome: Outcome
+    reason: str = ""
+    value: float | None = None
+    against_value: float | None = None
+    times: float | None = None  # how many times as good the case was
+    interval: tuple[float, float] | None = None
+    starts: int = 0
+    notes: tuple[str, ...] = ()
+
+
+class Difference(Spec):
+    what: str
+    before: str | None = None
+    after: str | None = None
+
+
+class CaseResult(Spec):
+    id: str
+    outcome: Outcome
+    reason: str = ""  # why, where the verdicts do not say
+    starts: int = 0
+    crash: Crash | None = None
+    metrics: Values = {}  # medians over the candidate's starts
+    findings: tuple[Finding, ...] = ()
+    verdicts: tuple[MetricVerdict, ...] = ()
+    limits: tuple[LimitVerdict, ...] = ()
+    differences: tuple[Difference, ...] = ()
+    caveats: tuple[str, ...] = ()
+    next_steps: tuple[str, ...] = ()  # commands or remedies
+    reproduce: str = ""
+    seconds: float = 0  # this case's share of its target's time
+    log: str | None = None  # relative to the results folder
+    case: Case | None = None
+    provenance: Provenance | None = None
+    samples: tuple[Sample, ...] = ()
+    baseline: Baseline | None = None
+
+
+class Summary(Spec):
+    format: Literal[1] = 1
+    started_at: datetime
+    finished: bool = False
+    matrix: str = ""
+    cases: tuple[CaseResult, ...] = ()
+    comparisons: tuple[ComparisonResult, ...] = ()
+
+    def exit_status(self, strict: bool = False) -> Exit:
+        outcomes = {result.outcome for result in self.cases} | {result.outcome for result in self.comparisons}
+        if any(outcome.red and outcome is not Outcome.ERROR for outcome in outcomes):
+            return Exit.RED
+        if Outcome.ERROR in outcomes:
+            return Exit.RUNNER_FAULT
+        return Exit.UNDECIDED if strict and any(outcome.undecided for outcome in outcomes) else Exit.FINE
