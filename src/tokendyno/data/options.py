@@ -1,0 +1,65 @@
+"""What a user asks of a run, in one table for both front ends: `--NAME`, or `--dyno-NAME` under pytest.
+
+Every pytest run of the environment imports this, so it uses the standard library only.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+DEFAULT_MATRIX = Path("perf_tests/matrix.yaml")
+DEFAULT_BASELINES = Path("baselines")
+DEFAULT_RESULTS = Path("results")
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    matrix: Path = DEFAULT_MATRIX
+    baselines: Path = DEFAULT_BASELINES
+    results: Path = DEFAULT_RESULTS
+    marker: str = ""
+    case: tuple[str, ...] = ()
+    tag: tuple[str, ...] = ()
+    accept: bool = False
+    replace: bool = False
+    strict: bool = False
+    image: str | None = None
+    commit: str | None = None
+    against: str | None = None
+    plan: Path | None = None
+    shard: str | None = None
+
+    @classmethod
+    def given(cls, values: dict[str, Any]) -> "RunOptions":
+        """From parsed arguments, in which None means not given."""
+        lists = {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
+        return cls(**{name: value for name, value in (values | lists).items() if value is not None})
+
+
+# As argparse takes them.
+RUN_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "matrix": {"type": Path, "metavar": "FILE", "help": f"default: {DEFAULT_MATRIX}"},
+    "baselines": {"type": Path, "metavar": "DIR", "help": f"default: {DEFAULT_BASELINES}"},
+    "results": {
+        "type": Path,
+        "metavar": "DIR",
+        "help": f"for the summary and records; default: {DEFAULT_RESULTS}",
+    },
+    "case": {
+        "action": "append",
+        "metavar": "ID",
+        "help": "only these cases: an id, its beginning, or a glob",
+    },
+    "tag": {"action": "append", "metavar": "TAG", "help": "also run the targets that have this tag"},
+    "accept": {"action": "store_true", "help": "measure several starts and add them to the baselines"},
+    "replace": {"action": "store_true", "help": "when accepting, drop the baselines' earlier starts"},
+    "strict": {"action": "store_true", "help": "fail on undecided outcomes, such as a missing baseline"},
+    "image": {"metavar": "IMAGE", "help": "test this image instead of the targets' own"},
+    "commit": {"metavar": "REV", "help": "test this revision, built by the targets' `build` recipe"},
+    "against": {
+        "metavar": "BUILD",
+        "help": "judge against another build instead of baselines: an image, a revision, or `reference`",
+    },
+    "plan": {"type": Path, "metavar": "FILE", "help": "a plan from `tokendyno nightly plan`"},
+    "shard": {"metavar": "NAME", "help": "the part of the plan to run"},
+}

@@ -1,0 +1,95 @@
+"""Finds the real engines that tests and benchmarks run on. `.ci/run` sets the variables."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+from tokendyno.basics.folders import cache_folder
+from tokendyno.data.errors import RunnerError
+
+ROOT = Path(__file__).parents[2]
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODELS = cache_folder("test-models")
+
+# Enough for vLLM's CPU build on a small machine. Two layers of dummy weights keep a load short.
+VLLM_ENV = {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+VLLM_ARGS = ["--enforce-eager", "--dtype", "bfloat16"]
+VLLM_TWO_LAYERS = ["--hf-overrides", '{"num_hidden_layers":2}']
+
+
+def need(condition, reason):
+    """Skips where something is absent, except in CI, which has installed everything."""
+    if not condition:
+        (pytest.fail if os.environ.get("TOKENDYNO_TEST_REQUIRE_ALL") else pytest.skip)(reason)
+
+
+def hub_files(*patterns):
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(MODEL, allow_patterns=list(patterns)))
+    except OSError as error:
+        return need(False, f"cannot fetch {MODEL}: {error}")
+
+
+def vllm_program():
+    program = os.environ.get("TOKENDYNO_TEST_VLLM") or shutil.which("vllm")
+    need(program, "no vLLM: set TOKENDYNO_TEST_VLLM to the `vllm` program of a CPU build")
+    return Path(program)
+
+
+def llamacpp_bin():
+    server = shutil.which("llama-server", path=os.environ.get("TOKENDYNO_TEST_LLAMACPP"))
+    need(server, "no llama.cpp: set TOKENDYNO_TEST_LLAMACPP to the folder that holds llama-server")
+    return Path(server).parent
+
+
+def gguf_model(quantization="Q8_0", layers=None):
+    """The test model as a GGUF file. With fewer `layers` it writes nonsense, but fast."""
+    from tests.support.gguf_model import write_gguf
+
+    path = MODELS / f"smollm2-{layers or 'all'}-layers-{quantization}.gguf"
+    MODELS.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            partial = path.with_suffix(".partial")
+            if quantization == "F16":
+                write_gguf(hub_files("*.json", "model.safetensors"), partial, layers)
+            else:
+                command = [
+                    llamacpp_bin() / "llama-quantize",
+                    gguf_model("F16", layers),
+                    partial,
+                    quantization,
+                ]
+                subprocess.run(command, check=True, capture_output=True)
+            partial.rename(path)
+    return path
+
+
+def docker_client():
+    from tokendyno.runtimes.daemon import connect
+
+    try:
+        return connect(timeout_s=600)
+    except RunnerError as error:
+        return need(False, error.problem)
+
+
+def llamacpp_image():
+    """Builds docker/llamacpp-cpu.Dockerfile, on the base in TOKENDYNO_TEST_BASE_IMAGE if that is set."""
+    base = os.environ.get("TOKENDYNO_TEST_BASE_IMAGE")
+    tag = "tokendyno-test-llamacpp:b9222"
+    docker_client().images.build(
+        path=str(ROOT / "docker"),
+        dockerfile="llamacpp-cpu.Dockerfile",
+        buildargs={"BASE": base} if base else {},
+        network_mode="host",
+        tag=tag,
+        rm=True,
+    )
+    return tag
