@@ -1,0 +1,1 @@
+../src/tokendyno/builds/vllm-wheel.Dockerfile
