@@ -1,0 +1,54 @@
+"""A matrix file, read with positions and expanded to cases."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from tokendyno.data.specs import Comparison, Hardware, Matrix
+from tokendyno.matrix.cases import Expansion
+from tokendyno.matrix.convert import build
+from tokendyno.matrix.document import read_document
+from tokendyno.matrix.layout import layout
+from tokendyno.matrix.nodes import Names, Node
+from tokendyno.matrix.workloads import read_workloads
+
+# pytest or a common plugin acts on these markers, or `-m` reads them as words of its own.
+_RESERVED_MARKERS = {
+    "skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings", "tryfirst", "trylast",
+    "benchmark", "timeout", "flaky", "xdist_group", "asyncio", "anyio",
+    "and", "or", "not", "true", "false", "none",
+}  # fmt: skip
+
+
+def load_matrix(path: Path, engines: Collection[str], accelerators: Collection[str]) -> Matrix:
+    document = read_document(path)
+    if isinstance(document.value, dict):  # `x-` keys only hold anchors
+        document = document.only([key for key in document.value if not key.lower().startswith("x-")])
+    root = layout(engines, accelerators).tidy(document, "the matrix")
+    folder = path.absolute().parent
+    hardware = {name: _hardware(name, node) for name, node in root.table("hardware").items()}
+    workloads = read_workloads(root.table("workloads"), folder)
+    defaults = root.get("defaults") or root.holding({})
+    cases = Expansion(defaults, hardware, workloads, folder).cases(root.table("targets"))
+    if not cases:
+        raise root.entries.get("targets", root).key_place.error(
+            "the matrix has no cases", "add a target under `targets`, or exclude less"
+        )
+    ids = Names("case", (case.id for case in cases))
+    comparisons = tuple(_comparison(name, node, ids) for name, node in root.table("comparisons").items())
+    return Matrix(path=path, hardware=hardware, cases=cases, comparisons=comparisons)
+
+
+def _hardware(name: str, node: Node) -> Hardware:
+    if name.lower() in _RESERVED_MARKERS:
+        raise node.key_place.error(
+            f"hardware names become pytest markers, and '{name}' is reserved there", "choose another name"
+        )
+    return build(Hardware, node, name=name)
+
+
+def _comparison(name: str, node: Node, ids: Names) -> Comparison:
+    sides = {key: ids.of(side) for key in ("case", "against") if (side := node.get(key))}
+    comparison = build(Comparison, node, name=name, **sides)
+    if comparison.case == comparison.against:
+        raise node.entries["against"].error("a case cannot be compared against itself")
+    return comparison

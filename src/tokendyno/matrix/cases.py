@@ -1,0 +1,174 @@
+"""Multiplies out the targets' axes, and pairs each target with its workloads."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tokendyno.data.specs import Case, Hardware, Policy, Workload
+from tokendyno.matrix.convert import policy_of
+from tokendyno.matrix.exclusions import Exclusions
+from tokendyno.matrix.layout import POLICY_KEYS
+from tokendyno.matrix.limits import LONGEST_NAME, Allowance
+from tokendyno.matrix.nodes import Names, Node
+from tokendyno.matrix.shapes import safe_name
+from tokendyno.matrix.targets import LAUNCH_KEYS, target_of
+from tokendyno.matrix.workloads import Family, demand_of
+
+
+class _Variant(NamedTuple):
+    """A target with its quantization and hardware chosen. Only these two can change its other axes."""
+
+    name: str
+    quantization: str  # as in the id
+    hardware: Hardware
+    own: Node  # what the target says
+    settings: Node  # with the defaults beneath
+
+
+class _Use(NamedTuple):
+    family: str
+    name: str
+    workload: Workload
+    policy: Policy
+
+
+class Expansion:
+    def __init__(
+        self, defaults: Node, hardware: dict[str, Hardware], workloads: dict[str, Family], folder: Path
+    ) -> None:
+        self._defaults = defaults
+        self._hardware = hardware
+        self._workloads = workloads
+        self._folder = folder
+        self._hardware_names = Names("hardware", hardware)
+        self._workload_names = Names("workload", workloads)
+        self._allowance = Allowance()
+        self._exclusions = Exclusions()
+        self._ids: set[str] = set()
+
+    def cases(self, targets: dict[str, Node]) -> tuple[Case, ...]:
+        # All variants first: they are cheap, and charge the allowance before any case is built.
+        variants = [variant for name, node in targets.items() for variant in self._variants(name, node)]
+        cases = tuple(case for variant in variants for case in self._cases(variant))
+        self._exclusions.check_names()
+        return cases
+
+    def _variants(self, name: str, target: Node) -> Iterator[_Variant]:
+        plain = target.holding({"name": target.holding("none")})._replace(size=1)
+        for quantization in target.over(self._defaults).listed("quantization") or [plain]:
+            label = _required(quantization, "name")
+            method = quantization.get("quantization") or label
+            entries = quantization.entries | {"quantization": method.holding(method.text.lower())}
+            own = quantization.holding(entries).over(target)._replace(key_place=target.key_place)
+            overrides = {
+                self._hardware_names.find(key, override.key_place): override
+                for key, override in own.over(self._defaults).table("overrides").items()
+            }
+            for chosen in _required(own.over(self._defaults), "hardware").items:
+                hardware = self._hardware[self._hardware_names.of(chosen)]
+                placed = overrides[hardware.name].over(own) if hardware.name in overrides else own
+                placed = placed._replace(key_place=target.key_place)
+                settings = placed.over(self._defaults)
+                if settings.get("url"):  # defaults on how to start engines do not concern a running one
+                    kept = [key for key in settings.entries if key not in LAUNCH_KEYS or placed.get(key)]
+                    settings = settings.only(kept)
+                self._charge(settings)
+                yield _Variant(name, safe_name(label.text.lower(), label.place), hardware, placed, settings)
+
+    def _charge(self, settings: Node) -> None:
+        targets = len(_required(settings, "model").items) * max(1, len(settings.listed("devices")))
+        each = sum(len(self._workloads[self._family(use)].members) for use in self._used(settings))
+        copied = sum(
+            entry.size
+            for key, entry in settings.entries.items()
+            if key not in ("model", "devices", "overrides")
+        )
+        rules = sum(rule.size for rule in settings.listed("exclude"))
+        self._allowance.spend(settings, targets * each, targets * (copied + each * rules))
+
+    def _used(self, settings: Node) -> list[Node]:
+        return _required(settings, "workloads").items
+
+    def _family(self, use: Node) -> str:
+        return self._workload_names.of(_required(use, "name"))
+
+    def _uses(self, variant: _Variant) -> list[_Use]:
+        uses: dict[str, _Use] = {}
+        for use in self._used(variant.settings):
+            name = self._family(use)
+            family = self._workloads[name]
+            layers = variant.own.only(POLICY_KEYS).over(family.policy.over(self._defaults.only(POLICY_KEYS)))
+            policy = policy_of(use.over(layers))
+            for member, workload in family.members.items():
+                if member in uses:
+                    raise use.error(f"the workload '{name}' is listed twice")
+                uses[member] = _Use(name, member, workload, policy)
+        # A stability workload may leave the engine dead, so nothing comes after it.
+        return sorted(uses.values(), key=lambda use: use.workload.stability)
+
+    def _cases(self, variant: _Variant) -> Iterator[Case]:
+        settings, uses = variant.settings, self._uses(variant)
+        models = settings.listed("model")
+        counts = settings.listed("devices") or [settings.holding("1")]
+        for (model, label), count in itertools.product(zip(models, _labels(models), strict=True), counts):
+            point = {
+                "model": {model.text, label} - {""},
+                "quantization": {variant.quantization},
+                "hardware": {variant.hardware.name},
+                "devices": {count.text},
+            }
+            rules = settings.listed("exclude")
+            kept = [
+                use
+                for use in uses
+                if not self._exclusions.cover(rules, point | {"workload": {use.family, use.name}})
+            ]
+            if not kept:
+                continue
+            target = target_of(
+                settings.holding(settings.entries | {"model": model, "devices": count}),
+                self._folder,
+                id="",
+                name=variant.name,
+                hardware=variant.hardware,
+                demand=demand_of([use.workload for use in kept]),
+            )
+            target = target.model_copy(update={"id": self._new_id(variant, label, target.devices)})
+            for use in kept:
+                yield Case(target=target, workload_name=use.name, workload=use.workload, policy=use.policy)
+
+    def _new_id(self, variant: _Variant, model: str, devices: int) -> str:
+        quantization = "" if variant.quantization == "none" else variant.quantization
+        place = variant.hardware.name + (f"x{devices}" if devices != 1 else "")
+        target_id = "/".join(part for part in (variant.name, model, quantization, place) if part)
+        if target_id.casefold() in self._ids:
+            raise variant.settings.key_place.error(
+                f"two targets would have the id '{target_id}', and so share a baseline",
+                "remove the value that an axis repeats, or give one a different name",
+            )
+        self._ids.add(target_id.casefold())
+        return target_id
+
+
+def _required(node: Node, key: str) -> Node:
+    if entry := node.get(key):
+        return entry
+    raise node.key_place.error(f"`{key}` is missing")
+
+
+def _labels(models: list[Node]) -> list[str]:
+    """What stands for each model in an id: nothing for a lone one, else its last name if that is unique."""
+    if len(models) == 1:
+        return [""]
+    parts = [
+        re.sub(r"[^\w.+/-]+|\.\.+", "-", model.text, flags=re.ASCII).strip("/").split("/") for model in models
+    ]
+    uses = Counter(words[-1].casefold() for words in parts)
+    names = ["-".join(words[-1:] if uses[words[-1].casefold()] == 1 else words) for words in parts]
+    return [
+        safe_name(name[-LONGEST_NAME:].lstrip("_.+-"), model.place)
+        for name, model in zip(names, models, strict=True)
+    ]

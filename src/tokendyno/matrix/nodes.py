@@ -1,0 +1,104 @@
+"""A YAML value that remembers where it was written, so that every error can point there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tokendyno.basics.secrets import scrub
+from tokendyno.data.errors import InputError, suggest
+
+_LONGEST_ECHO = 200
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+    column: int
+
+    def error(self, problem: str, remedy: str = "") -> InputError:
+        return InputError(scrub(f"{self.file}:{self.line}:{self.column}: {problem}"), scrub(remedy))
+
+
+class Node(NamedTuple):
+    """Scalars stay text: YAML's own guesses turn commit 0123456 into 42798 and version 1.10 into 1.1."""
+
+    value: str | list[Node] | dict[str, Node]
+    place: Place
+    key_place: Place  # of the key that holds it; its own place in a list
+    quoted: bool = False
+    size: int = 1  # values in it once aliases are expanded; long text counts as several
+    depth: int = 0
+
+    @property
+    def text(self) -> str:
+        assert isinstance(self.value, str)
+        return self.value
+
+    @property
+    def items(self) -> list[Node]:
+        assert isinstance(self.value, list)
+        return self.value
+
+    @property
+    def entries(self) -> dict[str, Node]:
+        assert isinstance(self.value, dict)
+        return self.value
+
+    @property
+    def null(self) -> bool:
+        return not self.quoted and self.value in ("", "~", "null", "Null", "NULL")
+
+    def holding(self, value: str | list[Node] | dict[str, Node]) -> Node:
+        return self._replace(value=value)
+
+    def error(self, problem: str, remedy: str = "") -> InputError:
+        return self.place.error(problem, remedy)
+
+    def get(self, key: str) -> Node | None:
+        entry = self.entries.get(key)
+        return None if entry is None or entry.null else entry
+
+    def listed(self, key: str) -> list[Node]:
+        entry = self.get(key)
+        return entry.items if entry else []
+
+    def table(self, key: str) -> dict[str, Node]:
+        entry = self.get(key)
+        return entry.entries if entry else {}
+
+    def only(self, keys: Iterable[str]) -> Node:
+        entries = self.entries
+        return self.holding({key: entries[key] for key in keys if key in entries})
+
+    def over(self, below: Node) -> Node:
+        """Mappings merge; lists, scalars and null replace."""
+        if not (isinstance(self.value, dict) and isinstance(below.value, dict)):
+            return self
+        entries = dict(below.value)
+        for key, entry in self.value.items():
+            entries[key] = entry.over(entries[key]) if key in entries else entry
+        return self._replace(value=entries, size=self.size + below.size)
+
+
+def echo(text: str) -> str:
+    """The user's text, quoted for a message."""
+    text = scrub(text)
+    return repr(text if len(text) <= _LONGEST_ECHO else f"{text[:_LONGEST_ECHO]}...")
+
+
+class Names:
+    """Valid names, found in any letter case."""
+
+    def __init__(self, what: str, names: Iterable[str]) -> None:
+        self._what = what
+        self.by_folded = {name.casefold(): name for name in names}
+
+    def find(self, text: str, place: Place) -> str:
+        if name := self.by_folded.get(text.strip().casefold()):
+            return name
+        nearest = suggest(text[:_LONGEST_ECHO], self.by_folded.values())
+        raise place.error(f"unknown {self._what} {echo(text)}; {nearest}")
+
+    def of(self, node: Node) -> str:
+        return self.find(node.text, node.place)

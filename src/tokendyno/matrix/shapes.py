@@ -1,0 +1,202 @@
+"""The forms a value may take. Each gives what a person wrote one spelling, or says what is wrong."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from tokendyno.matrix.limits import LONGEST_NAME
+from tokendyno.matrix.nodes import Names, Node, Place, echo
+
+_NAME = re.compile(r"[^\W_][\w.+-]*")
+_SHELL_OPERATORS = {"&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1"}
+
+
+class Shape(Protocol):
+    def tidy(self, node: Node, key: str) -> Node: ...
+
+
+def safe_name(name: str, place: Place) -> str:
+    """Names become parts of ids, and so of paths under the results and baselines folders."""
+    if not _NAME.fullmatch(name) or ".." in name or len(name.encode()) > LONGEST_NAME:
+        raise place.error(
+            f"{echo(name)} cannot be a name",
+            f"use up to {LONGEST_NAME} letters, digits and `_.+-`, starting with a letter or digit",
+        )
+    return name
+
+
+def _scalar(node: Node, key: str) -> str:
+    if isinstance(node.value, list):
+        raise node.error(f"`{key}` takes one value here, not a list")
+    if isinstance(node.value, dict):
+        raise node.error(f"`{key}` takes a plain value here, not a mapping", "quote text that holds braces")
+    if "\0" in node.value:
+        raise node.error(f"`{key}` holds a NUL character")
+    return node.value
+
+
+def _entries(node: Node, key: str) -> dict[str, Node]:
+    if not isinstance(node.value, dict):
+        raise node.error(f"`{key}` must be a mapping, written `name: value` with a space after the colon")
+    return node.value
+
+
+def _put(entries: dict[str, Node], name: str, node: Node) -> None:
+    if name in entries:
+        raise node.key_place.error(
+            f"{echo(name)} is given twice, first on line {entries[name].key_place.line}"
+        )
+    entries[name] = node
+
+
+@dataclass(frozen=True)
+class Text:
+    verbatim: bool = False  # may be empty, and keeps its outer spaces
+
+    def tidy(self, node: Node, key: str) -> Node:
+        text = _scalar(node, key)
+        if self.verbatim:
+            return node
+        if not text.strip():
+            raise node.error(f"`{key}` is empty")
+        return node.holding(text.strip())
+
+
+@dataclass(frozen=True)
+class Number:
+    whole: bool = False
+
+    def tidy(self, node: Node, key: str) -> Node:
+        node = Text().tidy(node, key)
+        # `[1,024]` is a list of two to YAML, and 010 is eight to some readers.
+        if re.fullmatch(r"0\d+|\d+(,\d+)+", node.text):
+            raise node.error(f"`{key}`: write {echo(node.text)} with no leading zero or comma")
+        return node
+
+
+class Flag(Text):
+    """Any of YAML's spellings of true and false."""
+
+
+class Fraction:
+    def tidy(self, node: Node, key: str) -> Node:
+        text = Text().tidy(node, key).text
+        match = re.fullmatch(r"((?:\d{1,9}(?:\.\d*)?|\.\d+)(?:[eE]-\d)?)\s*(%?)", text)
+        if not match:
+            raise node.error(f"`{key}`: {echo(text)} is not a share", "write it like 5% or 0.05")
+        number = float(match[1])
+        if not match[2] and number >= 1:
+            raise node.error(f"`{key}`: {text} is ambiguous", f"write {text}% or {number / 100:g}")
+        return node.holding(repr(round(number / 100, 12) if match[2] else number))
+
+
+class Choice:
+    def __init__(self, what: str, choices: Iterable[str]) -> None:
+        self.names = Names(what, choices)
+
+    def tidy(self, node: Node, key: str) -> Node:
+        return node.holding(self.names.find(_scalar(node, key), node.place))
+
+
+class Json:
+    """Passed on to an engine as it is."""
+
+    def tidy(self, node: Node, key: str) -> Node:
+        return node
+
+
+@dataclass(frozen=True)
+class Many:
+    """A list; one value stands for a list of one."""
+
+    item: Shape
+    axis: bool = False  # an empty axis would silently leave no cases
+
+    def tidy(self, node: Node, key: str) -> Node:
+        items = node.value if isinstance(node.value, list) else [node]
+        if self.axis and not items:
+            raise node.error(f"`{key}` lists nothing")
+        return node.holding([self.item.tidy(item, key) for item in items])
+
+
+class Words:
+    """A command line: a list, or one string that is split as a shell would split it."""
+
+    def tidy(self, node: Node, key: str) -> Node:
+        if isinstance(node.value, list):
+            for item in node.value:
+                if re.match(r"--[\w.-]+ +\S", _scalar(item, key)):
+                    raise item.error(
+                        f"one item of `{key}` holds both {item.text.split()[0]} and its value",
+                        "put a comma or `=` between them",
+                    )
+            return node
+        try:
+            words = shlex.split(_scalar(node, key).replace("\\\n", ""))
+        except ValueError as error:
+            raise node.error(f"`{key}` cannot be split into words: {str(error).lower()}") from None
+        if operators := _SHELL_OPERATORS.intersection(words):
+            raise node.error(
+                f"`{key}` is not run by a shell, so `{min(operators)}` would be passed on as an argument",
+                "write `command: [sh, -c, '...']`, or a list if it is meant as an argument",
+            )
+        return node.holding([node.holding(word) for word in words])
+
+
+@dataclass(frozen=True)
+class Table:
+    """A mapping whose keys the user chooses."""
+
+    value: Shape
+
+    def tidy(self, node: Node, key: str) -> Node:
+        entries = _entries(node, key).items()
+        return node.holding({name: one if one.null else self.value.tidy(one, name) for name, one in entries})
+
+
+@dataclass(frozen=True)
+class Section:
+    """Definitions by name. Names that differ only in case would share a folder on some file systems."""
+
+    definition: Shape
+
+    def tidy(self, node: Node, key: str) -> Node:
+        folded: dict[str, Node] = {}
+        for name, entry in _entries(node, key).items():
+            _put(folded, safe_name(name, entry.key_place).casefold(), entry)
+        return node.holding(
+            {
+                name: self.definition.tidy(entry.holding({}) if entry.null else entry, name)
+                for name, entry in node.entries.items()
+            }
+        )
+
+
+class Keys:
+    """A mapping with fixed keys, in any letter case. A plain value is short for `{shorthand: value}`."""
+
+    def __init__(self, name: str, keys: Mapping[str, Shape], shorthand: str = "", what: str = "key") -> None:
+        self.name = name
+        self.keys = keys
+        self.shorthand = shorthand
+        self._names = Names(what, keys)
+
+    def tidy(self, node: Node, key: str) -> Node:
+        if self.shorthand and not isinstance(node.value, dict):
+            return node.holding({self.shorthand: self.keys[self.shorthand].tidy(node, key)})
+        entries: dict[str, Node] = {}
+        for written, entry in _entries(node, key).items():
+            name = self._names.find(written, entry.key_place)
+            _put(entries, name, entry if entry.null else self.keys[name].tidy(entry, name))
+        return node.holding(entries)
+
+
+@dataclass(frozen=True)
+class Either:
+    plain: Shape
+    mapping: Shape
+
+    def tidy(self, node: Node, key: str) -> Node:
+        return (self.mapping if isinstance(node.value, dict) else self.plain).tidy(node, key)

@@ -1,0 +1,98 @@
+"""Makes one Target of settings whose axes have been chosen, and refuses keys that contradict each other."""
+
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from tokendyno.basics.secrets import remember_in
+from tokendyno.data.specs import Target
+from tokendyno.matrix import paths
+from tokendyno.matrix.convert import build
+from tokendyno.matrix.nodes import Node
+
+# These say how to start an engine, and a `url` is one that somebody else started.
+LAUNCH_KEYS = ("image", "command", "args", "env", "mounts", "limits", "build", "track")
+_BUILD_WAYS = ("image", "wheels", "dockerfile", "command")
+
+
+def target_of(settings: Node, folder: Path, **derived: Any) -> Target:
+    target = build(Target, settings.only(Target.model_fields), **derived)
+    remember_in(target.env, (*target.command, *target.args))
+    remember_in(target.build.build_args if target.build else {})
+    if reference := target.reference:
+        remember_in(reference.env or {}, (*(reference.command or ()), *(reference.args or ())))
+    _check_serving(settings)
+    _check_builds(settings)
+    return target.model_copy(update=_with_paths(target, settings, folder))
+
+
+def _refuse_together(node: Node, key: str, others: tuple[str, ...], why: str) -> None:
+    if first := node.get(key):
+        for other in others:
+            if other != key and (second := node.get(other)) and second.value:
+                raise second.key_place.error(
+                    f"`{other}` contradicts `{key}` on line {first.key_place.line}: {why}",
+                    "remove one, or set it to null where it is inherited",
+                )
+
+
+def _check_serving(node: Node) -> None:
+    _refuse_together(node, "url", LAUNCH_KEYS, "a server at a URL is already running")
+    if (url := node.get("url")) and not _is_server_url(url.text):
+        raise url.error("`url` should look like http://127.0.0.1:8000")
+    for name, value in node.table("env").items():
+        if not re.fullmatch(r"[^\s=\0]+", name):
+            raise value.key_place.error("not the name of a variable", "write `NAME: value`")
+    if (key := node.get("api_key_env")) and not re.fullmatch(r"[A-Za-z_]\w*", key.text):
+        raise key.error("`api_key_env` takes the name of the variable that holds the key, with no `$`")
+    if (command := node.listed("command")) and (setting := re.match(r"(\w+)=", command[0].text)):
+        raise command[0].error(f"`command` is not run by a shell, so it cannot set {setting[1]}", "use `env`")
+
+
+def _is_server_url(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def _check_builds(settings: Node) -> None:
+    recipe = settings.get("build")
+    if recipe:
+        for way in _BUILD_WAYS:
+            _refuse_together(recipe, way, _BUILD_WAYS, "a revision is built in one way")
+        if (stage := recipe.get("stage")) and not recipe.get("dockerfile"):
+            raise stage.key_place.error("`stage` needs `dockerfile`")
+    if track := settings.get("track"):
+        if bool(track.get("image")) == bool(track.get("branch")):
+            raise track.key_place.error("`track` follows either an `image` or a `branch`")
+        if track.get("branch") and not (recipe and recipe.get("repo")):
+            raise track.key_place.error("tracking a branch needs `build: {repo: ...}`")
+    if reference := settings.get("reference"):
+        _refuse_together(reference, "url", ("revision",), "a server at a URL is already running")
+        _refuse_together(reference, "revision", ("image",), "each names a build")
+        _check_serving(reference)
+        if (revision := reference.get("revision")) and not recipe:
+            raise revision.key_place.error("a reference `revision` needs `build`, which says how to build it")
+
+
+def _with_paths(target: Target, settings: Node, folder: Path) -> dict[str, Any]:
+    recipe, reference = target.build, target.reference
+    image = target.image or (target.track.image if target.track else None)
+    builds_images = recipe and (recipe.image or recipe.wheels or recipe.dockerfile)
+    in_container = image or (target.track and builds_images)  # where `./program` is the image's
+    if recipe and recipe.repo:
+        recipe = recipe.model_copy(update={"repo": paths.repository(folder, recipe.repo)})
+    if reference and reference.command and not (reference.image or in_container):
+        reference = reference.model_copy(update={"command": paths.program(folder, reference.command)})
+    return {
+        "image": image,
+        "model": target.model if target.url else paths.checkpoint(folder, target.model),
+        "tokenizer": target.tokenizer and paths.checkpoint(folder, target.tokenizer),
+        "command": target.command if in_container else paths.program(folder, target.command),
+        "mounts": tuple(paths.mount(folder, mount) for mount in settings.listed("mounts")),
+        "build": recipe,
+        "reference": reference,
+    }

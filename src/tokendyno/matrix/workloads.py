@@ -1,0 +1,97 @@
+"""Multiplies out a workload's axes, and works out what workloads ask of an engine."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tokendyno.data.specs import Demand, Range, Workload, longest
+from tokendyno.matrix import paths
+from tokendyno.matrix.convert import build, policy_of
+from tokendyno.matrix.layout import POLICY_KEYS, WORKLOAD_AXES
+from tokendyno.matrix.limits import Allowance
+from tokendyno.matrix.nodes import Node, echo
+
+_Axis = list[dict[str, Node]]
+
+
+class Family(NamedTuple):
+    """One entry of `workloads`: a workload for each point of its axes."""
+
+    members: dict[str, Workload]
+    policy: Node
+
+
+def read_workloads(section: dict[str, Node], folder: Path) -> dict[str, Family]:
+    allowance = Allowance()
+    axes = {name: _axes(node) for name, node in section.items()}
+    for name, node in section.items():
+        count = math.prod(map(len, axes[name]))
+        fixed = sum(entry.size for key, entry in node.entries.items() if key not in WORKLOAD_AXES)
+        allowance.spend(node, count, count * fixed)
+    taken: set[str] = set()
+    return {name: _family(name, node, axes[name], folder, taken) for name, node in section.items()}
+
+
+def _axes(node: Node) -> list[_Axis]:
+    axes = [[{key: item} for item in node.listed(key)] for key in WORKLOAD_AXES if node.get(key)]
+    if lengths := node.get("lengths"):
+        if node.get("input_tokens") or node.get("output_tokens"):
+            raise lengths.key_place.error("give `lengths`, or `input_tokens` and `output_tokens`, not both")
+        axes.append([_pair(item) for item in lengths.items])
+    return axes
+
+
+def _pair(node: Node) -> dict[str, Node]:
+    if not (match := re.fullmatch(r"(\d+) */ *(\d+)", node.text)):
+        raise node.error(f"{echo(node.text)} is not a pair of lengths", "write INPUT/OUTPUT, like 128/512")
+    return {"input_tokens": node.holding(match[1]), "output_tokens": node.holding(match[2])}
+
+
+def _family(name: str, node: Node, axes: list[_Axis], folder: Path, taken: set[str]) -> Family:
+    policy_of(node)  # so that a mistake shows even while no target uses this workload
+    fixed = node.only(Workload.model_fields).entries
+    if file := node.get("prompt_file"):
+        fixed["prompt_file"] = file.holding(paths.prompt_file(folder, file))
+    varied = {key for axis in axes if len(axis) > 1 for key in axis[0]}
+    members = {}
+    for point in itertools.product(*axes):
+        chosen = {key: value for step in point for key, value in step.items()}
+        workload = build(Workload, node.holding(fixed | chosen))
+        member = name + "".join(
+            f"-{short}{_label(getattr(workload, key))}"
+            for key, short in WORKLOAD_AXES.items()
+            if key in varied
+        )
+        if member.casefold() in taken:
+            raise node.key_place.error(f"two workloads would be named '{member}'", "remove or rename one")
+        taken.add(member.casefold())
+        members[member] = workload
+    return Family(members, node.only(POLICY_KEYS))
+
+
+def _label(value: float | Range) -> str:
+    return f"{value.min}to{value.max}" if isinstance(value, Range) else str(value).removesuffix(".0")
+
+
+def demand_of(workloads: Sequence[Workload]) -> Demand:
+    open_requests = max(map(_open_requests, workloads))
+    if any(workload.prompt_file for workload in workloads):
+        return Demand(open_requests=open_requests)
+    return Demand(
+        open_requests=open_requests,
+        input_tokens=max(longest(one.input_tokens) for one in workloads),
+        total_tokens=max(longest(one.input_tokens) + longest(one.output_tokens) for one in workloads),
+    )
+
+
+def _open_requests(workload: Workload) -> int:
+    """At a fixed rate nothing holds requests back, so all of them may be open if the engine falls behind."""
+    sweep = workload.sweep
+    streams = max(sweep.concurrency if sweep else (), default=workload.concurrency)
+    if not workload.duration_s:
+        return min(count for count in (streams, workload.prompts) if count)
+    rate = max(sweep.rate if sweep else (), default=workload.rate or 0)
+    return streams or max(1, math.ceil(min(rate * workload.duration_s, 1e9)))
