@@ -1,0 +1,110 @@
+"""GitHub-flavoured Markdown, for step summaries, issues and comments."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from tokendyno.basics.console import printable
+from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS, format_value
+from tokendyno.data.history import History
+from tokendyno.data.verdicts import CaseResult, Summary
+from tokendyno.history.steps import find_steps
+from tokendyno.report import overview
+from tokendyno.report.text import describe, describe_comparison
+
+STEP_SUMMARY_BYTES = 1 << 20  # GitHub drops a larger summary without a word
+COMMENT_BYTES = 65_536
+_ROOM_FOR_CALLERS = 4096  # they add links and a heading
+_LONGEST_BLOCK = 12_000  # characters, so at most 48 kB: one case always fits in a comment
+_RECENT_NIGHTS = 14
+
+_MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]|:(?=//)|(?<=www)\.|(?<=\d)[.)](?= )")
+_REFERENCE = re.compile(r"@(?=\w)|#(?=\d)")
+
+
+def escape(text: str) -> str:
+    """One line of literal text, also for a table cell. It links to nothing and notifies nobody."""
+    line = _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
+    return _REFERENCE.sub("\\g<0>\N{WORD JOINER}", line)  # a backslash does not stop a mention
+
+
+def fenced(text: str) -> str:
+    """A code block that nothing in the text can close."""
+    text = printable(text).strip("\n")
+    if len(text) > _LONGEST_BLOCK:
+        text = f"{text[:_LONGEST_BLOCK]}\n[{len(text) - _LONGEST_BLOCK:,} more characters]"
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def case_markdown(result: CaseResult) -> str:
+    """Fits in a comment."""
+    text = describe(result)
+    if result.reproduce and result.reproduce not in text:
+        text += f"\n\nTo reproduce: {result.reproduce}"
+    return fenced(text) + "\n"
+
+
+def summary_markdown(
+    summary: Summary, history: History | None = None, limit: int = STEP_SUMMARY_BYTES
+) -> str:
+    """The worst first, so that what is cut to stay under `limit` bytes matters least."""
+    kept, room = [], limit - _ROOM_FOR_CALLERS
+    for part in _parts(summary, history or {}):
+        room -= len(part.encode(errors="replace"))
+        if room < 0:
+            kept.append(
+                "\n**The rest is left out to fit GitHub's size limit.** The HTML page has everything.\n"
+            )
+            break
+        kept.append(part)
+    return "".join(kept)
+
+
+def _parts(summary: Summary, history: History) -> Iterator[str]:
+    yield f"## tokendyno: {overview.tally(summary)}\n"
+    if not summary.finished:
+        yield f"\n**{overview.UNFINISHED}**\n"
+    cases = overview.needing_attention(summary.cases)
+    comparisons = overview.needing_attention(summary.comparisons)
+    for red, title in ((True, "Failures"), (False, "Undecided")):
+        blocks = [case_markdown(result) for result in cases if result.outcome.red == red]
+        blocks += [f"{fenced(describe_comparison(c))}\n" for c in comparisons if c.outcome.red == red]
+        yield from _section(title, (f"{block}\n" for block in blocks))
+    yield from _section("Recent steps in the history (advice, never a failure)", _steps(summary, history))
+    labels = [METRICS[name].label for name in GATED_BY_DEFAULT]
+    header = _row(["Outcome", "Case", *labels]) + _row([":--", ":--", *["--:"] * len(labels)])
+    ranked = sorted(summary.cases, key=lambda result: result.outcome.rank)
+    yield from _section("All cases", map(_case_row, ranked), header)
+    held = (f"{fenced(describe_comparison(c))}\n\n" for c in summary.comparisons if c not in comparisons)
+    yield from _section("Other comparisons", held)
+
+
+def _section(title: str, parts: Iterable[str], header: str = "") -> Iterator[str]:
+    for number, part in enumerate(parts):
+        yield part if number else f"\n### {title}\n\n{header}{part}"
+
+
+def _steps(summary: Summary, history: History) -> Iterator[str]:
+    for result in summary.cases:
+        points = history.get(result.id, [])
+        for metric in overview.gated_metrics(result):
+            for step in find_steps(points, metric):
+                if step.first_after.at >= points[-_RECENT_NIGHTS:][0].at:
+                    text = f"{result.id}: {step.change} on {step.first_after.at:%Y-%m-%d}; {step.builds}"
+                    yield f"- {escape(text)}\n"
+
+
+def _case_row(result: CaseResult) -> str:
+    outcome = overview.words(result.outcome)
+    outcome = f"**{outcome}**" if result.outcome.red else outcome
+    cells = [f"{overview.MARKS[result.outcome]} {outcome}", escape(result.id)]
+    for name in GATED_BY_DEFAULT:
+        change = overview.change_of(result, name)
+        cells.append(
+            format_value(name, result.metrics.get(name)) + ("" if change is None else f" ({change:+.1%})")
+        )
+    return _row(cells)
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |\n"

@@ -1,0 +1,63 @@
+"""What every format says first: how a run went, and in what order to read it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
+from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Summary
+
+Result = TypeVar("Result", CaseResult, ComparisonResult)
+
+UNFINISHED = "This run did not finish: cases may be missing."
+# A shape for each outcome, so that none is told by colour alone.
+MARKS = {
+    Outcome.CRASHED: "✕",
+    Outcome.REGRESSED: "▼",
+    Outcome.FAILED: "✕",
+    Outcome.ERROR: "!",
+    Outcome.ENVIRONMENT_SHIFTED: "≈",
+    Outcome.INCONCLUSIVE: "?",
+    Outcome.INCOMPARABLE: "≠",
+    Outcome.NO_BASELINE: "○",
+    Outcome.IMPROVED: "▲",
+    Outcome.ACCEPTED: "+",
+    Outcome.PASS: "✓",
+    Outcome.SKIPPED: "·",
+}
+_COUNTED = {
+    Outcome.ERROR: "hit a runner error",
+    Outcome.ENVIRONMENT_SHIFTED: "in a shifted environment",
+    Outcome.NO_BASELINE: "without a baseline",
+    Outcome.PASS: "passed",
+}
+
+
+def words(outcome: Outcome) -> str:
+    return outcome.replace("_", " ")
+
+
+def outcomes(summary: Summary) -> list[Outcome]:
+    """Of cases and comparisons, the worst first."""
+    found = [result.outcome for result in summary.cases] + [result.outcome for result in summary.comparisons]
+    return sorted(found, key=lambda outcome: outcome.rank)
+
+
+def tally(summary: Summary) -> str:
+    """Such as "1 regressed, 11 passed"."""
+    counts = Counter(outcomes(summary)).items()
+    return ", ".join(f"{n} {_COUNTED.get(outcome, outcome)}" for outcome, n in counts) or "no case was run"
+
+
+def needing_attention(results: Iterable[Result]) -> list[Result]:
+    chosen = (result for result in results if result.outcome.red or result.outcome.undecided)
+    return sorted(chosen, key=lambda result: result.outcome.rank)
+
+
+def gated_metrics(result: CaseResult) -> list[str]:
+    names = result.case.policy.metrics if result.case else GATED_BY_DEFAULT
+    return [name for name in names if name in METRICS]
+
+
+def change_of(result: CaseResult, metric: str) -> float | None:
+    return next((verdict.change for verdict in result.verdicts if verdict.metric == metric), None)

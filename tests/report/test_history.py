@@ -1,0 +1,130 @@
+import json
+import math
+import random
+from datetime import timedelta
+
+import pytest
+
+from tests.support import factories as make
+from tokendyno.data.errors import InputError
+from tokendyno.data.history import Point
+from tokendyno.data.launch import Build
+from tokendyno.data.verdicts import CaseResult, Outcome, Summary
+from tokendyno.history.steps import find_steps
+from tokendyno.store.history import append_night, read_history
+
+RATE = "output_tokens_per_s"
+
+
+def night(day, value=100.0, **fields):
+    defaults = {
+        "id": "t/cpu/chat",
+        "outcome": Outcome.PASS,
+        "metrics": {RATE: value, "ttft_ms.p50": None},
+        "seconds": 12.34,
+        "case": make.case(),
+        "provenance": make.provenance(build=Build(commit=f"{day:040x}", checkout="/somewhere")),
+    }
+    return Summary(started_at=make.NOON + timedelta(days=day), cases=[CaseResult(**{**defaults, **fields})])
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*.json")}
+
+
+def test_nights_come_back_in_time_order_without_what_was_not_measured(tmp_path):
+    for day in (400, 1, 0):
+        append_night(tmp_path, night(day, 100.123456 + day))
+    points = read_history(tmp_path)["t/cpu/chat"]
+    assert [point.metrics for point in points] == [{RATE: 100.12}, {RATE: 101.12}, {RATE: 500.12}]
+    assert (points[1].build, points[1].seconds) == (Build(commit=f"{1:040x}"), 12.3)
+
+
+def test_the_same_night_is_stored_once_and_a_correction_rewrites_nothing(tmp_path):
+    append_night(tmp_path, night(0))
+    first = files(tmp_path)
+    append_night(tmp_path, night(0))
+    assert files(tmp_path) == first
+    for value in range(1, 12):  # past ten, where names no longer sort as text
+        append_night(tmp_path, night(0, float(value)))
+    assert first.items() < files(tmp_path).items()
+    assert [point.metrics[RATE] for point in read_history(tmp_path)["t/cpu/chat"]] == [11]
+
+
+def test_a_run_is_included_once_even_if_stored_under_the_time_of_its_night(tmp_path):
+    append_night(tmp_path, night(0))
+    shard = night(0).model_copy(update={"started_at": make.NOON + timedelta(minutes=9)})
+    assert len(read_history(tmp_path, [shard])["t/cpu/chat"]) == 1
+    assert len(read_history(tmp_path, [night(1)])["t/cpu/chat"]) == 2
+
+
+def test_a_first_night_has_no_history_and_an_empty_night_can_be_stored(tmp_path):
+    assert read_history(tmp_path / "absent") == {}
+    append_night(tmp_path, Summary(started_at=make.NOON))
+    assert read_history(tmp_path) == {}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 2}, "has format 2"),
+        ({"builds": []}, "does not match"),
+        ({"at": "soon"}, "damaged at `at`"),
+    ],
+)
+def test_a_damaged_or_newer_night_is_named(tmp_path, change, message):
+    append_night(tmp_path, night(0))
+    (path,) = files(tmp_path)
+    path.write_text(json.dumps({**json.loads(path.read_text()), **change}))
+    with pytest.raises(InputError, match=message) as error:
+        read_history(tmp_path)
+    assert path.name in str(error.value)
+
+
+def test_only_a_change_of_setup_makes_nights_incomparable():
+    others = [
+        night(1, provenance=make.provenance(device="Another")),
+        night(2, case=make.case(workload=make.workload(prompts=9))),
+        night(3, case=make.case(workload=make.workload(deadlines={"total_s": 5}))),
+    ]
+    first, *rest = read_history(None, [night(0), *others])["t/cpu/chat"]
+    assert [point.setup == first.setup for point in rest] == [False, False, True]
+
+
+def series(levels, seed=0):
+    noise = random.Random(seed)
+    return [
+        Point(
+            make.NOON + timedelta(days=day),
+            Outcome.PASS,
+            {RATE: level * math.exp(noise.gauss(0, 0.01))},
+            Build(commit=f"{day:010}" * 4),
+            1,
+            "a",
+        )
+        for day, level in enumerate(levels)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_step_is_found_with_its_commit_range_and_a_spike_is_not(seed):
+    (step,) = find_steps(series([100] * 10 + [55] + [100] * 19 + [90] * 10, seed), RATE)
+    assert step.builds == "commits 0000000029..0000000030"
+    assert step.worse
+    assert step.after / step.before == pytest.approx(0.9, abs=0.02)
+
+
+def test_no_step_spans_a_change_of_setup_or_rests_on_crashes():
+    points = series([100] * 10 + [50] * 10)
+    for change in ({"setup": "b"}, {"outcome": Outcome.CRASHED}):
+        assert find_steps(points[:10] + [point._replace(**change) for point in points[10:]], RATE) == []
+
+
+def test_a_step_without_a_new_build_points_at_the_runner():
+    points = [point._replace(build=Build(digest="sha256:1")) for point in series([100] * 9 + [80] * 9)]
+    assert "runner" in find_steps(points, RATE)[0].builds
+
+
+@pytest.mark.parametrize("value", [0.0, 1.0, 100.0])
+def test_a_constant_series_has_no_step(value):
+    assert find_steps([point._replace(metrics={RATE: value}) for point in series([1] * 30)], RATE) == []
