@@ -5,11 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tokendyno.data.specs import Spec
+from tokendyno.data.specs import Api, Spec
 
 Times = NDArray[np.float64]
 Counts = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+
+
+class ClientStrain(Spec):
+    """How far the load generator itself fell behind."""
+
+    lag_ms: float = 0  # how long bytes that arrived at a random moment waited to be read, on average
+    held_ms: float = 0  # the loop spent 1% of the load in hold-ups of this length or more
+    late_ms: float = 0  # how long a due request waited with a connection at hand, on average
+    cores: float = 0
 
 
 class LoadInfo(Spec):
@@ -17,7 +26,13 @@ class LoadInfo(Spec):
     concurrency: int | None = None
     rate: float | None = None
     errors: dict[int, str] = {}  # by request
-    stopped: str | None = None  # "no_progress", "deadline", "aborted" or "interrupted"; None if it ran out
+    stopped: str | None = None  # "no_progress", "deadline", "aborted" or "failing"; None if it ran out
+    api: Api = "completions"
+    estimated: int = 0  # successful requests with no count from the server: their chunks are counted instead
+    degenerate: int = 0  # successful requests whose text is blank, all symbols or one token repeated
+    degenerate_example: str = ""
+    resent: int = 0  # requests that met a connection which the server had closed without reading them
+    client: ClientStrain = ClientStrain()
 
 
 @dataclass(frozen=True)
