@@ -76,7 +76,7 @@ class _Composer:
         if event.tag and event.tag not in _HARMLESS_TAGS:
             raise place.error(f"the YAML tag {echo(event.tag)} is not supported", "quote it if it is text")
         if isinstance(event, yaml.ScalarEvent):
-            size = 1 + len(event.value) // _CHARACTERS_PER_VALUE
+            size = max(1, len(event.value.split()), len(event.value) // _CHARACTERS_PER_VALUE)
             self._count(place, size, level)
             node = Node(event.value, place, place, bool(event.style) or event.tag == _TEXT_TAG, size)
         else:

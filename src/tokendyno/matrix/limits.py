@@ -9,6 +9,7 @@ MOST_VALUES = 500_000
 MOST_CASES = 50_000
 MOST_EXPANDED_VALUES = 5_000_000
 LONGEST_NAME = 100
+LONGEST_COMMAND_LINE = 32_000  # as one string; shlex takes quadratic time over a long word
 
 
 class Allowance:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from tokendyno.matrix.limits import LONGEST_NAME
+from tokendyno.matrix.limits import LONGEST_COMMAND_LINE, LONGEST_NAME
 from tokendyno.matrix.nodes import Names, Node, Place, echo
 
 _NAME = re.compile(r"[^\W_][\w.+-]*")
@@ -133,8 +133,10 @@ class Words:
                         "put a comma or `=` between them",
                     )
             return node
+        if len(_scalar(node, key)) > LONGEST_COMMAND_LINE:
+            raise node.error(f"`{key}` passes the limit of {LONGEST_COMMAND_LINE:,} characters", "use a list")
         try:
-            words = shlex.split(_scalar(node, key).replace("\\\n", ""))
+            words = shlex.split(node.text.replace("\\\n", ""))
         except ValueError as error:
             raise node.error(f"`{key}` cannot be split into words: {str(error).lower()}") from None
         if operators := _SHELL_OPERATORS.intersection(words):
