@@ -1,0 +1,50 @@
+"""The scale on which every metric is judged: a loss is a logarithm, signed so that more is worse."""
+
+import math
+from collections.abc import Iterable
+from functools import cache
+
+from tokendyno.data.catalog import METRICS
+
+# Changes smaller than these, in the metric's unit, come from timers and polling, however many percent they
+# are. TPOT is a mean over many gaps, so it resolves much finer than one gap does.
+_RESOLUTION_BY_UNIT = {"ms": 1.0, "s": 0.5}
+_RESOLUTION_BY_FAMILY = {"tpot_ms": 0.05, "itl_ms": 0.2}
+_COUNTED = ("kv_capacity_tokens",)
+_ZERO = 1e-6  # stands in for 0, which has no logarithm
+_WIDEST = 40.0  # keeps exp() finite
+
+
+class Scale:
+    def __init__(self, metric: str) -> None:
+        described = METRICS[metric]
+        self.counted = metric in _COUNTED  # the engine states it; nothing is timed
+        self._sign = -1 if described.higher_is_better else 1
+        self._resolution = _RESOLUTION_BY_FAMILY.get(
+            metric.partition(".")[0], _RESOLUTION_BY_UNIT.get(described.unit, 0.0)
+        )
+
+    def loss(self, value: float) -> float:
+        return self._sign * math.log(max(value, _ZERO))
+
+    def losses(self, values: Iterable[float]) -> list[float]:
+        return [self.loss(value) for value in values]
+
+    def value(self, loss: float) -> float:
+        value = float(f"{self._factor(loss):.10g}")  # undoes the rounding of log and exp
+        return value if value > _ZERO else 0.0
+
+    def change(self, loss: float) -> float:
+        """A difference of losses as a signed fraction of the value."""
+        return round(self._factor(loss) - 1, 6) + 0.0
+
+    def margin(self, tolerance: float, level: float) -> float:
+        """The loss that a tolerance allows at a level, widened to what a timer can resolve there."""
+        allowed = max(tolerance, self._resolution / self._factor(level))
+        return self.loss(1 + self._sign * allowed)
+
+    def _factor(self, loss: float) -> float:
+        return math.exp(max(-_WIDEST, min(_WIDEST, self._sign * loss)))
+
+
+scale_of = cache(Scale)

@@ -1,0 +1,27 @@
+"""Phrases that several of the gate's verdicts share."""
+
+from tokendyno.data.catalog import METRICS
+from tokendyno.data.verdicts import Outcome, Sample
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "s")
+
+
+def label(metric: str) -> str:
+    return METRICS[metric].label if metric in METRICS else metric
+
+
+def disturbance(sample: Sample) -> str:
+    return "; ".join(finding.message for finding in sample.findings if finding.disturbs)
+
+
+def breakage(sample: Sample) -> tuple[Outcome, str]:
+    """The outcome that a broken start forces, and why."""
+    if sample.crash:
+        kind = sample.crash.kind.replace("_", " ")
+        if sample.crash.runner_fault:
+            return Outcome.ERROR, f"the runner is at fault ({kind})"
+        return Outcome.CRASHED, f"the engine crashed ({kind})"
+    failed = f"{sample.failed:,} of {sample.failed + sample.completed:,} requests failed"
+    return Outcome.FAILED, f"{failed}: {sample.error}" if sample.error else failed

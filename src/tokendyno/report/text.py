@@ -1,0 +1,171 @@
+"""Verdicts as plain text, for a terminal, a CI log or a test failure."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tokendyno.data.catalog import GATED_BY_DEFAULT, format_value
+from tokendyno.data.evidence import Crash
+from tokendyno.data.verdicts import (
+    CaseResult,
+    ComparisonResult,
+    Difference,
+    LimitVerdict,
+    MetricVerdict,
+    Outcome,
+    Summary,
+)
+from tokendyno.gate.wording import counted, label
+
+Row = tuple[str, str]
+
+_LABEL_WIDTH = 17
+_SHOWN_FINDINGS = 3
+_SHOWN_DIFFERENCES = 12
+
+
+def describe(result: CaseResult) -> str:
+    """What happened to a case, the evidence, and what to do next."""
+    return _block(result.outcome, result.id, list(_case_rows(result)))
+
+
+def describe_comparison(result: ComparisonResult) -> str:
+    claim = result.comparison
+    wanted = "no worse than" if claim.times == 1 else f"at least {claim.times:g} times as good as"
+    rows = [("claim", f"{claim.case} is {wanted} {claim.against}")]
+    if result.value is not None:
+        values = [format_value(claim.metric, value) for value in (result.value, result.against_value)]
+        text = " against ".join(values)
+        if result.times is not None and result.interval:
+            low, high = result.interval
+            evidence = f"{counted(result.starts, 'start')}, tolerance {_percent(claim.tolerance)}"
+            text += f"   {result.times:.2f} times as good  (95%: {low:.2f} to {high:.2f}, {evidence})"
+        rows.append((label(claim.metric), text))
+    rows += [("why", result.reason), *(("note", note) for note in result.notes)]
+    return _block(result.outcome, claim.name, rows)
+
+
+def _block(outcome: Outcome, name: str, rows: Sequence[Row]) -> str:
+    lines = [f"{outcome.upper()}  {name}"]
+    for heading, text in rows:
+        for number, line in enumerate(text.splitlines()):
+            lines.append(f"  {'' if number else heading:<{_LABEL_WIDTH}} {line}".rstrip())
+    return "\n".join(lines)
+
+
+def _case_rows(result: CaseResult) -> Iterator[Row]:
+    yield "why", result.reason
+    if result.crash:
+        yield from _crash_rows(result.crash)
+    else:
+        yield from ((label(verdict.metric), _metric(verdict)) for verdict in result.verdicts)
+        yield from ((label(limit.metric), _limit(limit)) for limit in result.limits)
+    differences = [_difference(difference) for difference in result.differences[:_SHOWN_DIFFERENCES]]
+    if (hidden := len(result.differences) - len(differences)) > 0:
+        differences.append(f"and {hidden} more in summary.json")
+    short = "; ".join(differences)
+    yield "differs", short if len(short) <= 100 else "\n".join(differences)
+    for finding in result.findings[:_SHOWN_FINDINGS]:
+        yield "finding", f"{finding.message}\ntry: {finding.advice}" if finding.advice else finding.message
+    yield from (("caveat", caveat) for caveat in result.caveats)
+    if result.outcome.red:
+        yield "log", result.log or ""
+        yield "reproduce", result.reproduce
+    remedy = result.crash.remedy if result.crash else ""
+    yield from (("next", step) for step in dict.fromkeys((remedy, *result.next_steps)))
+
+
+def _crash_rows(crash: Crash) -> Iterator[Row]:
+    yield "crash", crash.line
+    when = [] if crash.after_s is None else [f"{crash.after_s:.1f} s into the load"]
+    if crash.finished is not None and crash.requests is not None:
+        when.append(f"{crash.finished:,} of {crash.requests:,} requests finished")
+    yield "when", ", ".join(when)
+
+
+def _percent(fraction: float) -> str:
+    return f"{round(100 * fraction, 1):g}%"
+
+
+def _metric(verdict: MetricVerdict) -> str:
+    value = format_value(verdict.metric, verdict.value)
+    if verdict.baseline is None:
+        return "not measured" if verdict.value is None else value
+    change = "" if verdict.change is None else f"{verdict.change:+.1%}"
+    if verdict.outcome is Outcome.PASS:
+        unseen = (
+            f"; a change under {_percent(verdict.detectable)} may go unseen" if verdict.detectable else ""
+        )
+        return f"unchanged  ({', '.join(filter(None, (value, change)))}{unseen})"
+    text = f"{format_value(verdict.metric, verdict.baseline)} -> {value}"
+    if verdict.value is None:
+        return text
+    evidence = [verdict.method, f"tolerance {_percent(verdict.tolerance)}"]
+    if verdict.interval and verdict.interval[0] != verdict.interval[1]:
+        evidence.insert(0, "95%: {:+.1f} to {:+.1f}".format(*(100 * end for end in verdict.interval)))
+    if verdict.outcome is Outcome.INCONCLUSIVE:
+        evidence.append("not settled")
+    return f"{text}   {change}  ({', '.join(filter(None, evidence))})"
+
+
+def _limit(verdict: LimitVerdict) -> str:
+    limit = f"the {'floor' if verdict.kind == 'at_least' else 'ceiling'} of "
+    limit += format_value(verdict.metric, verdict.limit)
+    if verdict.value is None:
+        return f"not measured, so {limit} was not checked"
+    stands = {Outcome.PASS: "meets", Outcome.FAILED: "misses"}.get(verdict.outcome, "may miss")
+    evidence = counted(verdict.starts, "start")
+    if verdict.interval and verdict.interval[0] != verdict.interval[1] and verdict.starts > 1:
+        low, high = (format_value(verdict.metric, end) for end in verdict.interval)
+        evidence = f"95%: {low} to {high}, {evidence}"
+    return f"{format_value(verdict.metric, verdict.value)} {stands} {limit}  ({evidence})"
+
+
+def _difference(difference: Difference) -> str:
+    return f"{difference.what} {difference.before or '(none)'} -> {difference.after or '(none)'}"
+
+
+def table(summary: Summary, width: int) -> str:
+    """Every verdict of a run, worst first. Where it is too wide, metrics give way: an id must stay whole."""
+    cases = sorted(summary.cases, key=lambda result: result.outcome.rank)
+    comparisons = sorted(summary.comparisons, key=lambda result: result.outcome.rank)
+    parts = []
+    if cases:
+        rows = [["outcome", "case", "starts", *map(label, GATED_BY_DEFAULT)]]
+        for case in cases:
+            cells = [_cell(case, metric) for metric in GATED_BY_DEFAULT]
+            rows.append([_marked(case.outcome), case.id, str(case.starts), *cells])
+        parts.append(_columns(rows, width))
+    if comparisons:
+        rows = [["outcome", "comparison", "starts", "times as good", "claimed"]]
+        for one in comparisons:
+            times = ["-" if one.times is None else f"{one.times:.2f}", f"{one.comparison.times:g}"]
+            rows.append([_marked(one.outcome), one.comparison.name, str(one.starts), *times])
+        parts.append(_columns(rows, width))
+    tally = Counter([*(case.outcome for case in cases), *(one.outcome for one in comparisons)])
+    total = ", ".join(f"{tally[outcome]} {outcome}" for outcome in Outcome if tally[outcome])
+    return "\n\n".join([*parts, textwrap.fill(total or "nothing was measured", max(width, 20))])
+
+
+def _marked(outcome: Outcome) -> str:
+    return outcome.upper() if outcome.red else outcome.value
+
+
+def _cell(result: CaseResult, metric: str) -> str:
+    verdict = next((verdict for verdict in result.verdicts if verdict.metric == metric), None)
+    if verdict is None or verdict.change is None or result.crash:
+        return format_value(metric, result.metrics.get(metric))
+    return f"{format_value(metric, verdict.value)} ({verdict.change:+.1%})"
+
+
+def _columns(rows: Sequence[Sequence[str]], width: int) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    while len(widths) > 2 and sum(widths) + 2 * (len(widths) - 1) > width:
+        widths.pop()
+    return "\n".join(
+        "  ".join(
+            row[column].ljust(size) if column < 2 else row[column].rjust(size)
+            for column, size in enumerate(widths)
+        ).rstrip()
+        for row in rows
+    )
