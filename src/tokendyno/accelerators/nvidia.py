@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -33,11 +34,13 @@ _SMALLEST_JOB_BYTES = GIB // 4  # below it are helpers such as the MPS server
 # On Grace superchips the kernel's file cache may live in GPU memory, and is counted as used.
 _SHARES_MEMORY = re.compile(r"\bG[HB]\d00\b")
 _MOST_EVENTS = 64
+_EVENT_WAIT_MS = 1
 
 
 class _Slot(NamedTuple):
     names: tuple[str, ...]  # what a visible-devices variable may call it
     device: Device | str  # or why it does not answer
+    handle: Any = None
 
 
 def _ask(function: Callable[..., Any], *arguments: object) -> Any:
@@ -57,14 +60,6 @@ def _start() -> bool:
         remedy = _REMEDIES.get(error.value, "see what `nvidia-smi` and `dmesg` say; a reboot often helps")
         raise RunnerError(f"the NVIDIA driver does not answer: {error}", remedy) from error
     return True
-
-
-def _handle(device: Device) -> Any:
-    handle = _ask(pynvml.nvmlDeviceGetHandleByUUID, device.id)
-    if handle is None:  # NVML is not started yet in a process that was handed its devices
-        _ask(pynvml.nvmlInit)
-        handle = _ask(pynvml.nvmlDeviceGetHandleByUUID, device.id)
-    return handle
 
 
 def _memory(handle: Any) -> Any:
@@ -89,12 +84,12 @@ def _slots_at(index: int) -> Iterator[_Slot]:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         whole = _device(handle)
         if (_ask(pynvml.nvmlDeviceGetMigMode, handle) or [None])[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
-            yield _Slot((str(index), whole.id), whole)
+            yield _Slot((str(index), whole.id), whole, handle)
             return
         for place in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
             if instance := _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, place):
                 part = _device(instance)
-                yield _Slot((str(index), f"{index}:{place}", whole.id, part.id), part)
+                yield _Slot((str(index), f"{index}:{place}", whole.id, part.id), part, instance)
     except pynvml.NVMLError as error:
         if error.value != pynvml.NVML_ERROR_NO_PERMISSION:  # counted, but another job's
             yield _Slot((str(index),), f"NVIDIA GPU {index} does not answer: {error}")
@@ -109,12 +104,24 @@ def _link(one: Any, other: Any) -> str | None:
 
 class Nvidia(Accelerator):
     def __init__(self) -> None:
+        self._handles: dict[str, Any] = {}
         self._event_sets: dict[str, Any] = {}
 
+    def _slots(self) -> list[_Slot]:
+        count = _ask(pynvml.nvmlDeviceGetCount) if _start() else 0
+        slots = [slot for index in range(count or 0) for slot in _slots_at(index)]
+        self._handles |= {slot.device.id: slot.handle for slot in slots if isinstance(slot.device, Device)}
+        return slots
+
+    def _handle(self, device: Device) -> Any:
+        # Not nvmlDeviceGetHandleByUUID, which fails for every GPU once any has fallen off the bus.
+        if device.id not in self._handles:
+            with suppress(RunnerError):
+                self._slots()
+        return self._handles.get(device.id)
+
     def detect(self) -> tuple[Device, ...]:
-        if not _start():
-            return ()
-        slots = [slot for index in range(_ask(pynvml.nvmlDeviceGetCount) or 0) for slot in _slots_at(index)]
+        slots = self._slots()
         allowed = visible_outside_container(slots, "NVIDIA_VISIBLE_DEVICES", lambda slot: slot.names)
         devices = []
         for slot in visible(slots, "CUDA_VISIBLE_DEVICES", lambda slot: slot.names):
@@ -137,12 +144,12 @@ class Nvidia(Accelerator):
         return Grant(env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": numbers})
 
     def _index(self, device: Device) -> str:
-        handle = _handle(device) if device.id.startswith("GPU-") else None
+        handle = self._handle(device) if device.id.startswith("GPU-") else None
         index = _ask(pynvml.nvmlDeviceGetIndex, handle) if handle else None
         return device.id if index is None else str(index)
 
     def sample(self, devices: Sequence[Device]) -> tuple[DeviceSample, ...]:
-        return tuple(self._sample(device, handle) for device in devices if (handle := _handle(device)))
+        return tuple(self._sample(device, handle) for device in devices if (handle := self._handle(device)))
 
     def _sample(self, device: Device, handle: Any) -> DeviceSample:
         reasons = _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
@@ -173,14 +180,14 @@ class Nvidia(Accelerator):
                 _ask(pynvml.nvmlDeviceRegisterEvents, handle, pynvml.nvmlEventTypeXidCriticalError, events)
         xids = set()
         for _ in range(_MOST_EVENTS if self._event_sets[device.id] else 0):
-            event = _ask(pynvml.nvmlEventSetWait, self._event_sets[device.id], 0)
+            event = _ask(pynvml.nvmlEventSetWait, self._event_sets[device.id], _EVENT_WAIT_MS)
             if event is None:
                 break
             xids.add(event.eventData)
         return tuple(sorted(xids))
 
     def interconnect(self, devices: Sequence[Device]) -> str | None:
-        handles = [_handle(device) for device in devices]
+        handles = [self._handle(device) for device in devices]
         links = [_link(*pair) if all(pair) else None for pair in combinations(handles, 2)]
         return None if None in links else max(filter(None, links), key=_FASTEST_FIRST.index, default=None)
 
@@ -188,7 +195,7 @@ class Nvidia(Accelerator):
         # Memory also shows the processes of other containers, which NVML does not list.
         found = super().busy([device for device in devices if not _SHARES_MEMORY.search(device.name)])
         for device in devices:
-            handle = _handle(device)
+            handle = self._handle(device)
             jobs = [
                 f"process {job.pid} holds {job.usedGpuMemory / GIB:.1f} GiB"
                 for job in (handle and _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)) or ()
