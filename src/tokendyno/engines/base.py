@@ -1,0 +1,193 @@
+"""What every engine provides, and what most of them share."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from tokendyno.data.errors import InputError, suggest
+from tokendyno.data.evidence import Counter, Facts, Gauge
+from tokendyno.data.launch import Build, Command, Dialect, OfflineCommand, Site
+from tokendyno.data.records import OfflineResult
+from tokendyno.data.specs import Api, Range, Sampling, Target, Workload
+from tokendyno.engines.options import given
+from tokendyno.engines.versions import version_in_tag
+from tokendyno.logs.clues import Clue, ClueReader
+from tokendyno.logs.sieve import blocks
+
+LOOPBACK = "127.0.0.1"
+# Containers share the host's network, so the ranks of one engine must also meet on loopback.
+LOOPBACK_RANKS = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+TEMPLATE_ROOM = 128  # tokens that a chat template may add to a prompt
+
+_DESCRIPTION_FILES = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py")
+_SLOW = "slow:"
+
+
+def slow_path(kind: str, pattern: str) -> Clue:
+    return Clue(_SLOW + kind, pattern, None)
+
+
+def refuse(target: Target, problem: str, remedy: str) -> NoReturn:
+    raise InputError(f"{target.id}: engine {target.engine} {problem}", remedy)
+
+
+def json_page(pages: Mapping[str, str], path: str) -> dict[str, Any]:
+    """An endpoint's answer without its nulls; empty where it is missing or no JSON object."""
+    try:
+        page = json.loads(pages.get(path, ""))
+    except (ValueError, RecursionError):
+        return {}
+    return {key: value for key, value in page.items() if value is not None} if isinstance(page, dict) else {}
+
+
+def batch_of(workload: Workload) -> tuple[int, int, int]:
+    """Prompts, input and output tokens of an offline workload that passed `check`."""
+    prompts, input_tokens, output_tokens = workload.prompts, workload.input_tokens, workload.output_tokens
+    assert prompts and isinstance(input_tokens, int) and isinstance(output_tokens, int)  # noqa: PT018
+    return prompts, input_tokens, output_tokens
+
+
+class Engine(ABC):
+    install_hint: str
+    program: tuple[str, ...]  # what a target's `command` replaces
+    ready_paths: tuple[str, ...] = ("/health",)  # once any answers 200, a generation is worth trying
+    info_paths: tuple[str, ...] = ()
+    # Prometheus sample names: the first that is present counts, summed over its labels.
+    counters: Mapping[Counter, tuple[str, ...]] = {}
+    gauges: Mapping[Gauge, tuple[str, ...]] = {}
+    advice: Mapping[str, str] = {}  # by topic, the engine's own option to try
+    clues: tuple[Clue, ...] = ()  # of two clues to one fact, the earlier counts
+
+    apis: tuple[Api, ...] = ("completions", "chat")
+    quantizations: tuple[str, ...] | None = None  # None leaves the judgement to the engine
+    has_dummy_weights = False
+    has_offline = False
+    ignored_sampling: tuple[str, ...] = ()
+    host_option = "--host"
+
+    @abstractmethod
+    def command(self, target: Target, site: Site) -> Command:
+        """Serves on loopback at `site.port`. The user's arguments come last and untouched."""
+
+    @abstractmethod
+    def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
+        """The ways to ask for a stream, best first."""
+
+    def weight_patterns(self, target: Target) -> tuple[str, ...]:
+        """The Hub files to fetch before the start-up clock runs."""
+        if target.url:
+            return ()
+        if target.dummy_weights:
+            return _DESCRIPTION_FILES
+        return (*_DESCRIPTION_FILES, target.model_file or "*.safetensors")
+
+    def version_of(self, target: Target, build: Build) -> str | None:
+        """None means the newest. `engine_version` describes the target's own image only."""
+        stated = target.engine_version if build.image in (None, target.image) else None
+        tagged = version_in_tag(build.image or target.image)
+        return (build.version if build.checkout else None) or stated or build.version or tagged
+
+    def check(self, target: Target, workloads: Sequence[Workload]) -> None:
+        """Raises InputError for what the engine cannot do, so that no start is spent on finding out."""
+        if not target.url:
+            self._check_launch(target)
+        for workload in workloads:
+            self._check_requests(target, workload)
+            if workload.offline:
+                self._check_offline(target, workload)
+
+    def facts(self, log: Iterable[str], pages: Mapping[str, str]) -> Facts:
+        reader = ClueReader(self.clues)
+        for block in blocks(log):
+            reader.read(block)
+        return self.facts_from(reader, pages)
+
+    def facts_from(self, reader: ClueReader, pages: Mapping[str, str]) -> Facts:
+        seen = {clue.fact: reader.found[clue] for clue in reversed(self.clues) if clue in reader.found}
+        told = {
+            fact: str(value)[:200] for fact, value in self._told(pages, seen).items() if value is not None
+        }
+        found = dict(sorted({**seen, **told}.items()))
+        capacity = found.pop("kv_capacity_tokens", "").replace(",", "")
+        return Facts(
+            version=found.pop("version", None),
+            commit=found.pop("commit", None),
+            kv_capacity_tokens=int(capacity) if re.fullmatch("[0-9]{1,15}", capacity) else None,
+            slow_paths={fact.removeprefix(_SLOW): found[fact] for fact in found if fact.startswith(_SLOW)},
+            choices={fact: found[fact] for fact in found if not fact.startswith((_SLOW, "_"))},
+            warnings=tuple(reader.warnings),
+        )
+
+    def queue_times_ms(self, log: Iterable[str]) -> tuple[float, ...]:
+        return ()
+
+    def offline(self, target: Target, site: Site, workload: Workload) -> OfflineCommand:
+        refuse(target, "has no offline benchmark", "take `offline` out of the workload")
+
+    def read_offline(self, output: str, workload: Workload) -> OfflineResult | None:
+        """None where the output holds no result."""
+        return None
+
+    def _told(self, pages: Mapping[str, str], seen: Mapping[str, str]) -> Mapping[str, object]:
+        """Facts from the info pages, which outrank those `seen` in the log. One named `_x` is only a step."""
+        return {}
+
+    def _launch(
+        self,
+        target: Target,
+        site: Site,
+        arguments: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        *,
+        program: Sequence[str] | None = None,
+        compile_caches: tuple[str, ...] = (),
+    ) -> Command:
+        """Puts the program before `arguments`, or in a container makes it the entrypoint."""
+        program = tuple(target.command or self.program if program is None else program)
+        hub = {"HF_HUB_CACHE": site.hub_cache, "HF_TOKEN": "${HF_TOKEN}"} if site.container else {}
+        return Command(
+            argv=(*(() if site.container else program), *arguments),
+            entrypoint=(program or None) if site.container else None,
+            env={**hub, **(env or {}), **target.env},
+            compile_caches=compile_caches if site.container else (),
+        )
+
+    def _check_launch(self, target: Target) -> None:
+        for option, ours in (("--port", "{port}"), (self.host_option, LOOPBACK)):
+            if given(target, option) not in (None, ours):
+                remedy = f"take {option} out: tokendyno picks a free port on {LOOPBACK}"
+                refuse(target, f"is given {option} {given(target, option)}", remedy)
+        if self.quantizations is not None and target.quantization not in ("none", *self.quantizations):
+            remedy = suggest(target.quantization, self.quantizations)
+            refuse(target, f"has no quantization '{target.quantization}'", remedy)
+        if target.dummy_weights and not self.has_dummy_weights:
+            refuse(target, "cannot make dummy weights", "take `dummy_weights` out")
+        if target.context_length and target.demand.total_tokens > target.context_length:
+            refuse(
+                target,
+                f"cannot fit a request of {target.demand.total_tokens} tokens in {target.context_length}",
+                "raise `context_length` or shorten the workload",
+            )
+
+    def _check_requests(self, target: Target, workload: Workload) -> None:
+        if workload.api and workload.api not in self.apis:
+            refuse(target, f"has no API '{workload.api}'", suggest(workload.api, self.apis))
+        for setting in self._ignored_sampling(workload):
+            if any(getattr(sampling, setting) is not None for sampling in workload.sampling):
+                refuse(target, f"would ignore `{setting}`", "take it out of the workload's `sampling`")
+
+    def _ignored_sampling(self, workload: Workload) -> tuple[str, ...]:
+        return self.ignored_sampling
+
+    def _check_offline(self, target: Target, workload: Workload) -> None:
+        if not self.has_offline:
+            refuse(target, "has no offline benchmark", "take `offline` out of the workload")
+        if target.url:
+            refuse(target, "cannot run its offline benchmark at a `url`", "let tokendyno start the engine")
+        if isinstance(workload.input_tokens, Range) or isinstance(workload.output_tokens, Range):
+            refuse(target, "runs its offline benchmark on fixed lengths only", "give one number for each")
+        if workload.sampling != (Sampling(),) or workload.shared_prefix_tokens or workload.api:
+            remedy = "take `sampling`, `shared_prefix_tokens` and `api` out of the offline workload"
+            refuse(target, "makes its own requests in its offline benchmark", remedy)

@@ -1,0 +1,42 @@
+"""Request bodies for OpenAI's two streaming APIs, which most engines speak with small differences."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tokendyno.data.launch import Dialect
+from tokendyno.data.specs import Api, Sampling
+
+Fields = dict[str, Any]
+
+USAGE: Fields = {"stream_options": {"include_usage": True}}
+# A running count also shows the tokens that have no text, such as an ignored end of sequence.
+RUNNING_USAGE: Fields = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+IGNORE_EOS: Fields = {"ignore_eos": True}
+
+
+def sampling_fields(sampling: Sampling) -> Fields:
+    return sampling.model_dump(exclude={"extra"}, exclude_none=True)
+
+
+def openai_dialect(
+    api: Api | None,
+    model: str,
+    fields: Mapping[str, Any],
+    translate: Callable[[Sampling], Fields] = sampling_fields,
+) -> Dialect:
+    """Completions unless chat is asked for: no template stands between the prompt and its length."""
+    chat = api == "chat"
+
+    def body(prompt: str, output_tokens: int, sampling: Sampling) -> Fields:
+        settings = translate(sampling)
+        if chat and "logprobs" in settings:
+            settings |= {"logprobs": True, "top_logprobs": settings["logprobs"]}
+        text = {"messages": [{"role": "user", "content": prompt}]} if chat else {"prompt": prompt}
+        request = {"model": model, **text, "max_tokens": output_tokens, "stream": True}
+        return {**request, **fields, **settings, **sampling.extra}
+
+    return (
+        Dialect("chat", "/v1/chat/completions", body)
+        if chat
+        else Dialect("completions", "/v1/completions", body)
+    )

@@ -1,0 +1,148 @@
+"""llama.cpp's llama-server. Only options that every build knows are used: versions are seldom stated."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+
+from tokendyno.data.launch import Command, Dialect, OfflineCommand, Site
+from tokendyno.data.records import OfflineResult
+from tokendyno.data.specs import Api, Sampling, Target, Workload
+from tokendyno.engines.base import LOOPBACK, TEMPLATE_ROOM, Engine, batch_of, json_page, refuse, slow_path
+from tokendyno.engines.bodies import IGNORE_EOS, USAGE, Fields, openai_dialect, sampling_fields
+from tokendyno.engines.options import Options, given_number, without, written
+from tokendyno.logs.clues import Clue
+
+_SLOTS = "--parallel -np LLAMA_ARG_N_PARALLEL"
+_CONTEXT = "--ctx-size -c LLAMA_ARG_CTX_SIZE"
+_MOST_SLOTS = 64  # older builds take no more; further requests wait in the server's queue
+_SPARE_THREADS = 8  # for /metrics and for connections that are closing
+_SERVER_ONLY = (
+    f"{_SLOTS} {_CONTEXT} --host --port --alias -a --api-key --metrics --threads-http --cache-ram -cram"
+    " --cache-reuse --cache-prompt --no-cache-prompt --cont-batching -cb --no-cont-batching -nocb --slots"
+    " --no-slots --jinja --no-jinja --chat-template --no-webui --no-ui --no-warmup --timeout -to"
+)
+_BENCH = "llama-batched-bench"
+
+
+class LlamaCpp(Engine):
+    install_hint = "install llama.cpp, name its llama-server in `command`, or give the target an `image`"
+    program = ("llama-server",)
+    has_offline = True
+    info_paths = ("/props",)
+    counters = {
+        "prompt_tokens": ("llamacpp:prompt_tokens_total",),
+        "output_tokens": ("llamacpp:tokens_predicted_total",),
+    }
+    gauges = {"running": ("llamacpp:requests_processing",), "waiting": ("llamacpp:requests_deferred",)}
+    advice = {
+        "batching": "raise --parallel, and keep --cont-batching on",
+        "prefill_budget": "raise --batch-size and --ubatch-size",
+        "kv_capacity": "raise --ctx-size, or try --cache-type-k q8_0",
+        "graphs": "unset GGML_CUDA_DISABLE_GRAPHS",
+        "prefix_cache": "add --no-cache-prompt --cache-ram 0",
+        "cpu": "check that --n-gpu-layers covers every layer",
+        "quantization_kernel": "try a file of another type: speed depends on the kernels that the build has",
+        "tensor_parallel": "try another --split-mode, or fewer devices",
+    }
+    clues = (
+        Clue("version", r"\bbuild: (\d+) \(([0-9a-f]+)\)", r"b\1-\2"),
+        Clue("version", r"\bbuild_info: (b\S+)"),
+        Clue("slots", r"initializing(?: slots)?, n_slots = (\d+)"),
+        Clue("kv_capacity_tokens", r"llama_context: n_ctx += (\d+)"),
+        Clue("cpu_features", r"system_info: .*\| CPU : (.*\w)"),
+        Clue("quantization", r"print_info: file type += (\S+)"),
+        Clue("gpu_layers", r"offloaded (\d+/\d+) layers to GPU"),
+        slow_path("no_gpu", r"no usable GPU found"),
+    )
+
+    def weight_patterns(self, target: Target) -> tuple[str, ...]:
+        if target.url or not target.model_file:
+            return ()
+        return (
+            re.sub(r"-\d{5}(-of-\d{5}\.gguf)$", r"-*\1", target.model_file),
+        )  # every part of a split file
+
+    def command(self, target: Target, site: Site) -> Command:
+        demand = target.demand
+        slots = given_number(target, _SLOTS) or min(demand.open_requests, _MOST_SLOTS)
+        longest = demand.total_tokens + TEMPLATE_ROOM if demand.input_tokens else 4096
+        options = {
+            **_model_options(target, site),
+            "--host": LOOPBACK,
+            "--port": site.port,
+            "--metrics": True,
+            _SLOTS: slots,
+            _CONTEXT: slots * (target.context_length or _padded(longest)),  # the slots divide it
+            # Each open connection holds a thread, even while it waits.
+            "--threads-http LLAMA_ARG_THREADS_HTTP": demand.open_requests + _SPARE_THREADS,
+        }
+        program = target.command or (() if site.container else self.program)
+        return self._launch(target, site, (*written(target, options), *target.args), program=program)
+
+    def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
+        return (openai_dialect(api, target.model, IGNORE_EOS | USAGE, _settings),)
+
+    def offline(self, target: Target, site: Site, workload: Workload) -> OfflineCommand:
+        prompts, input_tokens, output_tokens = batch_of(workload)
+        width = min(prompts, workload.concurrency or prompts, given_number(target, _SLOTS) or _MOST_SLOTS)
+        batches = [width] * (prompts // width) + [prompts % width] * bool(prompts % width)
+        arguments = [
+            *written(target, _model_options(target, site)),
+            *("--ctx-size", str(width * _padded(input_tokens + output_tokens))),
+            *("-npp", str(input_tokens), "-ntg", str(output_tokens), "-npl", ",".join(map(str, batches))),
+            *("--output-format", "jsonl", *without(target.args, _SERVER_ONLY)),
+        ]
+        if target.command:
+            program = (*target.command[:-1], str(PurePosixPath(target.command[-1]).parent / _BENCH))
+        elif site.container:  # the makers' images keep their programs in /app, which is not on PATH
+            program = ("sh", "-c", f'PATH="/app:$PATH" exec {_BENCH} "$@"', _BENCH)
+        else:
+            program = (_BENCH,)
+        return OfflineCommand(command=self._launch(target, site, arguments, program=program))
+
+    def read_offline(self, output: str, workload: Workload) -> OfflineResult | None:
+        # One row a batch. Its `speed` counts prompt tokens and `speed_tg` leaves prefill out: use the time.
+        try:
+            rows = [json.loads(row) for row in re.findall(r'\{"n_kv_max".*"t_tg".*\}', output)]
+            result = OfflineResult(
+                requests=sum(row["pl"] for row in rows),
+                input_tokens=sum(row["pl"] * row["pp"] for row in rows),
+                output_tokens=sum(row["pl"] * row["tg"] for row in rows),
+                seconds=sum(row["t"] for row in rows),
+            )
+        except (ValueError, KeyError):
+            return None
+        return result if result.requests == workload.prompts else None
+
+    def _told(self, pages: Mapping[str, str], seen: Mapping[str, str]) -> Mapping[str, object]:
+        props = json_page(pages, "/props")
+        version = props.get("build_info") or seen.get("version")
+        commit = re.search(r"-([0-9a-f]{7,40})$", str(version))
+        return {"version": version, "commit": commit and commit[1], "slots": props.get("total_slots")}
+
+    def _check_launch(self, target: Target) -> None:
+        super()._check_launch(target)
+        if not (target.model_file or target.model.lower().endswith(".gguf")):
+            refuse(
+                target, "serves GGUF files only", "name the repository's file in `model_file`, or give a path"
+            )
+
+
+def _model_options(target: Target, site: Site) -> Options:
+    on_device = target.hardware.accelerator != "cpu"
+    return {
+        "--model -m": site.model,
+        "--n-gpu-layers -ngl --gpu-layers LLAMA_ARG_N_GPU_LAYERS": 999 if on_device else None,
+    }
+
+
+def _padded(tokens: int) -> int:
+    return -(-tokens // 256) * 256
+
+
+def _settings(sampling: Sampling) -> Fields:
+    fields = sampling_fields(sampling)
+    if "repetition_penalty" in fields:
+        fields["repeat_penalty"] = fields.pop("repetition_penalty")
+    return fields

@@ -1,0 +1,93 @@
+"""SGLang."""
+
+from collections.abc import Mapping
+
+from tokendyno.data.launch import Command, Dialect, Site
+from tokendyno.data.specs import Api, Target
+from tokendyno.engines.base import LOOPBACK, LOOPBACK_RANKS, Engine, json_page, slow_path
+from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect
+from tokendyno.engines.options import given, written
+from tokendyno.engines.vllm import SHARED_CLUES
+from tokendyno.logs.clues import Clue
+
+
+class SgLang(Engine):
+    install_hint = "pip install sglang, or give the target an `image`"
+    program = ("python3", "-m", "sglang.launch_server")  # `sglang serve` is not in older images
+    has_dummy_weights = True
+    info_paths = ("/server_info", "/get_server_info")
+    counters = {
+        "prompt_tokens": ("sglang:prompt_tokens_total",),
+        "output_tokens": ("sglang:generation_tokens_total",),
+        "preemptions": ("sglang:num_retracted_requests_total",),
+        "cache_hit_tokens": ("sglang:cached_tokens_total",),
+        "cache_query_tokens": ("sglang:prompt_tokens_total",),
+        "queue_s": ("sglang:queue_time_seconds_sum",),
+        "queue_count": ("sglang:queue_time_seconds_count",),
+    }
+    gauges = {
+        "running": ("sglang:num_running_reqs",),
+        "waiting": ("sglang:num_queue_reqs",),
+        "kv_used": ("sglang:token_usage",),
+    }
+    advice = {
+        "batching": "raise --max-running-requests",
+        "prefill_budget": "raise --chunked-prefill-size and --max-prefill-tokens",
+        "kv_capacity": "raise --mem-fraction-static, or try --kv-cache-dtype fp8_e4m3",
+        "graphs": "take out the options that disable CUDA graphs",
+        "prefix_cache": "add --disable-radix-cache",
+        "cpu": "raise --tokenizer-worker-num or --stream-interval",
+        "tokenizer": "use --tokenizer-mode auto and a model that has a tokenizer.json",
+        "quantization_kernel": "set `quantization: marlin`, and pass no --quantization",
+        "moe": "tune the kernel with SGLang's benchmark/kernels/fused_moe_triton",
+        "tensor_parallel": "use fewer devices, or --pp-size over a slow link",
+    }
+    clues = (
+        Clue("kv_capacity_tokens", r"max_total_num_tokens=(\d+), chunked_prefill_size="),
+        Clue("prefill_budget", r"max_total_num_tokens=\d+, chunked_prefill_size=(\d+)"),
+        Clue("attention", r"Attention backend not (?:explicitly )?specified\. Use (\S+) backend"),
+        Clue("graphs", r"Capture (?:\S+ ){0,3}CUDA graph end", "on"),
+        *SHARED_CLUES,
+        slow_path("eager_mode", r"disable_(?:decode_)?cuda_graph'?(?:=|: )True"),
+    )
+
+    def command(self, target: Target, site: Site) -> Command:
+        options = {
+            "--model-path --model": site.model,
+            "--revision": site.revision,
+            "--host": LOOPBACK,
+            "--port": site.port,
+            "--enable-metrics": True,
+            "--tp-size --tensor-parallel-size --tp --dp-size --data-parallel-size --dp --pp-size": (
+                target.devices if target.devices > 1 else None
+            ),
+            # With no option, a GPTQ or AWQ checkpoint moves to Marlin by itself.
+            "--quantization": None if target.quantization in ("none", "marlin") else target.quantization,
+            "--context-length": target.context_length,
+            "--load-format": "dummy" if target.dummy_weights else None,
+            "--device": "cpu" if target.hardware.accelerator == "cpu" else None,
+        }
+        # By default /health generates a token, and takes a second to do so.
+        env = {"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0", **LOOPBACK_RANKS}
+        caches = ("/root/.cache/flashinfer", "/root/.cache/deep_gemm", "/root/.cache/sglang", "/root/.triton")
+        return self._launch(
+            target, site, (*written(target, options), *target.args), env, compile_caches=caches
+        )
+
+    def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
+        name = given(target, "--served-model-name") or site.model
+        return (openai_dialect(api, name, IGNORE_EOS | RUNNING_USAGE),)
+
+    def _told(self, pages: Mapping[str, str], seen: Mapping[str, str]) -> Mapping[str, object]:
+        # The page repeats every launch argument, keys included, so only these are taken.
+        info = json_page(pages, "/server_info") or json_page(pages, "/get_server_info")
+        no_cache = info.get("disable_radix_cache")
+        return {
+            "version": info.get("version"),
+            "kv_capacity_tokens": info.get("max_total_num_tokens"),
+            "attention": info.get("attention_backend"),
+            "kv_dtype": info.get("kv_cache_dtype"),
+            "moe": info.get("moe_runner_backend"),
+            "quantization": info.get("quantization"),
+            "prefix_caching": None if no_cache is None else "off" if no_cache else "on",
+        }

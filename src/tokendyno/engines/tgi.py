@@ -1,0 +1,206 @@
+"""Text Generation Inference 2 and 3."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from tokendyno.data.launch import Command, Dialect, OfflineCommand, Site
+from tokendyno.data.records import OfflineResult
+from tokendyno.data.specs import Api, Sampling, Target, Workload
+from tokendyno.engines.base import (
+    LOOPBACK,
+    LOOPBACK_RANKS,
+    TEMPLATE_ROOM,
+    Engine,
+    batch_of,
+    json_page,
+    refuse,
+    slow_path,
+)
+from tokendyno.engines.bodies import USAGE, Fields, openai_dialect
+from tokendyno.engines.options import Options, given, given_number, written
+from tokendyno.engines.versions import before
+from tokendyno.logs.clues import Clue
+from tokendyno.logs.sieve import blocks
+
+ADMITTED = "--max-concurrent-requests MAX_CONCURRENT_REQUESTS"
+LONGEST_INPUT = "--max-input-tokens --max-input-length MAX_INPUT_TOKENS MAX_INPUT_LENGTH"
+LONGEST_TOTAL = "--max-total-tokens MAX_TOTAL_TOKENS"
+_SOCKET = "--shard-uds-path SHARD_UDS_PATH"
+
+_QUEUE_TIME = re.compile(r'queue_time\\?"?[=:]\\?"+(\d+(?:\.\d+)?)(ns|[µμ]s|ms|s)')
+_MILLISECONDS = {"ns": 1e-6, "µs": 1e-3, "μs": 1e-3, "ms": 1.0, "s": 1e3}
+
+
+class Tgi(Engine):
+    install_hint = "give the target an `image`, such as ghcr.io/huggingface/text-generation-inference:3.3.5"
+    program = ("text-generation-launcher",)
+    apis = ("tgi", "completions", "chat")
+    quantizations = (
+        "awq", "gptq", "marlin", "exl2", "eetq", "fp8", "compressed-tensors",
+        "bitsandbytes", "bitsandbytes-nf4", "bitsandbytes-fp4",
+    )  # fmt: skip
+    has_offline = True
+    host_option = "--hostname"
+    info_paths = ("/info",)
+    counters = {
+        "prompt_tokens": ("tgi_request_input_length_sum",),
+        "output_tokens": ("tgi_request_generated_tokens_sum",),
+        "queue_s": ("tgi_request_queue_duration_sum",),
+        "queue_count": ("tgi_request_queue_duration_count",),
+    }
+    gauges = {"running": ("tgi_batch_current_size",), "waiting": ("tgi_queue_size",)}
+    advice = {
+        "batching": "raise --max-batch-size and --max-batch-total-tokens, or lower --waiting-served-ratio",
+        "prefill_budget": "raise --max-batch-prefill-tokens to several prompts' worth",
+        "kv_capacity": "raise --cuda-memory-fraction, or try --kv-cache-dtype fp8_e4m3fn",
+        "graphs": "give --cuda-graphs the batch sizes that are reached, not 0",
+        "prefix_cache": "set PREFIX_CACHING=0",
+        "cpu": "raise --validation-workers",
+        "tokenizer": "use a model that has a tokenizer.json",
+        "quantization_kernel": "use TGI 3, where --quantize gptq or awq picks Marlin by itself",
+        "tensor_parallel": "lower --num-shard",
+    }
+    clues = (
+        Clue("kv_capacity_tokens", r"Setting max batch total tokens to (\d+)"),
+        Clue("prefill_budget", r"Default `max_batch_prefill_tokens` to (\d+)"),
+        Clue("prefill_budget", r"max_batch_prefill_tokens: (?:Some\()?(\d+)"),
+        Clue("kernel", r"Using (GPTQ-Marlin|exllama) kernels"),
+        Clue("attention", r"Using attention (\S+) - Prefix caching"),
+        Clue("prefix_caching", r"Using attention \S+ - Prefix caching (?:true|1)", "on"),
+        Clue("prefix_caching", r"Using attention \S+ - Prefix caching (?:false|0)", "off"),
+        Clue("graphs", r"Cuda Graphs are enabled for sizes", "on"),
+        Clue("graphs", r"Cuda Graphs are disabled", "off"),
+        slow_path("eager_mode", r"Cuda Graphs are disabled"),
+        slow_path("emulated_fp8", r"GPU does not support FP8, using Marlin"),
+        slow_path("slow_tokenizer", r"Could not find a fast tokenizer|falling back on legacy tokenization"),
+        slow_path("no_flash_attention", r"Could not import Flash Attention enabled models"),
+    )
+
+    def command(self, target: Target, site: Site) -> Command:
+        options = {
+            "--model-id": _snapshot(site),
+            "--hostname": LOOPBACK,
+            "--port": site.port,
+            "--num-shard NUM_SHARD": target.devices,
+            "--quantize QUANTIZE": None if target.quantization == "none" else target.quantization,
+            # Beyond this many, a stream gets HTTP 200 and then "Model is overloaded".
+            ADMITTED: max(128, 2 * target.demand.open_requests),
+            _SOCKET: None if site.container else f"/tmp/tgi-{site.port}",
+            **self._limits(target, site),
+        }
+        # The image's entrypoint sets up library paths before it starts the launcher.
+        program = target.command or (() if site.container else self.program)
+        arguments = (*written(target, options), *target.args)
+        return self._launch(target, site, arguments, self._env(target, site), program=program)
+
+    def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
+        if api in (None, "tgi"):  # in TGI 2, the only API that counts tokens and marks the end
+            return (Dialect("tgi", "/generate_stream", _native_body),)
+        return (openai_dialect(api, "tgi", USAGE),)  # any other name is read as a LoRA adapter
+
+    def queue_times_ms(self, log: Iterable[str]) -> tuple[float, ...]:
+        return tuple(
+            float(number) * _MILLISECONDS[unit]
+            for block in blocks(log)
+            for number, unit in _QUEUE_TIME.findall(block.decode())
+        )
+
+    def offline(self, target: Target, site: Site, workload: Workload) -> OfflineCommand:
+        _, input_tokens, output_tokens = batch_of(workload)
+        width, runs = _batches(workload)
+        socket = given(target, _SOCKET) or ("/tmp/text-generation-server" if site.container else None)
+        argv = (
+            *("text-generation-benchmark", "--tokenizer-name", _snapshot(site)),
+            *("--batch-size", str(width), "--runs", str(runs), "--warmups", "1"),
+            *("--sequence-length", str(input_tokens), "--decode-length", str(output_tokens)),
+            *("--master-shard-uds-path", f"{socket or f'/tmp/tgi-{site.port}'}-0"),
+        )
+        return OfflineCommand(command=Command(argv=argv), beside_server=True, quit_after=r"1\s*/\s*1\b")
+
+    def read_offline(self, output: str, workload: Workload) -> OfflineResult | None:
+        # Its decode throughput leaves prefill out, which no server can. So add up the two latencies.
+        steps = ("Prefill", r"Decode \(total\)")
+        rows = [re.search(rf"\| {step} +\| \d+ +\| (\d+\.\d+) ms", output) for step in steps]
+        if not all(rows):
+            return None
+        _, input_tokens, output_tokens = batch_of(workload)
+        width, runs = _batches(workload)
+        return OfflineResult(
+            requests=width * runs,
+            input_tokens=width * runs * input_tokens,
+            output_tokens=width * runs * output_tokens,
+            seconds=runs * sum(float(row[1]) for row in rows if row) / 1000,
+        )
+
+    def _limits(self, target: Target, site: Site) -> Options:
+        """TGI 3 finds its own limits; TGI 2 stops at 4096 tokens."""
+        needed = target.demand.total_tokens + TEMPLATE_ROOM
+        total = target.context_length or (needed if before(site.version, "3.0") and needed > 4096 else None)
+        total = given_number(target, LONGEST_TOTAL) or total
+        return {LONGEST_INPUT: total and total - 1, LONGEST_TOTAL: total}
+
+    def _env(self, target: Target, site: Site) -> dict[str, str]:
+        # As variables, since a launcher ignores those that it does not know but refuses such an option.
+        env = {"USAGE_STATS": "off", **LOOPBACK_RANKS}
+        if site.container:
+            env |= {"HUGGINGFACE_HUB_CACHE": site.hub_cache, "HUGGING_FACE_HUB_TOKEN": "${HF_TOKEN}"}
+        return env
+
+    def _told(self, pages: Mapping[str, str], seen: Mapping[str, str]) -> Mapping[str, object]:
+        info = json_page(pages, "/info")
+        return {
+            "version": info.get("version"),
+            "commit": info.get("sha"),
+            "dtype": str(info.get("model_dtype", "")).removeprefix("torch.") or None,
+            "kv_capacity_tokens": info.get("max_batch_total_tokens"),
+        }
+
+    def _ignored_sampling(self, workload: Workload) -> tuple[str, ...]:
+        if workload.api == "chat":
+            return ("top_k", "repetition_penalty")
+        return (
+            ("presence_penalty", "top_k", "logprobs")
+            if workload.api == "completions"
+            else ("presence_penalty",)
+        )
+
+    def _check_launch(self, target: Target) -> None:
+        super()._check_launch(target)
+        if target.model_file:
+            refuse(target, "takes no `model_file`", "serve GGUF files with engine llamacpp")
+        demand = target.demand
+        needs = {ADMITTED: demand.open_requests, LONGEST_INPUT: demand.input_tokens}
+        for option, needed in {**needs, LONGEST_TOTAL: demand.total_tokens}.items():
+            if (limit := given_number(target, option)) and limit < needed:
+                name = option.split()[0]
+                refuse(target, f"would refuse requests: {name} is {limit}", f"raise it to {needed}")
+
+
+def _snapshot(site: Site) -> str:
+    """The fetched folder: offline, TGI's router cannot find a commit in the Hub cache by itself."""
+    if site.model.startswith("/") or not re.fullmatch("[0-9a-f]{40}", site.revision or ""):
+        return site.model
+    return f"{site.hub_cache}/models--{site.model.replace('/', '--')}/snapshots/{site.revision}"
+
+
+def _batches(workload: Workload) -> tuple[int, int]:
+    prompts = batch_of(workload)[0]
+    width = min(prompts, workload.concurrency or prompts)
+    return width, -(-prompts // width)
+
+
+def _native_body(prompt: str, output_tokens: int, sampling: Sampling) -> Fields:
+    sampled = sampling.temperature > 0  # a temperature of 0 is refused here, and so is a top_p of 1
+    parameters = {
+        "max_new_tokens": output_tokens,
+        "details": True,
+        "do_sample": sampled,
+        "temperature": sampling.temperature if sampled else None,
+        "top_p": sampling.top_p if sampled and sampling.top_p != 1 else None,
+        "top_k": sampling.top_k if sampled and (sampling.top_k or 0) > 0 else None,
+        "repetition_penalty": sampling.repetition_penalty,
+        "frequency_penalty": sampling.frequency_penalty,
+        "top_n_tokens": sampling.logprobs,
+    }
+    chosen = {name: value for name, value in parameters.items() if value is not None}
+    return {"inputs": prompt, "parameters": {**chosen, **sampling.extra}}

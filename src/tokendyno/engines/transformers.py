@@ -1,0 +1,62 @@
+"""`transformers serve`, the embedded engine."""
+
+import json
+
+from tokendyno.data.launch import Command, Dialect, Site
+from tokendyno.data.specs import Api, Sampling, Target
+from tokendyno.engines.base import LOOPBACK, Engine, refuse, slow_path
+from tokendyno.engines.bodies import USAGE, Fields, openai_dialect, sampling_fields
+from tokendyno.engines.options import Options, written
+from tokendyno.logs.clues import Clue
+
+
+class Transformers(Engine):
+    install_hint = "pip install 'tokendyno[cpu]'"
+    program = ("transformers",)
+    quantizations = ("bnb-4bit", "bnb-8bit")
+    ignored_sampling = ("presence_penalty", "logprobs")
+    advice = {
+        "batching": "add --continuous-batching",
+        "prefill_budget": "raise --cb-max-batch-tokens",
+        "kv_capacity": "raise --cb-num-blocks or --cb-max-memory-percent",
+        "graphs": "add --compile, or --cb-use-cuda-graph with continuous batching",
+        "cpu": "raise --api-server-count",
+    }
+    clues = (
+        Clue("_name", r"transformers[./]cli[./]serving|\[transformers\] ", "transformers"),
+        slow_path("no_batching", r"Falling back to sequential generation"),
+    )
+
+    def command(self, target: Target, site: Site) -> Command:
+        options: Options = {
+            "--host": LOOPBACK,
+            "--port": site.port,
+            "--device": "cpu" if target.hardware.accelerator == "cpu" else None,
+            "--quantization": None if target.quantization == "none" else target.quantization,
+            "--max-model-len": target.context_length,
+        }
+        serve = () if "serve" in target.command else ("serve",)
+        return self._launch(target, site, (*serve, _name(site), *written(target, options), *target.args))
+
+    def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
+        return (openai_dialect(api, site.model if target.url else _name(site), USAGE, _settings),)
+
+    def _check_launch(self, target: Target) -> None:
+        super()._check_launch(target)
+        if target.devices > 1:
+            refuse(target, "has no tensor parallelism", "set `devices: 1`")
+        if target.model_file:
+            refuse(target, "takes no `model_file`", "serve GGUF files with engine llamacpp")
+
+
+def _name(site: Site) -> str:
+    """What the server is started with is also the only model name that it answers to."""
+    return f"{site.model}@{site.revision}" if site.revision and not site.model.startswith("/") else site.model
+
+
+def _settings(sampling: Sampling) -> Fields:
+    fields = sampling_fields(sampling)
+    # There is no `ignore_eos`, but no token ever equals -1, with or without continuous batching.
+    config: Fields = {"eos_token_id": -1, "do_sample": sampling.temperature > 0}
+    config |= {name: fields.pop(name) for name in ("top_k", "repetition_penalty") if name in fields}
+    return {**fields, "generation_config": json.dumps(config)}

@@ -1,0 +1,188 @@
+"""vLLM, from 0.6 on."""
+
+import re
+from collections.abc import Mapping
+
+from tokendyno.data.launch import Build, Command, Dialect, OfflineCommand, Site
+from tokendyno.data.records import OfflineResult
+from tokendyno.data.specs import Api, Target, Workload
+from tokendyno.engines.base import LOOPBACK, LOOPBACK_RANKS, Engine, batch_of, json_page, refuse, slow_path
+from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect
+from tokendyno.engines.options import Options, given, without, written
+from tokendyno.engines.versions import before
+from tokendyno.logs.clues import Clue
+
+# `--quantization gptq` once forced the ExLlama kernel and is now an alias for the fastest. Switching off
+# the kernels that vLLM would prefer gives each name one meaning in every version, as a bisect needs.
+_AHEAD_OF_MARLIN = "CutlassW4A8LinearKernel,MacheteLinearKernel,AllSparkLinearKernel"
+_DISABLED_KERNELS = {
+    "marlin": _AHEAD_OF_MARLIN,
+    "gptq": f"{_AHEAD_OF_MARLIN},MarlinLinearKernel,ConchLinearKernel",
+}
+_SERVER_ONLY = (
+    "--host --port --api-key --api-server-count -asc --chat-template --tool-call-parser"
+    " --enable-auto-tool-choice --disable-log-requests --uvicorn-log-level --disable-uvicorn-access-log"
+    " --enable-prompt-tokens-details --disable-frontend-multiprocessing"
+)
+_CONFIG = r"LLM engine .*with config: .*"
+
+# SGLang took these lines over with the code.
+SHARED_CLUES = (
+    Clue("kernel", r"during runtime\. Using (\w+) kernel"),
+    Clue("kernel", r"explicitly, so forcing (\w+)"),
+    slow_path("marlin_declined", r"can run with \w+_marlin, however you specified"),
+    slow_path("untuned_moe", r"Using default MoE (?:kernel )?config"),
+    slow_path("slow_tokenizer", r"Using a slow tokenizer"),
+    slow_path("emulated_fp8", r"does not have native support for FP8"),
+    slow_path("slow_allreduce", r"Custom allreduce is disabled"),
+)
+
+
+class Vllm(Engine):
+    install_hint = "pip install 'tokendyno[vllm]', or give the target an `image`"
+    program = ("vllm",)
+    has_dummy_weights = True
+    has_offline = True
+    info_paths = ("/version", "/metrics")
+    counters = {
+        "prompt_tokens": ("vllm:prompt_tokens_total",),
+        "output_tokens": ("vllm:generation_tokens_total",),
+        "preemptions": ("vllm:num_preemptions_total",),
+        "cache_hit_tokens": ("vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total"),
+        "cache_query_tokens": ("vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"),
+        "queue_s": ("vllm:request_queue_time_seconds_sum",),
+        "queue_count": ("vllm:request_queue_time_seconds_count",),
+        "prefill_s": ("vllm:request_prefill_time_seconds_sum",),
+        "prefill_count": ("vllm:request_prefill_time_seconds_count",),
+        "decode_s": ("vllm:request_decode_time_seconds_sum",),
+        "decode_count": ("vllm:request_decode_time_seconds_count",),
+    }
+    gauges = {
+        "running": ("vllm:num_requests_running",),
+        "waiting": ("vllm:num_requests_waiting",),
+        "kv_used": ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"),
+    }
+    advice = {
+        "batching": "raise --max-num-seqs",
+        "prefill_budget": "raise --max-num-batched-tokens",
+        "kv_capacity": "raise --gpu-memory-utilization, or try --kv-cache-dtype fp8",
+        "graphs": "take out --enforce-eager",
+        "prefix_cache": "add --no-enable-prefix-caching",
+        "cpu": "raise --api-server-count or --stream-interval",
+        "tokenizer": "use --tokenizer-mode auto and a model that has a tokenizer.json",
+        "quantization_kernel": "set `quantization: marlin`, and pass no --quantization",
+        "moe": "tune the kernel with benchmarks/kernels/benchmark_moe.py; set VLLM_TUNED_CONFIG_FOLDER",
+        "tensor_parallel": "use fewer devices, or --pipeline-parallel-size over a slow link",
+    }
+    clues = (
+        Clue("version", r"Initializing an? (?:V\d )?LLM engine \(v([^)]+)\)"),
+        Clue("version", r"vLLM API server version (\S+)"),
+        Clue("kv_capacity_tokens", r"KV cache size: ([\d,]+) tokens"),
+        Clue("_kv_blocks", r"# (?:GPU|cuda|rocm) blocks: (\d{1,12})"),
+        Clue("kernel", r"(?:Using|Selected) (\w+Kernel) for "),
+        *SHARED_CLUES,
+        Clue("attention", r"Using (\S+) (?:attention )?backend out of potential"),
+        Clue("attention", r"Using (Flash ?Attention|XFormers|Flashinfer|Triton|ROCm\w*) backend"),
+        Clue("moe", r"Using (\S+) (?:\w+ )?MoE backend"),
+        Clue("graphs", r"Graph capturing finished", "on"),
+        Clue("graphs", _CONFIG + r"enforce_eager=True", "off"),
+        Clue("dtype", _CONFIG + r" dtype=torch\.(\w+)"),
+        Clue("kv_dtype", _CONFIG + r" kv_cache_dtype=(\w+)"),
+        Clue("quantization", _CONFIG + r" quantization=None", "none"),
+        Clue("quantization", _CONFIG + r" quantization=([\w-]+)"),
+        Clue("prefix_caching", _CONFIG + r" enable_prefix_caching=True", "on"),
+        Clue("prefix_caching", _CONFIG + r" enable_prefix_caching=False", "off"),
+        Clue("prefill_budget", r"Chunked prefill is enabled with max_num_batched_tokens=(\d+)"),
+        slow_path("eager_mode", r"Enforce eager set|Cudagraph is disabled under eager mode"),
+        slow_path("eager_mode", r"enforce_eager=True, kv_cache_dtype"),
+        slow_path("kernel_request_ignored", r"--linear-backend=\S+ was requested, but no"),
+        slow_path("compiled_under_load", r"was not warmed-up!"),
+    )
+
+    def command(self, target: Target, site: Site) -> Command:
+        options = {
+            "--host": LOOPBACK,
+            "--port": site.port,
+            # Until 0.10.1 every prompt was logged, which costs time that later versions do not spend.
+            "--disable-log-requests": before(site.version, "0.10.1"),
+            **_engine_options(target, site),
+        }
+        return self._run(target, site, ["serve", site.model, *written(target, options), *target.args])
+
+    def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
+        name = given(target, "--served-model-name") or site.model
+        return (openai_dialect(api, name, IGNORE_EOS | RUNNING_USAGE),)
+
+    def offline(self, target: Target, site: Site, workload: Workload) -> OfflineCommand:
+        prompts, input_tokens, output_tokens = batch_of(workload)
+        # Once these options exist, their defaults override --input-len and --output-len.
+        prefix = "--" if before(site.version, "0.14.0") else "--random-"
+        options = {
+            "--model": site.model,
+            "--dataset-name": "random",
+            "--num-prompts": prompts,
+            f"{prefix}input-len": input_tokens,
+            f"{prefix}output-len": output_tokens,
+            **_engine_options(target, site),
+        }
+        arguments = ["bench", "throughput", *written(target, options), *without(target.args, _SERVER_ONLY)]
+        if workload.concurrency:
+            arguments += ["--max-num-seqs", str(workload.concurrency)]
+        return OfflineCommand(command=self._run(target, site, arguments))
+
+    def read_offline(self, output: str, workload: Workload) -> OfflineResult | None:
+        # The benchmark's headline counts prompt tokens too. It has the most digits, so it gives the time.
+        rate = re.search(r"requests/s, (\d+\.\d+) total tokens/s", output)
+        counts = [re.search(rf"Total num {part} tokens: +(\d+)", output) for part in ("prompt", "output")]
+        if not (rate and float(rate[1]) and counts[0] and counts[1]):
+            return None
+        input_tokens, output_tokens = int(counts[0][1]), int(counts[1][1])
+        return OfflineResult(
+            requests=batch_of(workload)[0],
+            input_tokens=input_tokens,
+            output_tokens=output_tokens,
+            seconds=(input_tokens + output_tokens) / float(rate[1]),
+        )
+
+    def _run(self, target: Target, site: Site, arguments: list[str]) -> Command:
+        env = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": LOOPBACK, **LOOPBACK_RANKS}
+        if target.hardware.accelerator == "nvidia" and target.quantization in _DISABLED_KERNELS:
+            env["VLLM_DISABLED_KERNELS"] = _DISABLED_KERNELS[target.quantization]
+        # The images' own entrypoints differ by version, but all have `vllm` on their PATH.
+        program = target.command[:-1] if target.command[-1:] == ("serve",) else target.command
+        caches = ("/root/.cache/vllm", "/root/.cache/flashinfer", "/root/.triton")
+        return self._launch(
+            target, site, arguments, env, program=program or self.program, compile_caches=caches
+        )
+
+    def _told(self, pages: Mapping[str, str], seen: Mapping[str, str]) -> Mapping[str, object]:
+        version = json_page(pages, "/version").get("version") or seen.get("version")
+        commit = re.search(r"\+g([0-9a-f]{7,40})", str(version))
+        told = {"version": version, "commit": commit and commit[1]}
+        if "_kv_blocks" in seen and "kv_capacity_tokens" not in seen:
+            size = re.search(
+                r'vllm:cache_config_info\{.*?\bblock_size="(\d{1,6})"', pages.get("/metrics", "")
+            )
+            told["kv_capacity_tokens"] = int(seen["_kv_blocks"]) * (int(size[1]) if size else 16)
+        return told
+
+    def _check_offline(self, target: Target, workload: Workload) -> None:
+        super()._check_offline(target, workload)
+        if before(self.version_of(target, Build()), "0.8.5"):
+            refuse(target, "has `vllm bench throughput` only from 0.8.5", "use a served workload")
+
+
+def _engine_options(target: Target, site: Site) -> Options:
+    """What the server and the offline benchmark have in common."""
+    return {
+        "--revision": site.revision,
+        "--tokenizer-revision --tokenizer": site.revision,
+        "--tensor-parallel-size -tp --pipeline-parallel-size -pp --data-parallel-size -dp": (
+            target.devices if target.devices > 1 else None
+        ),
+        # With no option, vLLM moves a GPTQ or AWQ checkpoint to Marlin by itself.
+        "--quantization -q": None if target.quantization in ("none", "marlin") else target.quantization,
+        "--dtype": "float16" if target.quantization == "gptq" else None,  # all that ExLlama takes
+        "--max-model-len": target.context_length,
+        "--load-format": "dummy" if target.dummy_weights else None,
+    }
