@@ -1,0 +1,25 @@
+"""`tokendyno bundle`: packs a case for an upstream bug report."""
+
+import argparse
+from pathlib import Path
+
+from tokendyno.basics.console import printable
+from tokendyno.data.errors import Exit
+from tokendyno.report.bundle import chosen_case, write_bundle
+from tokendyno.store.results import read_summary
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", type=Path, metavar="RESULTS", help="the folder of a run")
+    parser.add_argument("--case", metavar="ID", help="default: the only case, or the only red one")
+    parser.add_argument(
+        "--zip", type=Path, default=Path("bundle.zip"), metavar="FILE", help="default: %(default)s"
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    result = chosen_case(read_summary(args.results), args.case)
+    names = write_bundle(args.zip, args.results, result)
+    print(printable(f"{args.zip} holds {result.id}: {', '.join(names)}"))
+    print("Paste README.md into the issue. Secrets are removed; host names and paths are not.")
+    return Exit.FINE

@@ -1,0 +1,101 @@
+"""`tokendyno expect`: the speed ceiling of a model on a device, and whether it fits."""
+
+import argparse
+
+from tokendyno.accelerators import ACCELERATORS
+from tokendyno.basics.console import printable
+from tokendyno.data.errors import Exit, InputError
+from tokendyno.data.records import ModelInfo
+from tokendyno.data.specs import Hardware, Peaks, Target
+from tokendyno.diagnosis.expectation import expectation
+from tokendyno.diagnosis.peaks import DEVICE_NAMES, listed_name, peaks_of
+from tokendyno.diagnosis.roofline import Work, roofline_of
+from tokendyno.diagnosis.served_model import ServedModel, served_model
+from tokendyno.diagnosis.shapes import FAMILIES, shape_of
+from tokendyno.diagnosis.wording import number
+from tokendyno.measuring.weights import model_info
+from tokendyno.store.peaks import read_peaks
+
+_LARGEST = 10**9
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 12 and 0 < int(text) <= _LARGEST):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 to {_LARGEST:,}")
+    return int(text)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", required=True, help="a Hub id, a folder or a config.json")
+    parser.add_argument(
+        "--device", required=True, help=f"{', '.join(DEVICE_NAMES)}; or `cpu` or another that doctor measured"
+    )
+    for name, default in {"devices": 1, "input-tokens": 128, "output-tokens": 128, "concurrency": 1}.items():
+        parser.add_argument(
+            f"--{name}", type=_count, default=default, metavar="N", help="default: %(default)s"
+        )
+    parser.add_argument(
+        "--quantization",
+        default="none",
+        metavar="NAME",
+        help="such as fp8 or gptq; default: as the model is stored",
+    )
+    parser.add_argument("--kv-cache-dtype", choices=("auto", "fp8"), default="auto", help="default: 16 bits")
+
+
+def main(args: argparse.Namespace) -> int:
+    device, peaks = _device(args.device)
+    roofline = roofline_of(_model(args, model_info(args.model)), peaks, args.devices)
+    if roofline is None:
+        raise InputError(f"the peaks stored for {device} are incomplete", "run `tokendyno doctor` again")
+    work = Work(args.concurrency, args.input_tokens, args.output_tokens, args.concurrency)
+    totals = (
+        f"{number(roofline.bytes_per_s / 1e9)} GB/s and {number(roofline.flops_per_s / 1e12)} TFLOPS in all"
+    )
+    lines = [
+        ("model", args.model),
+        ("devices", f"{args.devices} x {device}: {totals}"),
+        (
+            "workload",
+            f"{work.input_tokens:,} tokens in, {work.output_tokens:,} out, {work.batch:,} at a time",
+        ),
+        *expectation(roofline, work, peaks.memory_gb and peaks.memory_gb * args.devices),
+    ]
+    for label, text in lines:
+        print(printable(f"{label:<12}{text}"))
+    return Exit.FINE
+
+
+def _device(name: str) -> tuple[str, Peaks]:
+    if name.lower() == "cpu":
+        name = ACCELERATORS["cpu"].detect()[0].name
+    if peaks := peaks_of(name) or read_peaks(name):
+        return listed_name(name) or name, peaks
+    raise InputError(
+        f"no peaks are known for the device '{name}'",
+        f"run `tokendyno doctor` on it to measure them, or choose from: {', '.join(DEVICE_NAMES)}",
+    )
+
+
+def _model(args: argparse.Namespace, info: ModelInfo) -> ServedModel:
+    if shape_of(info.config) is None:
+        raise InputError(
+            f"no ceiling is known for {args.model}: its architecture ({info.config.get('model_type')}) "
+            "is not listed, or its config lacks a size",
+            f"the listed ones are: {', '.join(sorted(FAMILIES))}",
+        )
+    target = Target(
+        id="",
+        name="",
+        engine="",
+        model=args.model,
+        quantization=args.quantization.lower(),
+        hardware=Hardware(name="", accelerator=""),
+        args=("--kv-cache-dtype", args.kv_cache_dtype),
+    )
+    if served := served_model(target, info):
+        return served
+    raise InputError(
+        f"the precision of {args.model} with quantization '{args.quantization}' is not known",
+        "name an unquantized checkpoint, and one of: none, fp8, int8, w8a8, gptq, awq, nvfp4, mxfp4",
+    )

@@ -1,0 +1,1 @@
+"""One finding a file: `find(record)` gives its evidence in numbers and what to try, or None."""

@@ -1,0 +1,31 @@
+"""The KV cache, not the device's speed, limits the batch."""
+
+from tokendyno.data.records import Record
+from tokendyno.data.verdicts import Finding
+from tokendyno.diagnosis.wording import advice, percent
+
+_FULL = 0.95
+_OFTEN = 0.2  # of the samples
+
+
+def find(record: Record) -> Finding | None:
+    evidence = []
+    if (preemptions := record.evidence.counters.get("preemptions", 0)) >= 1:
+        evidence.append(f"the engine ran out of KV cache and preempted a request {preemptions:,.0f} times")
+    samples = [sample.gauges for sample in record.evidence.server]
+    blocked = [
+        one["waiting"] for one in samples if one.get("kv_used", 0) >= _FULL and one.get("waiting", 0) >= 1
+    ]
+    if blocked and len(blocked) >= _OFTEN * len(samples):
+        evidence.append(
+            f"the KV cache was full for {percent(len(blocked) / len(samples))} of the load, "
+            f"with up to {max(blocked):,.0f} requests waiting"
+        )
+    if not evidence:
+        return None
+    if capacity := record.start.provenance.facts.kv_capacity_tokens:
+        evidence.append(f"it holds {capacity:,} tokens")
+    remedy = advice(
+        record, "kv_capacity", "give the cache more memory or a smaller type, or admit fewer requests"
+    )
+    return Finding(kind="kv_pressure", message="; ".join(evidence), advice=remedy)

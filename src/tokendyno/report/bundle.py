@@ -1,0 +1,149 @@
+"""One case as a zip file for an upstream bug report: what maintainers ask for first, without secrets."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from tokendyno import __version__
+from tokendyno.basics.secrets import remember_in, scrub
+from tokendyno.basics.text import MIB
+from tokendyno.data.catalog import METRICS, format_value
+from tokendyno.data.errors import InputError, suggest
+from tokendyno.data.records import Provenance, Record
+from tokendyno.data.verdicts import CaseResult, Outcome, Sample, Summary
+from tokendyno.logs.lines import read_lines
+from tokendyno.report.markdown import case_markdown, escape, fenced
+from tokendyno.store.files import write_bytes
+from tokendyno.store.results import folder_of, inside, read_record
+
+_LOG_END_BYTES = 4 * MIB  # of a longer log, the start-up and the end are kept
+
+
+def chosen_case(summary: Summary, case_id: str | None) -> CaseResult:
+    """The one named, or else the only case that ran, or the only red one."""
+    if case_id is not None:
+        if named := [result for result in summary.cases if result.id.casefold() == case_id.casefold()]:
+            return named[0]
+        raise InputError(
+            f"no case '{case_id}' in this run; {suggest(case_id, (one.id for one in summary.cases))}"
+        )
+    ran = [result for result in summary.cases if result.outcome is not Outcome.SKIPPED]
+    candidates = [result for result in ran if result.outcome.red] or ran
+    if not candidates:
+        raise InputError("no case of this run was started, so there is nothing to report")
+    if len(candidates) > 1:
+        ids = (result.id for result in candidates)
+        raise InputError(f"this run has {len(candidates)} cases to report", f"add --case; {suggest('', ids)}")
+    return candidates[0]
+
+
+def write_bundle(path: Path, results: Path, result: CaseResult) -> list[str]:
+    """Returns the names of the files in it."""
+    folder = folder_of(results)
+    records = [read_record(folder, sample.record) for sample in _telling_samples(result) if sample.record]
+    for case in filter(None, (result.case, *(record.case for record in records))):
+        remember_in(case.target.env, (*case.target.command, *case.target.args))
+    files = {
+        "README.md": "\n\n".join(_issue(result, records)),
+        "result.json": result.model_dump_json(indent=1),
+    }
+    for record in records:
+        files[f"{record.start.arm}/record.json"] = record.model_dump_json(indent=1)
+        files[f"{record.start.arm}/requests.jsonl"] = "".join(_requests(record))
+    logs = {"candidate": result.log} | {
+        record.start.arm: record.start.log for record in records if record.start.log
+    }
+    for arm, log in logs.items():
+        if log and inside(folder, log).is_file():
+            files[f"{arm}/engine.log"] = "\n".join(_log_ends(inside(folder, log))) + "\n"
+    files = {name: text for name, text in files.items() if text}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, scrub(text).encode(errors="replace"))
+    write_bytes(path, buffer.getvalue())
+    return list(files)
+
+
+def _telling_samples(result: CaseResult) -> Iterable[Sample]:
+    """One start of each build: the last that broke, or else the last."""
+    ordered = sorted(result.samples, key=lambda sample: sample.broken)
+    return {sample.arm: sample for sample in ordered}.values()
+
+
+def _issue(result: CaseResult, records: list[Record]) -> Iterator[str]:
+    yield f"# {escape(result.id)}: {result.outcome.value}"
+    yield case_markdown(result)
+    provenances = {record.start.arm: record.start.provenance for record in records}
+    if provenance := provenances.get("candidate", result.provenance):
+        interconnect = next((record.start.interconnect for record in records), None)
+        yield from ("## Environment", _aligned(_environment(provenance, interconnect)))
+        if provenance.launch:
+            yield from ("## Launch", fenced(provenance.launch))
+    if (reference := provenances.get("reference")) and reference.launch:
+        yield from (
+            f"## Launch of the reference build, {escape(reference.build.label)}",
+            fenced(reference.launch),
+        )
+    if result.case:
+        workload = result.case.workload.model_dump(mode="json", exclude_none=True, exclude={"deadlines"})
+        yield from ("## Workload", _aligned({name: json.dumps(value) for name, value in workload.items()}))
+    known = {name: value for name, value in result.metrics.items() if value is not None and name in METRICS}
+    if known:
+        yield f"## Results (starts: {result.starts})"
+        yield _aligned({METRICS[name].label: format_value(name, value) for name, value in known.items()})
+    yield f"Measured by tokendyno {__version__}. Each `record.json` lists the packages and the device samples.\n"
+
+
+def _environment(provenance: Provenance, interconnect: str | None) -> dict[str, str | None]:
+    target, facts = provenance.target, provenance.facts
+    return {
+        "engine": f"{target.engine} {facts.version or provenance.build.version or ''}",
+        "image": provenance.build.image,
+        "digest": provenance.build.digest,
+        "commit": provenance.build.commit or facts.commit,
+        "model": target.model,
+        "model revision": provenance.model_revision,
+        "quantization": target.quantization,
+        "devices": f"{target.devices} x {provenance.device}",
+        "interconnect": interconnect,
+        "driver": provenance.driver,
+        "KV capacity": format_value("kv_capacity_tokens", facts.kv_capacity_tokens),
+        **facts.choices,
+        **{name: facts.packages.get(name) for name in ("torch", "triton", "transformers")},
+    }
+
+
+def _aligned(rows: dict[str, str | None]) -> str:
+    width = max(map(len, rows))
+    return fenced("\n".join(f"{name:<{width}}  {value}" for name, value in rows.items() if value))
+
+
+def _requests(record: Record) -> Iterator[str]:
+    """Times are seconds from the start of the load; what was not seen is left out."""
+    for step, load in enumerate(record.loads):
+        columns = {
+            name: getattr(load, name).tolist()
+            for name in ("sent", "first", "last", "input_tokens", "output_tokens")
+        }
+        for index, ok in enumerate(load.ok.tolist()):
+            seen = {name: round(column[index], 6) for name, column in columns.items() if column[index] >= 0}
+            error = {"error": load.info.errors[index]} if index in load.info.errors else {}
+            yield json.dumps({"step": step, "ok": ok, **seen, **error}) + "\n"
+
+
+def _log_ends(log: Path) -> Iterable[str]:
+    size = log.stat().st_size
+    if size <= 2 * _LOG_END_BYTES:
+        return read_lines(log)
+    head, room = [], _LOG_END_BYTES
+    for line in read_lines(log):
+        if (room := room - len(line) - 1) < 0:
+            break
+        head.append(line)
+    # The first line is cut, perhaps through a secret, which would then not be recognized.
+    tail = islice(read_lines(log, size - _LOG_END_BYTES), 1, None)
+    return chain(head, [f"[about {size - 2 * _LOG_END_BYTES:,} bytes are left out]"], tail)
