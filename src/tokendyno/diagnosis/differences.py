@@ -1,5 +1,6 @@
 """What differs between two starts: the first place to look after a regression."""
 
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -7,7 +8,6 @@ from tokendyno.basics.secrets import HIDDEN, is_secret_name, scrub
 from tokendyno.data.evidence import Facts
 from tokendyno.data.records import Provenance
 from tokendyno.data.verdicts import Difference
-from tokendyno.diagnosis.launch_options import grouped
 
 _TARGET_KEYS = ("engine", "model", "model_file", "quantization", "devices", "context_length", "dummy_weights")
 # Packages that run kernels or touch every token come before the hundreds that do not.
@@ -15,6 +15,7 @@ _HOT_PACKAGES = (
     "torch", "triton", "flash", "xformers", "nccl", "cublas", "cudnn", "cutlass", "kernel", "deep", "habana",
     "rocm", "aiter", "transformers", "tokenizers",
 )  # fmt: skip
+_OPTION = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _CAPACITY_NOISE = 0.02  # engines size the cache from the memory that is free at start-up
 _MOST_WARNINGS = 5
 
@@ -23,9 +24,9 @@ def differences(before: Provenance, after: Provenance) -> tuple[Difference, ...]
     """The likeliest causes first. What only one of the starts could tell is unknown, not different."""
     old, new = before.facts, after.facts
     return (
-        *_changed(_build(before), _build(after)),
+        *_known_and_changed("build", before.build.label, after.build.label),
         *_changed(_settings(before), _settings(after)),
-        *_changed(_arguments(before), _arguments(after), "argument "),
+        *_changed(_arguments(before), _arguments(after)),
         *_changed(before.target.env, after.target.env, "variable "),
         *(_observed(old, new) if old != Facts() and new != Facts() else ()),
         *_known_and_changed("model revision", before.model_revision, after.model_revision),
@@ -39,20 +40,18 @@ def _changed(
     before: Mapping[str, str | None], after: Mapping[str, str | None], prefix: str = ""
 ) -> Iterator[Difference]:
     for name in {**before, **after}:
-        old, new = before.get(name), after.get(name)
-        # A stored baseline holds a mark where the live target holds the secret.
-        if old != new and not (old and new and scrub(old) == scrub(new)):
-            if is_secret_name(name):
-                old, new = old and HIDDEN, new and HIDDEN
+        # Hidden first: a stored baseline holds a mark where the live target holds the secret.
+        old, new = _hidden(name, before.get(name)), _hidden(name, after.get(name))
+        if old != new:
             yield Difference(what=prefix + name, before=old, after=new)
+
+
+def _hidden(name: str, value: str | None) -> str | None:
+    return value and (HIDDEN if is_secret_name(name) else scrub(value))
 
 
 def _known_and_changed(what: str, before: str | None, after: str | None) -> Iterable[Difference]:
     return _changed({what: before}, {what: after}) if before and after else ()
-
-
-def _build(provenance: Provenance) -> dict[str, str | None]:
-    return {"build": provenance.build.label}
 
 
 def _settings(provenance: Provenance) -> dict[str, str | None]:
@@ -65,10 +64,11 @@ def _settings(provenance: Provenance) -> dict[str, str | None]:
 def _arguments(provenance: Provenance) -> dict[str, str | None]:
     """By option, so that their order does not count."""
     values: dict[str, list[str]] = {}
-    for name, *given in grouped(("", *provenance.target.command, *provenance.target.args)):
-        values.setdefault(name or "command", []).extend(given)
-    if not values["command"]:
-        del values["command"]
+    name = "command"
+    for argument in (*provenance.target.command, *provenance.target.args):
+        if option := _OPTION.fullmatch(argument):
+            name, argument = f"argument {option[1]}", option[2]
+        values.setdefault(name, []).extend([argument] if argument else [])
     return {name: shlex.join(given) or "set" for name, given in values.items()}
 
 

@@ -4,14 +4,13 @@ import re
 from dataclasses import dataclass
 
 from tokendyno.data.records import Record
-from tokendyno.diagnosis.launch_options import options_of
 from tokendyno.diagnosis.peaks import peaks_in
 from tokendyno.diagnosis.roofline import Roofline, Work, roofline_of
 from tokendyno.diagnosis.served_model import served_model
 from tokendyno.diagnosis.streams import streams_of
 
 # With speculative decoding a pass yields several tokens, and how many is not known.
-_SPECULATION = re.compile(r"--spec(ulat|-)|--(num-speculative|model-draft|hf-repo-draft|draft)|-(md|hfd)$")
+_SPECULATION = re.compile(r"--(\w+[-_])*(speculat|spec-|draft)|-(md|hfd|sc)$|SPECULATE$")
 
 # Healthy engines reach 30 to 80% of the ceiling on an accelerator. On a CPU, whose peaks are those of tuned
 # kernels on all cores, general-purpose builds reach far less.
@@ -67,7 +66,7 @@ def unchecked_efficiency(record: Record) -> Efficiency | None:
     on_cpu = target.hardware.accelerator == "cpu"
     # `cpu` is also what users write for a server that runs elsewhere, or only passes requests on.
     elsewhere = on_cpu and (target.url or target.engine == "openai") and not target.hardware.peaks
-    if elsewhere or any(map(_SPECULATION.match, options_of(target))):
+    if elsewhere or any(map(_SPECULATION.match, (*target.command, *target.args, *target.env))):
         return None
     model = served_model(target, start.model, start.provenance.facts)
     roofline = model and roofline_of(model, peaks_in(record), target.devices)

@@ -38,6 +38,6 @@ def _fit(model: ServedModel, work: Work, memory_gb: float) -> str:
     if sequences >= work.batch:
         return f"yes: {gigabytes(memory)} leave room for about {sequences:,} such requests at once"
     if sequences >= 1:
-        return f"partly: {gigabytes(memory)} leave room for about {sequences:,} such requests, and the rest queue"
+        return f"partly: {gigabytes(memory)} leave room for about {sequences:,} requests; the rest queue"
     verdict = "no" if least > memory * _GIB_PER_GB else "barely, if at all"
     return f"{verdict}: the weights and one request need {gigabytes(least)} of {gigabytes(memory)}"

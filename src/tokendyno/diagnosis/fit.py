@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from tokendyno.data.evidence import Device
 from tokendyno.data.records import ModelInfo
 from tokendyno.data.specs import Target
-from tokendyno.diagnosis.launch_options import option
 from tokendyno.diagnosis.served_model import served_model
 from tokendyno.diagnosis.wording import gigabytes
+from tokendyno.engines.options import given
 
-_OFFLOADING = ("--cpu-offload-gb", "--offload-group-size", "--n-cpu-moe", "--cpu-moe", "-ncmoe", "-cmoe")
+_OFFLOADING = "--cpu-offload-gb --offload-group-size --cpu-moe -cmoe --n-cpu-moe -ncmoe --n-gpu-layers -ngl"
 
 
 def fit_warning(target: Target, model: ModelInfo, devices: Sequence[Device]) -> str | None:
     """Only where the weights and one request exceed all of the memory, so that it is never a guess."""
     sizes = [device.memory_bytes or 0 for device in devices]
     served = served_model(target, model)
-    if served is None or target.url or not (sizes and all(sizes)) or option(target, *_OFFLOADING) is not None:
+    if served is None or target.url or not (sizes and all(sizes)) or given(target, _OFFLOADING) is not None:
         return None
     context = max(target.context_length or 0, target.demand.total_tokens)
     if served.weight_bytes + served.kv_bytes(context) <= sum(sizes):

@@ -67,8 +67,8 @@ def _phase(
         return None
     change = ours / theirs - 1
     verdict = "about the same" if abs(change) < _GAIN else "slower" if change > 0 else "faster"
-    figures = f"{label} {format_value(metric, ours)} against {format_value(metric, theirs)}, {change:+.0%}, one start each"
-    return f"{phase}: {verdict} ({figures}){_bounds(phase, records)}"
+    figures = f"{label} {format_value(metric, ours)} against {format_value(metric, theirs)}"
+    return f"{phase}: {verdict} ({figures}, {change:+.0%}, one start each){_bounds(phase, records)}"
 
 
 def _bounds(phase: str, records: tuple[Record, Record]) -> str:
@@ -123,12 +123,12 @@ def _kernels(case: Record, against: Record) -> Iterator[str]:
 def _caveats(case: Record, against: Record) -> Iterator[str]:
     sides = (case, against)
     if any("eager_mode" in slow_path.slow_paths(record) for record in sides):
-        yield "caveat: eager mode adds launch overhead to every step, which can hide or reverse a kernel's gain"
+        yield "caveat: eager mode adds launch overhead to every step, which can hide a kernel's gain"
     works = [done[0] for record in sides if (done := work_done(record))]
     if (cached := max((work.cached_tokens / (work.input_tokens or 1) for work in works), default=0)) > _GAIN:
-        yield f"caveat: {percent(cached)} of the prompt tokens repeat, so a prefix cache hides part of prefill"
+        yield f"caveat: {percent(cached)} of the prompt tokens repeat, so a prefix cache hides prefill"
     if any(map(slow_interconnect.find, sides)):
-        yield "caveat: traffic between the devices crosses the host, which no kernel or quantization speeds up"
+        yield "caveat: traffic between the devices crosses the host, which no quantization speeds up"
     lengths = {(side.case.workload.input_tokens, side.case.workload.output_tokens) for side in sides}
     if len(lengths) > 1:
         yield "caveat: the two workloads have different lengths"

@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 from tokendyno.data.evidence import Facts
 from tokendyno.data.records import ModelInfo
 from tokendyno.data.specs import Target
-from tokendyno.diagnosis.launch_options import option, options_of
 from tokendyno.diagnosis.shapes import Config, Shape, shape_of
+from tokendyno.engines.options import given
 
 Arithmetic = Literal["16-bit", "fp8", "int8", "fp4"]
 
@@ -33,7 +33,7 @@ _SCHEMES = {
     "int8|w8a16|eetq": _Scheme(8),
     "gptq|awq|marlin|int4|w4a16|4bit": _Scheme(4),
 }
-_CONFIG_OVERRIDES = ("--hf-overrides", "--json-model-override-args")
+_OPAQUE_OVERRIDES = re.compile(r"--hf.overrides\.|--hf.config.path|--override-kv")
 
 
 @dataclass(frozen=True)
@@ -70,16 +70,16 @@ def served_model(target: Target, model: ModelInfo, facts: Facts | None = None) -
     if shape is None:
         return None
     choices = facts.choices if facts else {}
-    kv_dtype = choices.get("kv_dtype") or option(target, "--kv-cache-dtype")
-    keys, values = (option(target, f"-ct{half}", f"--cache-type-{half}") or kv_dtype for half in "kv")
+    kv_dtype = choices.get("kv_dtype") or given(target, "--kv-cache-dtype KV_CACHE_DTYPE")
+    keys, values = (given(target, f"--cache-type-{half} -ct{half}") or kv_dtype for half in "kv")
     kv_bits = ((_bits_in(keys) or 16) + (_bits_in(values) or 16)) / 2
     if target.engine == "llamacpp" or (target.model_file or target.model).endswith(".gguf"):
         # A GGUF file mixes precisions, so its size says more than its name. It multiplies in 8-bit integers.
         bits = 8 * (model.weight_bytes or 0) / shape.parameters
         return ServedModel(shape, bits, bits, bits, kv_bits, "int8") if 1.5 < bits < 34 else None
     # Engines narrow a 32-bit checkpoint unless told not to.
-    plain = max(16, _bits_in(choices.get("dtype") or option(target, "--dtype")) or 16)
-    name = option(target, "--quantization", "--quantize", "-q") or target.quantization
+    plain = max(16, _bits_in(choices.get("dtype") or given(target, "--dtype")) or 16)
+    name = given(target, "--quantization -q --quantize QUANTIZE") or target.quantization
     stored = config.get("quantization_config")
     if isinstance(stored, dict):
         scheme = _stored_scheme(stored)
@@ -94,15 +94,12 @@ def served_model(target: Target, model: ModelInfo, facts: Facts | None = None) -
 
 def _overridden(target: Target, config: Config) -> Config:
     """Empty if the arguments change the model in a way that is not understood."""
-    for name, value in options_of(target).items():
-        if name.startswith((*_CONFIG_OVERRIDES, "--override-kv", "--hf-config-path")):
-            try:
-                config = {**config, **json.loads(value)}
-            except (ValueError, TypeError, RecursionError):
-                return {}
-            if name not in _CONFIG_OVERRIDES:
-                return {}
-    return config
+    if any(map(_OPAQUE_OVERRIDES.match, (*target.command, *target.args))):
+        return {}
+    try:
+        return {**config, **json.loads(given(target, "--hf-overrides --json-model-override-args") or "{}")}
+    except (ValueError, TypeError, RecursionError):
+        return {}
 
 
 def _bits_in(dtype: str | None) -> int | None:

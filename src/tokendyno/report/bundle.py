@@ -95,7 +95,7 @@ def _issue(result: CaseResult, records: list[Record]) -> Iterator[str]:
     if known:
         yield f"## Results (starts: {result.starts})"
         yield _aligned({METRICS[name].label: format_value(name, value) for name, value in known.items()})
-    yield f"Measured by tokendyno {__version__}. Each `record.json` lists the packages and the device samples.\n"
+    yield f"Measured by tokendyno {__version__}. `record.json` has the packages and the device samples.\n"
 
 
 def _environment(provenance: Provenance, interconnect: str | None) -> dict[str, str | None]:

@@ -2,28 +2,35 @@
 
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
-from tokendyno.diagnosis.efficiency import efficiency
+from tokendyno.diagnosis.efficiency import Efficiency, efficiency
+from tokendyno.diagnosis.findings.slow_path import slow_paths
 from tokendyno.diagnosis.wording import advice, number, percent
+
+_ANY_ENGINE = "try another build of the engine, and profile a decode step"
 
 
 def find(record: Record) -> Finding | None:
     found = efficiency(record)
     if not (found and found.far_below):
         return None
-    ceiling = found.ceiling_tokens_per_s
-    model = found.roofline.model
-    if model.shape.routed:
-        remedy = advice(record, "moe", "use a build with fused, tuned mixture-of-experts kernels")
-    elif model.shared_bits < 16:
-        remedy = advice(record, "quantization_kernel", "try another kernel or quantization")
-    elif found.on_cpu:
-        remedy = "give the engine every core, and use a build made for this processor"
-    else:
-        remedy = advice(record, "graphs", "check that device graphs are on")
+    ceiling, batch = found.ceiling_tokens_per_s, round(found.work.batch, 1)
     return Finding(
         kind="below_roofline",
-        message=f"{number(found.share * ceiling)} output tokens/s is {percent(found.share)} of the ceiling of "
-        f"{number(ceiling)} tokens/s at batch size {number(round(found.work.batch, 1))} "
-        f"({percent(found.bandwidth_share)} of peak memory bandwidth, {percent(found.flops_share)} of peak FLOPS)",
-        advice=remedy,
+        message=f"{number(found.share * ceiling)} output tokens/s is {percent(found.share)} of the ceiling "
+        f"of {number(ceiling)} tokens/s at batch size {number(batch)} ({percent(found.bandwidth_share)} of "
+        f"peak memory bandwidth, {percent(found.flops_share)} of peak FLOPS)",
+        advice=_remedy(record, found),
     )
+
+
+def _remedy(record: Record, found: Efficiency) -> str:
+    model = found.roofline.model
+    if found.on_cpu:
+        return "give the engine every core, and use a build made for this processor"
+    if slow_paths(record):
+        return "begin with the slow path that the log shows"
+    if model.shape.routed:
+        return f"{_ANY_ENGINE}; for the experts, {advice(record, 'moe', 'look for fused, tuned kernels')}"
+    if record.case.target.quantization in ("gptq", "awq"):
+        return advice(record, "quantization_kernel", "try a Marlin kernel")
+    return _ANY_ENGINE

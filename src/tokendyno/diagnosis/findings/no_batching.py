@@ -5,9 +5,9 @@ import numpy as np
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
 from tokendyno.diagnosis.efficiency import efficiency
-from tokendyno.diagnosis.launch_options import options_of
 from tokendyno.diagnosis.streams import Streams, streams_of
 from tokendyno.diagnosis.wording import advice, number
+from tokendyno.engines.options import given_number
 
 _FEW = 1 / 3  # of the streams that could be decoding
 _ONE_AT_A_TIME = 1.2
@@ -17,9 +17,12 @@ _COMPUTE_SATURATED = 0.3  # of peak FLOPS: requests then wait for the device, no
 _FIRST_REQUESTS = range(5, 17)
 _SLOW_ADMISSION_MS = 50
 _PREFILL_BUDGETS = (
-    "--max-batch-prefill-tokens", "--max-num-batched-tokens", "--chunked-prefill-size", "--max-prefill-tokens",
+    "--max-batch-prefill-tokens MAX_BATCH_PREFILL_TOKENS",
+    "--max-num-batched-tokens",
+    "--chunked-prefill-size",
+    "--max-prefill-tokens",
     "--cb-max-batch-tokens",
-)  # fmt: skip
+)
 
 
 def find(record: Record) -> Finding | None:
@@ -50,8 +53,8 @@ def _few_decoding(streams: Streams) -> str | None:
         return None
     typical, best = 1000 * float(np.median(streams.ttft_s)), 1000 * float(streams.ttft_s.min())
     return (
-        f"about {streams.decoding:.0f} of {streams.most_open:,} streams were decoding at a time while the rest "
-        f"waited (median TTFT {number(typical)} ms, best {number(best)} ms)"
+        f"about {streams.decoding:.0f} of {streams.most_open:,} streams were decoding at a time "
+        f"while the rest waited (median TTFT {number(typical)} ms, best {number(best)} ms)"
     )
 
 
@@ -72,15 +75,11 @@ def _queue_climbing(record: Record, streams: Streams | None) -> str | None:
 
 def _tight_budget(record: Record, streams: Streams | None) -> str | None:
     target = record.case.target
-    options = options_of(target)
     prompt = round(streams.input_tokens) if streams else 0
     if target.engine == "tgi-gaudi":  # its router charges every prompt the longest allowed length
-        prompt = _count(options.get("--max-input-tokens") or options.get("--max-input-length")) or prompt
-    for name in _PREFILL_BUDGETS:
-        if 0 < (budget := _count(options.get(name))) < 2 * prompt:
-            return f"the prefill budget ({name} {budget}) cannot hold two prompts of {prompt:,} tokens"
+        prompt = given_number(target, "--max-input-tokens --max-input-length MAX_INPUT_TOKENS") or prompt
+    for option in _PREFILL_BUDGETS:
+        if (budget := given_number(target, option)) and budget < 2 * prompt:
+            setting = f"{option.split()[0]} {budget}"
+            return f"the prefill budget ({setting}) cannot hold two prompts of {prompt:,} tokens"
     return None
-
-
-def _count(text: str | None) -> int:
-    return int(text) if text and text.isdecimal() and len(text) < 10 else 0

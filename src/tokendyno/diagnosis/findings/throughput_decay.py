@@ -21,7 +21,7 @@ def find(record: Record) -> Finding | None:
     return Finding(
         kind="throughput_decay",
         message=message,
-        advice="look for what piles up as it runs: memory, cache entries, a queue, or the device's temperature",
+        advice="look for what piles up as it runs: memory, cache entries, a queue, or heat",
     )
 
 
@@ -43,6 +43,7 @@ def _decay(load: Timings) -> str | None:
     if not behind or delivered[-1] >= min((1 - _LOSS) * delivered[0], (1 + _LOSS) * delivered[1]):
         return None
     return (
-        f"output tokens/s fell by {percent(1 - delivered[-1] / delivered[0])}, from {number(delivered[0] / part_s)} "
-        f"in the first third of the soak to {number(delivered[-1] / part_s)} in the last"
+        f"output tokens/s fell by {percent(1 - delivered[-1] / delivered[0])}, from "
+        f"{number(delivered[0] / part_s)} in the first third of the soak "
+        f"to {number(delivered[-1] / part_s)} in the last"
     )
