@@ -75,6 +75,13 @@ def tpot_ms(timings: Timings) -> Times:
     return np.where(defined, 1e3 * (timings.last - timings.first) / gaps, np.nan)
 
 
+def input_tokens(timings: Timings) -> int:
+    """Of successful requests, like the next. Where the server gave no count, the length that was sent."""
+    return int(
+        np.where(timings.input_tokens >= 0, timings.input_tokens, timings.asked_input)[timings.ok].sum()
+    )
+
+
 def output_tokens(timings: Timings) -> int:
     return int(timings.output_tokens[timings.ok].clip(0).sum())
 

@@ -69,5 +69,5 @@ class Pool:
             if peer := transport.get_extra_info("peername"):
                 self._address = peer[0]  # the name is looked up once
             self.idle.append(connection)
-        self.opening.discard(asyncio.current_task())  # type: ignore[arg-type]  # never None in a task
+        self.opening.discard(asyncio.current_task())
         self._settled(failure)

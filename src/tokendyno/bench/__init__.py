@@ -1,0 +1,1 @@
+"""One load against a server that is already running, with no matrix and no baseline."""

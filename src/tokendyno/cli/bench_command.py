@@ -1,0 +1,151 @@
+"""`tokendyno bench`: one load against a running server."""
+
+import argparse
+import json
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from tokendyno.basics.console import ConsoleProgress, printable
+from tokendyno.data.errors import Exit, InputError
+from tokendyno.data.specs import Api, Workload
+from tokendyno.engines import ENGINES
+from tokendyno.store.files import write_model
+
+# Each is the workload key of the same name, and is checked as in a matrix.
+_PLAIN_KEYS = {
+    "prompts": ("N", "how many requests to send"),
+    "input_tokens": ("I", "the length of a prompt, or a range such as 64-256"),
+    "output_tokens": ("O", "the length of an answer, or a range"),
+    "concurrency": ("C", "the most requests open at a time; 1,8,32 is a sweep (default: all at once)"),
+    "rate": ("R", "requests a second; 1,2,4 is a sweep"),
+    "arrivals": ("KIND", "constant, poisson (default) or gamma"),
+    "burstiness": ("SHAPE", "of gamma arrivals; below 1 is burstier than Poisson"),
+    "duration_s": ("S", "a soak: keep sending for this long"),
+    "prompt_file": ("FILE", "JSON Lines or ShareGPT"),
+    "shared_prefix_tokens": ("N", "how much of every prompt is the same on purpose"),
+    "seed": ("N", "for lengths and arrival times"),
+}
+_NESTED_KEYS = {
+    "goodput": {
+        "ttft_ms": "the highest TTFT of a good request",
+        "tpot_ms": "the highest TPOT of a good request",
+    },
+    "deadlines": {
+        "first_token_s": "fail a request that has no token after this long",
+        "progress_s": "stop when no stream has had a token for this long (default: 120)",
+        "total_s": "stop a load after this long (default: 3600)",
+    },
+}
+
+
+def _option(*keys: object) -> str:
+    return "--" + "-".join(str(key) for key in keys if key != "deadlines").replace("_", "-")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the server").add_argument
+    add("--url", required=True, help="such as http://127.0.0.1:8000")
+    add("--model", required=True, help="the name under which it is served")
+    add("--tokenizer", help="a Hub id, folder or tokenizer.json (default: the model)")
+    add("--engine", type=str.lower, choices=ENGINES, help="default: what the server's own pages show")
+    add("--api", type=str.lower, choices=get_args(Api), help="default: the engine's best")
+    add("--api-key-env", metavar="NAME", help="the environment variable that holds the API key")
+    add = parser.add_argument_group("the load").add_argument
+    for key, (metavar, summary) in _PLAIN_KEYS.items():
+        add(_option(key), metavar=metavar, help=summary)
+    add("--sampling", metavar="JSON", action="append", help='such as {"temperature": 1}; repeat it to mix')
+    add("--warm-up", metavar="N", type=int, default=0, help="unmeasured requests to send first (default: 0)")
+    for group, keys in _NESTED_KEYS.items():
+        for key, summary in keys.items():
+            add(_option(group, key), dest=key, metavar=key.rpartition("_")[2].upper(), help=summary)
+    parser.add_argument("--json", metavar="FILE", type=Path, help="write the result, also when requests fail")
+
+
+def main(args: argparse.Namespace) -> int:
+    from tokendyno.bench.result import describe, result_of
+    from tokendyno.bench.send import Server, send
+
+    workload, progress = _workload(args), ConsoleProgress()
+    api_key = os.environ.get(args.api_key_env) if args.api_key_env else None
+    if args.api_key_env and not api_key:  # its value is not shown: people pass the key itself by mistake
+        raise InputError("--api-key-env must name an environment variable that is set")
+    if args.warm_up < 0:
+        raise InputError("--warm-up cannot be negative")
+    if args.json and args.json.is_dir():
+        raise InputError(f"--json must name a file, and {args.json} is a folder")
+    server = Server(args.url, args.model, args.tokenizer, args.engine, api_key)
+    with _interruption() as interrupted:
+        result = result_of(send(server, workload, args.warm_up, progress, interrupted.is_set))
+    progress.clear()
+    try:
+        if args.json:
+            write_model(args.json, result)
+    finally:  # a full disk does not lose the figures
+        print(printable(describe(result)))
+    if interrupted.is_set():
+        raise KeyboardInterrupt
+    return Exit.RED if result.any_failed else Exit.FINE
+
+
+def _workload(args: argparse.Namespace) -> Workload:
+    def given(keys: Any) -> dict[str, Any]:
+        return {key: value for key in keys if (value := getattr(args, key)) is not None}
+
+    fields = given([*_PLAIN_KEYS, "api"])
+    fields |= {group: nested for group, keys in _NESTED_KEYS.items() if (nested := given(keys))}
+    for key in ("input_tokens", "output_tokens"):
+        low, dash, high = fields.get(key, "").partition("-")
+        if low and dash:
+            fields[key] = {"min": low, "max": high}
+    for key in ("concurrency", "rate"):
+        if "," in fields.get(key, ""):
+            fields.setdefault("sweep", {})[key] = fields.pop(key).split(",")
+    try:
+        if args.sampling:
+            fields["sampling"] = [json.loads(text) for text in args.sampling]
+        return Workload.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(_explain(error), "see `tokendyno bench --help`") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"--sampling is not JSON: {error}") from error
+
+
+def _explain(error: ValidationError) -> str:
+    # A length may be a number or a range, and only the complaint about what was meant helps.
+    problem = next((one for one in error.errors() if not isinstance(one["input"], dict)), error.errors()[-1])
+    keys = [key for key in problem["loc"] if key != "sweep"]
+    message = problem["msg"].removeprefix("Value error, ")
+    for key in _PLAIN_KEYS:
+        message = message.replace(f"`{key}`", _option(key))
+    if not keys:
+        return message
+    field = f" `{keys[-1]}`" if keys[0] == "sampling" and isinstance(keys[-1], str) and keys[1:] else ""
+    return f"{_option(*keys[: 2 if keys[0] in _NESTED_KEYS else 1])}{field}: {message}"
+
+
+@contextmanager
+def _interruption() -> Iterator[threading.Event]:
+    """The first signal ends the load in good order, so that its result is written. A second one is obeyed."""
+    interrupted = threading.Event()
+
+    def note(_number: int, _frame: object) -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+        interrupted.set()
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    before = {
+        number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if on_main_thread
+    }
+    try:
+        yield interrupted
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
