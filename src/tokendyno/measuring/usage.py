@@ -1,5 +1,6 @@
 """CPU and memory of an engine's processes, read from the host, which also sees into containers."""
 
+import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -29,6 +30,18 @@ class Snapshot:
     memory_bytes: int = 0
 
 
+def _thread_seconds(process: psutil.Process) -> dict[int, float]:
+    """Time on a core or queued for one: a thread that has to share its core is saturated all the same."""
+    seconds = {}
+    tasks = f"/proc/{process.pid}/task"
+    for thread_id in os.listdir(tasks):  # noqa: PTH208  (pathlib would double the cost of a reading)
+        with suppress(OSError), open(f"{tasks}/{thread_id}/schedstat", "rb", buffering=0) as file:  # noqa: PTH123
+            seconds[int(thread_id)] = sum(map(int, file.read(128).split()[:2])) / 1e9
+    if any(seconds.values()):
+        return seconds
+    return {thread.id: thread.user_time + thread.system_time for thread in process.threads()}  # no schedstat
+
+
 def snapshot(pid: int) -> Snapshot:
     family = []
     with suppress(psutil.Error):
@@ -43,8 +56,8 @@ def snapshot(pid: int) -> Snapshot:
             # engine while the kernel walks its page tables.
             seen.memory_bytes += process.memory_info().rss
             seen.processes[process.pid] = sum(process.cpu_times()[:2])
-            for thread in process.threads():
-                seen.threads[process.pid, thread.id] = thread.user_time + thread.system_time
+            for thread_id, seconds in _thread_seconds(process).items():
+                seen.threads[process.pid, thread_id] = seconds
     return seen
 
 

@@ -1,0 +1,94 @@
+"""Whether the models and tokenizers can be had, without downloading any weights."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from huggingface_hub import errors, get_token, snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from tokendyno.data.errors import DynoError, RunnerError
+from tokendyno.data.specs import Target
+from tokendyno.doctor.check import Check, failed, size_text
+from tokendyno.doctor.host import free_bytes, nearest_existing
+from tokendyno.engines import ENGINES
+from tokendyno.load.tokenizer import open_tokenizer
+from tokendyno.measuring.weights import hub_cache
+
+
+def checks(targets: Sequence[Target]) -> Iterator[Check]:
+    disable_progress_bars()
+    downloads: dict[tuple[str, str | None, str], int] = {}
+    refused = set()
+    wanted = [(one.model, one.revision, ENGINES[one.engine].weight_patterns(one)) for one in targets]
+    for model, revision, patterns in dict.fromkeys(wanted):
+        if not patterns or "{checkout}" in model or model in refused:
+            continue
+        try:
+            files = _to_download(model, revision, patterns)
+        except DynoError as error:
+            refused.add(model)
+            yield failed("model", error)
+            continue
+        downloads |= {(model, revision, name): size for name, size in files.items()}
+        state = f"{size_text(sum(files.values()))} to download" if files else "on this runner"
+        yield Check("ok", "model", f"{model}: {state}")
+    if downloads:
+        yield from _room(sum(downloads.values()))
+    tokenizers = [(one.tokenizer or one.model, None if one.tokenizer else one.revision) for one in targets]
+    for name, revision in dict.fromkeys(tokenizers):
+        if name not in refused and "{checkout}" not in name:
+            try:
+                open_tokenizer(name, revision)
+            except DynoError as error:
+                yield failed("tokenizer", error)
+
+
+def _to_download(model: str, revision: str | None, patterns: Sequence[str]) -> dict[str, int]:
+    if Path(model).is_absolute():
+        if not Path(model).exists():
+            raise RunnerError(f"the model {model} does not exist", "correct the target's `model`")
+        return {}
+    try:
+        files = snapshot_download(model, revision=revision, allow_patterns=list(patterns), dry_run=True)
+    except Exception as error:  # the Hub client raises its HTTP library's errors too
+        with suppress(Exception):  # as in a run, cached weights need neither the Hub nor a token
+            snapshot_download(model, revision=revision, allow_patterns=list(patterns), local_files_only=True)
+            return {}
+        raise _explained(model, error) from error
+    return {file.filename: file.file_size or 0 for file in files if file.will_download}
+
+
+def _explained(model: str, error: BaseException) -> RunnerError:
+    while isinstance(error, errors.DryRunError) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, errors.GatedRepoError):
+        terms = f"accept its terms at https://huggingface.co/{model}"
+        if get_token():
+            return RunnerError(
+                f"{model} is gated, and the Hub token has no access to it", f"{terms}, or renew it"
+            )
+        return RunnerError(f"{model} is gated, and no Hub token is set", f"{terms} and set HF_TOKEN")
+    if isinstance(error, errors.RevisionNotFoundError):
+        return RunnerError(f"the Hub has no such revision of {model}", "correct the target's `revision`")
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        return RunnerError(
+            f"the Hub has no model {model}", "correct the name, or set HF_TOKEN if it is private"
+        )
+    reason = (str(error).strip() or repr(error)).splitlines()[0]
+    return RunnerError(
+        f"{model} is not in the cache, and the Hub does not give it: {reason}",
+        "check that the Hub can be reached, and that HF_HUB_OFFLINE is not set",
+    )
+
+
+def _room(needed: int) -> Iterator[Check]:
+    cache, move = hub_cache(), "or set HF_HOME to another place"
+    if not os.access(nearest_existing(cache), os.W_OK):
+        yield Check(
+            "problem", "disk", f"the models cannot be written to {cache}", f"make it writable, {move}"
+        )
+    elif needed > (free := free_bytes(cache)):
+        text = f"the models need {size_text(needed)}, and {cache} has {size_text(free)} free"
+        yield Check("problem", "disk", text, f"free some space, {move}")
