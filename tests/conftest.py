@@ -10,6 +10,14 @@ docker_client = pytest.fixture(real.docker_client, scope="session")
 llamacpp_image = pytest.fixture(real.llamacpp_image, scope="session")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_device_locks(tmp_path_factory):
+    """Stand-in devices must not lock out, or wait for, a real harness on this host."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TOKENDYNO_LOCKS", str(tmp_path_factory.mktemp("locks")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def gguf_model(llamacpp_bin):
     return real.gguf_model

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 HIDDEN = "[secret]"
 VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -29,6 +30,11 @@ def remember(value: str | None) -> None:
         _known.add(value)
 
 
+def remembered() -> list[str]:
+    """For a child process that scrubs on our behalf."""
+    return list(_known)
+
+
 def remember_in(env: Mapping[str, str], argv: Sequence[str] = ()) -> None:
     """Remembers the values of secret variables, and of options such as `--api-key`."""
     options = [*pairwise(argv), *(argument.partition("=")[::2] for argument in argv)]
@@ -44,6 +50,15 @@ def scrub(text: str) -> str:
     if any(hint in text for hint in ("hf_", "gh", "github_pat_", "Bearer ", "://")):
         text = _SHAPES.sub(HIDDEN, text)
     return text
+
+
+def scrub_values(content: Any) -> Any:
+    """For parsed JSON: in its text, escapes would hide a secret and a number could pose as one."""
+    if isinstance(content, dict):
+        return {key: scrub_values(value) for key, value in content.items()}
+    if isinstance(content, list):
+        return [scrub_values(value) for value in content]
+    return scrub(content) if isinstance(content, str) else content
 
 
 remember_in(os.environ)

@@ -3,10 +3,26 @@
 import argparse
 from pathlib import Path
 
-from tokendyno.data.options import DEFAULT_MATRIX
+from tokendyno.data.options import DEFAULT_MATRIX, RUN_ARGUMENTS, RunOptions
 
 
 def add_matrix_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--matrix", type=Path, default=DEFAULT_MATRIX, metavar="FILE", help="default: %(default)s"
     )
+
+
+def add_run_options(parser: argparse.ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(f"--{name}", **RUN_ARGUMENTS[name])
+
+
+def add_selection_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-m", dest="marker", metavar="HARDWARE", help="as in pytest: h100, 'h100 or a100', 'not cpu'"
+    )
+    add_run_options(parser, "matrix", "case", "tag")
+
+
+def run_options(args: argparse.Namespace) -> RunOptions:
+    return RunOptions.given({name: getattr(args, name, None) for name in (*RUN_ARGUMENTS, "marker")})

@@ -82,3 +82,4 @@ class Crash(Spec):
     finished: int | None = None  # requests, when it happened under load
     requests: int | None = None
     after_s: float | None = None  # from the start of the load
+    log_tail: tuple[str, ...] = ()

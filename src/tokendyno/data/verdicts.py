@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from tokendyno.data.catalog import DEFINITIONS_VERSION
+from tokendyno.data.catalog import DEFINITIONS_VERSION, GATED_BY_DEFAULT, METRICS, format_value
 from tokendyno.data.errors import Exit
 from tokendyno.data.evidence import Crash
 from tokendyno.data.records import Arm, Provenance
@@ -72,6 +72,15 @@ class Sample(Spec):
     @property
     def disturbed(self) -> bool:
         return any(finding.disturbs for finding in self.findings)
+
+    @property
+    def headline(self) -> str:
+        if self.crash:
+            return f"crashed ({self.crash.kind})"
+        shown = [
+            f"{METRICS[name].label} {format_value(name, self.values.get(name))}" for name in GATED_BY_DEFAULT
+        ]
+        return f"{self.completed} of {self.completed + self.failed} requests, {', '.join(shown)}"
 
 
 class BaselineStart(Spec):
@@ -156,6 +165,7 @@ class CaseResult(Spec):
     provenance: Provenance | None = None
     samples: tuple[Sample, ...] = ()
     baseline: Baseline | None = None
+    prompt_file_sha256: str | None = None
 
 
 class Summary(Spec):

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
 
-from tokendyno.basics.secrets import scrub
+from tokendyno.basics.secrets import scrub, scrub_values
 from tokendyno.basics.text import MIB, read_text
 from tokendyno.data.errors import InputError, RunnerError
 
@@ -45,7 +46,9 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_model(path: Path, model: BaseModel) -> None:
-    write_text(path, model.model_dump_json(indent=1) + "\n")
+    write_bytes(
+        path, to_json(scrub_values(model.model_dump(mode="json")), indent=1, inf_nan_mode="null") + b"\n"
+    )
 
 
 def read_model(path: Path, kind: type[Stored], what: str) -> Stored:

@@ -1,0 +1,22 @@
+"""`tokendyno clean`: removes our own dead leftovers, and nothing of a harness that still runs."""
+
+import argparse
+
+from tokendyno.basics.console import printable
+from tokendyno.data.errors import Exit
+from tokendyno.runtimes.leftovers import find_leftovers
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be removed")
+
+
+def main(args: argparse.Namespace) -> int:
+    leftovers = find_leftovers()
+    for leftover in leftovers:
+        if not args.dry_run:
+            leftover.remove()
+        print(printable(f"{'would remove' if args.dry_run else 'removed'} {leftover}"))
+    if not leftovers:
+        print("nothing was left behind")
+    return Exit.FINE

@@ -1,0 +1,72 @@
+"""`tokendyno list`: every case, and a command that starts its engine by hand."""
+
+import argparse
+from dataclasses import replace
+
+from tokendyno.basics.console import printable
+from tokendyno.cli.options import add_selection_options, run_options
+from tokendyno.data.errors import Exit
+from tokendyno.data.evidence import Device
+from tokendyno.data.launch import Build
+from tokendyno.data.specs import Case, Range, Target, Workload
+from tokendyno.measuring.launching import shown_launch
+from tokendyno.measuring.weights import unfetched
+from tokendyno.running.project import by_target, choose_cases, comparisons_among, open_matrix
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_selection_options(parser)
+
+
+def _length(tokens: int | Range | None) -> str:
+    return f"{tokens.min}-{tokens.max}" if isinstance(tokens, Range) else str(tokens or "as written")
+
+
+def _shape(workload: Workload) -> str:
+    steps = workload.sweep.concurrency or workload.sweep.rate if workload.sweep else ()
+    pace = [
+        workload.concurrency and f"{workload.concurrency} at a time",
+        workload.rate and f"{workload.rate:g} a second",
+        workload.sweep and f"a sweep over {', '.join(f'{step:g}' for step in steps)}",
+    ]
+    parts = [
+        f"for {workload.duration_s:g} s" if workload.duration_s else f"{workload.prompts} prompts",
+        workload.prompt_file and f"from {workload.prompt_file.name}",
+        f"{_length(workload.input_tokens)} tokens in, {_length(workload.output_tokens)} out",
+        *(pace if any(pace) else ["all at once"]),
+        workload.offline and "offline",
+        workload.stability and "stability",
+    ]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def _entry(target: Target, cases: list[Case]) -> str:
+    """Nothing is detected or fetched, so the text is the same on every call."""
+    devices = [Device(id=str(number), name=target.hardware.name) for number in range(target.devices)]
+    weights, tags = unfetched(target), "".join(f"  --tag {tag}" for tag in target.tags)
+    lines = [f"{target.id}  ({target.engine}){tags}"]
+    if not all(case.workload.offline for case in cases):
+        lines.append(f"  {target.url or shown_launch(target, Build(), weights, devices)}")
+    for case in cases:
+        lines.append(f"  - {case.id}: {_shape(case.workload)}")
+        if case.workload.offline:
+            lines.append(f"    {shown_launch(target, Build(), weights, devices, case.workload)}")
+    return "\n".join(lines)
+
+
+def main(args: argparse.Namespace) -> int:
+    options = run_options(args)
+    matrix = open_matrix(options.matrix)
+    if not (options.tag or options.case):  # tags hold a target back from running, not from being seen
+        tags = {tag for case in matrix.cases for tag in case.target.tags}
+        options = replace(options, tag=tuple(tags))
+    cases = choose_cases(matrix, options)
+    for target, own in by_target(cases):
+        print(printable(_entry(target, own)), end="\n\n")
+    for one in comparisons_among(matrix, cases):
+        print(
+            printable(
+                f"comparison {one.name}: {one.case} against {one.against}, {one.metric} x {one.times:g}"
+            )
+        )
+    return Exit.FINE

@@ -1,0 +1,38 @@
+"""`tokendyno run`: the same verdicts as `pytest perf_tests`, without pytest."""
+
+import argparse
+import shutil
+
+from tokendyno.basics.console import ConsoleProgress, printable
+from tokendyno.cli.options import add_run_options, add_selection_options, run_options
+from tokendyno.data.verdicts import Outcome
+from tokendyno.report.text import describe, describe_comparison, table
+from tokendyno.running.commands import Commands
+from tokendyno.running.project import choose_cases, comparisons_among, open_matrix
+from tokendyno.running.run import Run
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_selection_options(parser)
+    add_run_options(parser, "baselines", "results", "accept", "replace", "strict")
+    add_run_options(parser, "image", "commit", "against", "plan", "shard")
+
+
+def main(args: argparse.Namespace) -> int:
+    options, progress = run_options(args), ConsoleProgress()
+    matrix = open_matrix(options.matrix)
+    cases = choose_cases(matrix, options)
+    with Run(matrix, cases, options, progress, Commands(options)) as run:
+        for case in cases:
+            run.result(case)
+        for comparison in comparisons_among(matrix, cases):
+            run.comparison(comparison)
+    progress.clear()
+    summary = run.summary()
+    blocks = [
+        *(describe(one) for one in summary.cases if one.outcome not in (Outcome.PASS, Outcome.SKIPPED)),
+        *(describe_comparison(one) for one in summary.comparisons if one.outcome is not Outcome.SKIPPED),
+        table(summary, shutil.get_terminal_size((120, 24)).columns),
+    ]
+    print(printable("\n" + "\n\n".join(blocks)))
+    return run.exit_status()

@@ -1,0 +1,51 @@
+"""Decides whether an engine crashed, and of what, from its log together with its state."""
+
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tokendyno.data.evidence import Crash
+from tokendyno.data.timings import Timings
+from tokendyno.logs.crashes import classify, crash_of
+from tokendyno.logs.lines import read_lines
+from tokendyno.runtimes.server import Ending
+
+# The same line appears when an engine recovers by retrying with less.
+_SURVIVABLE = ("device_out_of_memory", "no_room_for_kv")
+
+
+def logged_crash(log: Path | None, offset: int = 0) -> Crash | None:
+    return classify(read_lines(log, offset)) if log else None
+
+
+def log_tail(log: Path, lines: int = 15) -> list[str]:
+    recent = read_lines(log, max(0, log.stat().st_size - (1 << 16)))
+    return [line[:300] for line in deque(filter(str.strip, recent), lines)]
+
+
+def root_cause(
+    logged: Crash | None, ending: Ending | None, *, silence: str | None = None, requests_failed: bool = False
+) -> Crash | None:
+    """`silence` says how a live engine failed to generate. With neither that nor `ending`, it works."""
+    if ending and ending.out_of_memory:
+        return crash_of("host_out_of_memory", f"the kernel killed the container's process, and it {ending}")
+    if ending:
+        return logged or crash_of("engine_death", f"the engine {ending}")
+    if silence:
+        return logged or crash_of("hang", silence)
+    recovered = logged and not requests_failed and (logged.kind in _SURVIVABLE or logged.runner_fault)
+    return None if recovered else logged
+
+
+def placed_in(crash: Crash, loads: Sequence[Timings]) -> Crash:
+    """Adds how far the load had come."""
+    if not loads:
+        return crash
+    last = loads[-1]
+    moments = np.concatenate([last.chunk_times, last.sent[~np.isnan(last.sent)], [0.0]])
+    finished, requests = sum(int(load.ok.sum()) for load in loads), sum(load.ok.size for load in loads)
+    return crash.model_copy(
+        update={"finished": finished, "requests": requests, "after_s": float(moments.max())}
+    )

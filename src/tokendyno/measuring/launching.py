@@ -1,0 +1,126 @@
+"""Puts a launch together from the engine's command, the devices' grant, the build and the weights."""
+
+import hashlib
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from tokendyno.accelerators import ACCELERATORS
+from tokendyno.basics.folders import cache_folder
+from tokendyno.data.errors import BuildError, RunnerError
+from tokendyno.data.evidence import Device
+from tokendyno.data.launch import Build, Command, Launch, Mount, Site
+from tokendyno.data.specs import Target, Workload
+from tokendyno.engines import ENGINES
+from tokendyno.measuring.weights import Weights, hub_cache
+from tokendyno.runtimes.launch_forms import pasteable
+
+SHOWN_PORT = 8000  # in printed commands, which must read the same every time
+
+
+def checkout_of(target: Target, build: Build) -> Path:
+    """Outside a bisect, `{checkout}` is the recipe's local repository, or else the current folder."""
+    repo = Path(target.build.repo) if target.build and target.build.repo else None
+    return build.checkout or (repo if repo and repo.is_absolute() else Path.cwd())
+
+
+def site_of(target: Target, build: Build, weights: Weights, port: int) -> Site:
+    return Site(
+        port=port,
+        container=bool(build.digest or target.image),
+        version=ENGINES[target.engine].version_of(target, build),
+        model=weights.model,
+        revision=weights.revision,
+        hub_cache=str(hub_cache()),  # mounted at the same path, so that links into it hold
+    )
+
+
+def compose(
+    target: Target, build: Build, weights: Weights, devices: Sequence[Device], site: Site, command: Command
+) -> Launch:
+    def fill(text: str) -> str:
+        return text.replace("{port}", str(site.port)).replace("{checkout}", str(checkout_of(target, build)))
+
+    env, mounts = dict(command.env), []
+    if weights.fetched:  # the Hub's rate limits strike even when every file is cached
+        env = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": site.hub_cache} | env
+    if target.api_key_env:
+        env.setdefault(target.api_key_env, f"${{{target.api_key_env}}}")
+    if site.container:
+        mounts = [
+            *([Mount(host=site.hub_cache, inside=site.hub_cache, writable=True)] if weights.fetched else []),
+            *_compile_caches(build.digest or target.image or "", command),
+            *_own_mounts([fill(mount) for mount in target.mounts], weights),
+        ]
+    return Launch(
+        argv=tuple(map(fill, command.argv)),
+        entrypoint=command.entrypoint and tuple(map(fill, command.entrypoint)),
+        env={name: fill(value) for name, value in env.items()},
+        image=build.digest or target.image,
+        grant=ACCELERATORS[target.hardware.accelerator].grant(
+            tuple(devices), target.hardware, site.container
+        ),
+        mounts=tuple(mounts),
+        limits=target.limits,
+        cwd=None if site.container else build.checkout,
+    )
+
+
+def _compile_caches(image: str, command: Command) -> list[Mount]:
+    """Per image: a cold compile takes minutes, and another build's kernels must never be reused."""
+    home = cache_folder("kernels", hashlib.sha256(image.encode()).hexdigest()[:12])
+    return [
+        Mount(host=str(home / Path(inside).name), inside=inside, writable=True)
+        for inside in command.compile_caches
+    ]
+
+
+def _own_mounts(written: list[str], weights: Weights) -> list[Mount]:
+    pairs = {inside or host: host for host, _, inside in (mount.partition(":") for mount in written)}
+    model = Path(weights.model)
+    if weights.identity and not weights.fetched and model.is_absolute():
+        # A split GGUF has siblings, and a snapshot's files are links into the Hub's cache.
+        folder = (
+            hub_cache() if model.is_relative_to(hub_cache()) else model if model.is_dir() else model.parent
+        )
+        pairs.setdefault(str(folder), str(folder))
+    return [Mount(host=host, inside=inside) for inside, host in pairs.items()]
+
+
+def shown_launch(
+    target: Target, build: Build, weights: Weights, devices: Sequence[Device], offline: Workload | None = None
+) -> str:
+    if target.url:
+        return ""
+    engine, site = ENGINES[target.engine], site_of(target, build, weights, SHOWN_PORT)
+    benchmark = engine.offline(target, site, offline) if offline else None
+    if benchmark and benchmark.beside_server:
+        program = benchmark.command.entrypoint or ()
+        return shlex.join(["docker", "exec", "-it", "CONTAINER", *program, *benchmark.command.argv])
+    command = benchmark.command if benchmark else engine.command(target, site)
+    return pasteable(compose(target, build, weights, devices, site, command))
+
+
+def made_ready(launch: Launch, target: Target) -> Launch:
+    """Finds a local launch's program, or makes sure of a container's mounts."""
+    for mount in launch.mounts:
+        if mount.writable:
+            Path(mount.host).mkdir(parents=True, exist_ok=True)
+        elif not Path(mount.host).exists():  # Docker would make an empty folder of it
+            raise RunnerError(f"the mount {mount.host} does not exist", "correct the target's `mounts`")
+    if launch.image:
+        return launch
+    name = launch.argv[0]
+    search = os.pathsep.join(
+        [launch.env.get("PATH", os.environ.get("PATH", "")), str(Path(sys.executable).parent)]
+    )
+    program = shutil.which(str(launch.cwd / name) if launch.cwd and "/" in name else name, path=search)
+    if program:
+        return launch.model_copy(update={"argv": (program, *launch.argv[1:])})
+    if launch.cwd and Path(launch.cwd, name).is_relative_to(launch.cwd) and "/" in name:
+        raise BuildError(f"this revision has no program {name}", "check the build command")
+    remedy = "check the target's `command`" if target.command else ENGINES[target.engine].install_hint
+    raise RunnerError(f"{target.id} needs the program `{name}`, which is missing or not executable", remedy)

@@ -1,0 +1,165 @@
+"""The plugin's state in a run with perf tests: the matrix, the order of tests and the closing table."""
+
+import os
+import re
+import shutil
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tokendyno.basics.console import ConsoleProgress, printable
+from tokendyno.basics.signals import interruptible
+from tokendyno.data.errors import DynoError, Exit, InputError
+from tokendyno.data.options import RUN_ARGUMENTS, RunOptions
+from tokendyno.data.specs import Case
+from tokendyno.data.verdicts import Outcome
+from tokendyno.report.text import describe, table
+from tokendyno.running.commands import Commands
+from tokendyno.running.project import choose_cases, comparisons_among, open_matrix
+from tokendyno.running.run import Run
+
+MEASURED = {"dyno_measurement", "dyno_verdict"}
+_PARAMETERS = ("dyno_case", "_dyno_comparison")
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except DynoError as error:
+        raise pytest.UsageError(printable(str(error))) from None
+
+
+def _parameter(item: pytest.Item, name: str) -> object:
+    return getattr(item, "callspec", None) and item.callspec.params.get(name)  # type: ignore[attr-defined]
+
+
+class _UncapturedProgress(ConsoleProgress):
+    """Writes past pytest's capture, on a line of its own."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        capture = config.pluginmanager.getplugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            stream = os.fdopen(os.dup(1), "w", errors="replace")
+        config.add_cleanup(stream.close)
+        super().__init__(stream)
+        self.in_mid_line = False
+
+    def _write(self, text: str) -> None:
+        if self.in_mid_line:
+            self._stream.write("\n")
+        self.in_mid_line = False
+        super()._write(text)
+
+
+class DynoSession:
+    def __init__(self, config: pytest.Config, project: Path) -> None:
+        if hasattr(config, "workerinput") or getattr(config.option, "dist", "no") != "no":
+            raise pytest.UsageError("perf tests cannot run under xdist: engines would compete. Pass -n0.")
+        given = {name: config.getoption(f"dyno_{name}") for name in RUN_ARGUMENTS}
+        for name in ("matrix", "baselines", "results"):
+            given[name] = (given[name] or project / getattr(RunOptions, name)).absolute()
+        self.options, self._config = RunOptions.given(given), config
+        self._why_empty: InputError | None = None
+        with _as_usage_error():
+            self._matrix = open_matrix(self.options.matrix)
+            self.cases = {case.id: case for case in self._choose()}
+        self.comparisons = {one.name: one for one in comparisons_among(self._matrix, self.cases.values())}
+        for name, hardware in self._matrix.hardware.items():
+            config.addinivalue_line(
+                "markers", f"{name}: tokendyno cases on {hardware.device or hardware.accelerator}"
+            )
+        self._run: Run | None = None
+        self._held = ExitStack()
+        self._progress = _UncapturedProgress(config)
+
+    def _choose(self) -> tuple[Case, ...]:
+        """pytest applies -m itself. Where it names hardware alone, we can say why nothing would be left."""
+        marker, known = self._config.option.markexpr, self._config.getini("markers")
+        others = {re.split(r"[:(]", line)[0].strip() for line in known} - set(self._matrix.hardware)
+        if not others & set(re.findall(r"[^\s()]+", marker)):
+            try:
+                choose_cases(self._matrix, replace(self.options, marker=marker))
+            except InputError as error:
+                self._why_empty = error
+        return choose_cases(self._matrix, self.options)
+
+    @property
+    def run(self) -> Run:
+        assert self._run
+        return self._run
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        # A matrix with no comparison, say, needs no "empty parameter set" skip.
+        items[:] = [
+            item
+            for item in items
+            if all(isinstance(_parameter(item, name) or "", str) for name in _PARAMETERS)
+        ]
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Groups tests by target after every other plugin has had its say, as --ff and shufflers have."""
+        places: dict[str, int] = {}
+        wanted: set[str] = set()
+
+        def place(item: pytest.Item) -> tuple[float, bool, bool]:
+            if name := _parameter(item, "_dyno_comparison"):
+                wanted.update((self.comparisons[str(name)].case, self.comparisons[str(name)].against))
+                return (float("inf"), False, False)
+            if not (name := _parameter(item, "dyno_case")):
+                return (-1, False, False)
+            case, fixtures = self.cases[str(name)], set(getattr(item, "fixturenames", ()))
+            if MEASURED & fixtures:
+                wanted.add(case.id)
+            # A verdict may restart the engine, so tests that talk to it come first.
+            at = places.setdefault(case.target.id, len(places))
+            return (at, "dyno_engine" not in fixtures, case.workload.stability)
+
+        session.items.sort(key=place)
+        if self._why_empty and not self._config.option.keyword:
+            with _as_usage_error():
+                raise self._why_empty
+        if (places or wanted) and not self._config.option.collectonly:
+            self._begin(wanted, set(places))
+
+    def _begin(self, wanted: set[str], targets: set[str]) -> None:
+        options = replace(self.options, marker=self._config.option.markexpr)
+        commands = Commands(options, tuple(argument.partition("::")[0] for argument in self._config.args))
+        cases = [case for case in self.cases.values() if case.id in wanted]
+        served = [case.target for case in self.cases.values() if case.target.id in targets]
+        with _as_usage_error():
+            self._held.enter_context(interruptible())
+            self._run = self._held.enter_context(
+                Run(self._matrix, cases, options, self._progress, commands, served)
+            )
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        self._progress.in_mid_line = True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        try:
+            self._held.close()
+        except DynoError as error:
+            self._progress.note(str(error))
+            session.exitstatus = error.exit_status
+        at_fault = self._run and self._run.exit_status() is Exit.RUNNER_FAULT
+        if at_fault and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
+            session.exitstatus = Exit.RUNNER_FAULT
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
+        yield
+        if self._run and (summary := self._run.summary()).cases:
+            # A red case has been described by its failing tests.
+            told = [one for one in summary.cases if one.outcome.undecided or one.outcome is Outcome.IMPROVED]
+            blocks = [*map(describe, told), table(summary, shutil.get_terminal_size((120, 24)).columns)]
+            terminalreporter.section("tokendyno")
+            terminalreporter.write_line(printable("\n\n".join(blocks)))

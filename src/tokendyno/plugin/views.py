@@ -1,0 +1,123 @@
+"""What the public fixtures hand to a test."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import pytest
+
+from tokendyno.basics.console import printable
+from tokendyno.data.catalog import METRICS, format_value
+from tokendyno.data.errors import DynoError, suggest
+from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome
+from tokendyno.measuring.live import LiveEngine
+from tokendyno.plugin.recording import record_values
+from tokendyno.report.text import describe, describe_comparison
+from tokendyno.running.target_run import NotRun, TargetRun
+
+
+@contextmanager
+def as_outcomes() -> Iterator[None]:
+    try:
+        yield
+    except NotRun as absent:
+        raise pytest.skip.Exception(str(absent), _use_item_location=True) from None
+    except DynoError as error:
+        raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
+
+
+def _conclude(outcome: Outcome, message: str, *, strict: bool, brief: str | None = None) -> None:
+    __tracebackhide__ = True
+    if outcome.red or (outcome.undecided and strict):
+        pytest.fail(printable(message), pytrace=False)
+    if outcome.undecided or outcome is Outcome.SKIPPED:
+        pytest.skip(printable(brief or message))
+
+
+class RunningEngine:
+    """Looked up at each use, since a verdict or a crash may have replaced the engine meanwhile."""
+
+    def __init__(self, target: TargetRun) -> None:
+        self._target = target
+        self._last = self._live()
+
+    def _live(self) -> LiveEngine:
+        with as_outcomes():
+            self._last = live = self._target.engine()
+        if crash := live.failure:
+            lines = [f"the engine did not start ({crash.kind}): {crash.line}", *crash.log_tail]
+            pytest.fail(printable("\n  ".join(lines)), pytrace=False)
+        return live
+
+    @property
+    def url(self) -> str:
+        """Such as http://127.0.0.1:23456, without /v1."""
+        return self._live().endpoint.url
+
+    @property
+    def model(self) -> str:
+        """The name to send in requests."""
+        return self._live().endpoint.served_name()
+
+    @property
+    def log(self) -> str:
+        """All that the engine has printed so far; empty for a `url` target."""
+        log = self._last.berth.log
+        return log.read_text(errors="replace") if log else ""
+
+
+class Verdict:
+    def __init__(self, result: CaseResult, request: pytest.FixtureRequest, *, strict: bool) -> None:
+        self.result, self._request, self._strict = result, request, strict
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.result.outcome
+
+    def check(self, *metrics: str) -> None:
+        """Fails, skips or passes the test by these metrics' verdicts, or with none by the whole case's."""
+        __tracebackhide__ = True
+        for metric in metrics:
+            if metric not in METRICS:
+                raise ValueError(f"unknown metric '{metric}'; {suggest(metric, METRICS)}")
+        outcomes = [one.outcome for one in self.result.verdicts if one.metric in metrics]
+        self._settle(metrics, outcomes if metrics else [self.outcome])
+
+    def check_limits(self) -> None:
+        """The same for the case's floors and ceilings."""
+        __tracebackhide__ = True
+        limits = self.result.limits
+        self._settle([one.metric for one in limits], [one.outcome for one in limits])
+
+    def _settle(self, metrics: Sequence[str], outcomes: Sequence[Outcome]) -> None:
+        __tracebackhide__ = True
+        result = self.result
+        parts = {one.outcome for one in result.verdicts} | {one.outcome for one in result.limits}
+        # A crash, a failed request or a changed workload belongs to no one metric, and so to all.
+        whole = result.outcome not in parts and result.outcome.rank <= Outcome.NO_BASELINE.rank
+        outcome = min(
+            [*outcomes, *[result.outcome] * whole], key=lambda one: one.rank, default=Outcome.SKIPPED
+        )
+        record_values(self._request, result, outcome, metrics)
+        measured = ", ".join(
+            f"{METRICS[one].label} {format_value(one, result.metrics.get(one))}" for one in metrics
+        )
+        if outcome is Outcome.SKIPPED:
+            brief = (
+                result.reason if result.outcome is Outcome.SKIPPED else f"{result.id}: not gated: {measured}"
+            )
+        else:
+            brief = f"{result.id}: {outcome.replace('_', ' ')}: {measured or result.reason}"
+            brief += f"; next: {result.next_steps[0]}" if result.next_steps else ""
+        _conclude(outcome, describe(result), strict=self._strict, brief=brief)
+
+
+class ComparisonVerdict:
+    def __init__(self, result: ComparisonResult, request: pytest.FixtureRequest, *, strict: bool) -> None:
+        self.result, self._request, self._strict = result, request, strict
+
+    def check(self) -> None:
+        __tracebackhide__ = True
+        result = self.result
+        self._request.node.user_properties += [("outcome", result.outcome.value), ("times", result.times)]
+        brief = result.reason if result.outcome is Outcome.SKIPPED else None
+        _conclude(result.outcome, describe_comparison(result), strict=self._strict, brief=brief)

@@ -1,0 +1,1 @@
+"""A run of the matrix: the one core behind `pytest perf_tests` and `tokendyno run`."""

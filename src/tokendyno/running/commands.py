@@ -1,0 +1,58 @@
+"""The commands that a verdict offers as its next step, in the words of the front end in use."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokendyno.data.options import RunOptions
+from tokendyno.data.verdicts import CaseResult, Outcome
+
+
+def shown_path(path: Path) -> str:
+    return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
+
+
+@dataclass(frozen=True)
+class Commands:
+    options: RunOptions
+    pytest_paths: tuple[str, ...] | None = None  # None under `tokendyno run`
+
+    def _given(self, *names: str, prefix: str = "--") -> list[str]:
+        words = []
+        for name in names:
+            value, default = getattr(self.options, name), getattr(RunOptions, name)
+            if (shown := shown_path(value) if isinstance(value, Path) else value) and shown != str(default):
+                words.append(f"{prefix}{name}={shown}")
+        return words
+
+    def run(self, case_id: str, *flags: str) -> str:
+        program, prefix = ["tokendyno", "run"], "--"
+        if self.pytest_paths is not None:
+            program, prefix = ["pytest", *self.pytest_paths], "--dyno-"
+        given = self._given("matrix", "baselines", "image", "commit", "against", prefix=prefix)
+        return shlex.join([*program, *given, f"{prefix}case={case_id}", *(prefix + flag for flag in flags)])
+
+    def accept(self, case_id: str) -> str:
+        results = shown_path(self.options.results)
+        return shlex.join(["tokendyno", "accept", results, *self._given("baselines"), "--case", case_id])
+
+    def bisect(self, case_id: str) -> str:
+        program = ["tools/bisect.py"] if os.access("tools/bisect.py", os.X_OK) else ["tokendyno", "bisect"]
+        return shlex.join([*program, "--from", shown_path(self.options.results), "--case", case_id])
+
+    def after(self, result: CaseResult) -> tuple[str, ...]:
+        case, has_baselines = result.id, not self.options.against
+        accept = self.run(case, "accept")
+        match result.outcome:
+            case Outcome.REGRESSED:
+                return (self.bisect(case), *[f"if the change is intended: {accept}"] * has_baselines)
+            case Outcome.CRASHED:
+                return (f"{self.bisect(case)} --good LAST_GOOD_REVISION",)
+            case Outcome.NO_BASELINE | Outcome.INCOMPARABLE | Outcome.IMPROVED if has_baselines:
+                return (accept,)
+            case Outcome.ENVIRONMENT_SHIFTED:
+                return ("tokendyno doctor", f"if the runner has changed for good: {accept}")
+            case Outcome.INCONCLUSIVE | Outcome.FAILED:
+                return (self.run(case, *["accept"] * self.options.accept),)
+        return ()

@@ -1,0 +1,55 @@
+"""Containers and processes whose harness and keeper both died, as in a power cut or a killed runner."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import psutil
+from docker.errors import NotFound
+from docker.models.containers import Container
+
+from tokendyno.data.errors import RunnerError
+from tokendyno.runtimes import owner
+from tokendyno.runtimes.daemon import connect, docker_faults
+
+
+class Leftover(NamedTuple):
+    description: str
+    remove: Callable[[], None]
+
+    def __str__(self) -> str:
+        return self.description
+
+
+def _kill(process: psutil.Process) -> None:
+    # With its descendants, since those that set their title (vLLM's workers) overwrite the mark.
+    with suppress(psutil.NoSuchProcess):
+        for one in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                one.kill()
+
+
+def _remove(container: Container) -> None:
+    with docker_faults(f"remove the container {container.name}"), suppress(NotFound):
+        container.remove(force=True, v=True)
+
+
+def _processes() -> Iterator[Leftover]:
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if owner.is_dead(process.environ().get(owner.VARIABLE, "")):
+                yield Leftover(f"process {process.pid} ({process.name()})", partial(_kill, process))
+
+
+def _containers() -> Iterator[Leftover]:
+    with suppress(RunnerError), docker_faults("list containers"):  # no Docker, no containers
+        for container in connect().containers.list(
+            all=True, filters={"label": owner.LABEL}, ignore_removed=True
+        ):
+            if owner.is_dead(container.labels[owner.LABEL]):
+                yield Leftover(f"container {container.name}", partial(_remove, container))
+
+
+def find_leftovers() -> list[Leftover]:
+    return [*_processes(), *_containers()]
