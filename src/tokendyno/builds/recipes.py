@@ -100,6 +100,9 @@ class Job:
                 name, _WHEEL_DOCKERFILE, {"BASE": recipe.wheels, "COMMIT": "{commit}"}, progress
             )
         build = (images.find(name) or images.pull(name, None, progress)) if makes_image(recipe) else Build()
+        labelled = self.repository and build.commit and self.repository.find(build.commit)
+        if labelled and labelled != self.commit:
+            raise BuildError(f"the image {name} holds commit {labelled[:10]}, not {str(self.commit)[:10]}")
         if not self.needs_tree:
             shutil.rmtree(tree, ignore_errors=True)
         if self.repository:

@@ -50,13 +50,13 @@ def _output(doing: str, *arguments: str | Path, remedy: str = "") -> str:
     return done.stdout
 
 
-def _is_remote(address: str) -> bool:
+def is_remote(address: str) -> bool:
     return bool(_REMOTE.match(address)) and not os.path.isdir(address)  # noqa: PTH112
 
 
 def branch_tip(address: str, branch: str) -> str:
     """Where a branch points now. Nothing is downloaded."""
-    if not _is_remote(address):
+    if not is_remote(address):
         return Repository(address, Progress()).resolve(branch)
     name = branch if branch == "HEAD" else f"refs/heads/{branch}"
     listing = _output(f"reach {address}", "ls-remote", "--", address, name, remedy=_CHECK_ACCESS)
@@ -68,7 +68,7 @@ def branch_tip(address: str, branch: str) -> str:
 class Repository:
     def __init__(self, address: str, progress: Progress) -> None:
         self._progress = progress
-        self._remote = _is_remote(address)
+        self._remote = is_remote(address)
         self._fetched = False
         if self._remote:
             self.address = address
@@ -112,9 +112,6 @@ class Repository:
 
     def commit(self, sha: str) -> Commit:
         return self._log("-1", sha)[0]
-
-    def merge_base(self, one: str, other: str) -> str | None:
-        return _git("-C", self._folder, "merge-base", one, other).stdout.strip() or None
 
     def version(self, sha: str) -> str | None:
         """The latest release before a commit, as `0.31.0`, or `0.31.0+12` twelve commits later."""

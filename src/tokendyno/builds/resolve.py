@@ -2,7 +2,7 @@
 
 from tokendyno.builds import cache, images
 from tokendyno.builds.recipes import Job, check_recipe, makes_image, uses_checkout
-from tokendyno.builds.repository import branch_tip
+from tokendyno.builds.repository import branch_tip, is_remote
 from tokendyno.data.errors import DynoError, InputError
 from tokendyno.data.launch import Build
 from tokendyno.data.progress import Progress
@@ -64,8 +64,9 @@ def _branch(target: Target) -> str | None:
     recipe = target.build
     if not (recipe and recipe.repo) or target.url:
         return None
-    # Such a target has nothing to start until some revision is built.
-    return "HEAD" if uses_checkout(target) or (makes_image(recipe) and not target.image) else None
+    # Such a target has nothing to start until some revision is built. A local work tree runs as it is.
+    lacks_tree = uses_checkout(target) and is_remote(recipe.repo)
+    return "HEAD" if lacks_tree or (makes_image(recipe) and not (target.image or target.command)) else None
 
 
 def _image(name: str, digest: str | None, progress: Progress) -> Build:

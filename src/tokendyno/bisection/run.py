@@ -1,0 +1,83 @@
+"""Runs a bisect on this machine, in a folder of its own that the same question finds again."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from tokendyno.basics.folders import cache_folder
+from tokendyno.bisection.answer import answer
+from tokendyno.bisection.hunt import hunt
+from tokendyno.bisection.journal import Journal
+from tokendyno.bisection.probe import Prober
+from tokendyno.bisection.question import Question
+from tokendyno.bisection.revisions import merged_branches
+from tokendyno.builds import cache
+from tokendyno.builds.locks import exclusive
+from tokendyno.data.bisection import Answer
+from tokendyno.data.errors import InputError, suggest
+from tokendyno.data.progress import Progress
+from tokendyno.data.records import Provenance
+from tokendyno.gate.wording import counted
+from tokendyno.measuring.stand import Stand
+from tokendyno.store.bisection import read_probes, write_probes
+from tokendyno.store.results import read_record
+
+
+def run_bisect(
+    question: Question,
+    progress: Progress,
+    *,
+    results: Path | None = None,
+    max_starts: float = math.inf,
+    max_minutes: float = math.inf,
+    skip: Sequence[str] = (),
+    fresh: bool = False,
+) -> Answer:
+    """The budgets are of this call; probes that an earlier one saved are free."""
+    deadline, key = time.monotonic() + 60 * max_minutes, question.key()
+    # Not the current folder by default, which may well be the work tree that must stay untouched.
+    folder = (results or cache_folder("bisects")).absolute() / f"bisect-{key[:12]}"
+    skipped = _skipped(question, skip)
+    repository = None if question.request.revisions else question.repository
+    with exclusive(folder / "lock", progress):
+        probes = [] if fresh else read_probes(folder, key)
+        resumed = f"; {counted(len(probes), 'saved probe')} will be used, unless --fresh" if probes else ""
+        progress.note(
+            f"{question.case.id}: {counted(len(question.line.names) - 1, 'revision')} to search{resumed}"
+        )
+        prober = Prober(question, Stand(folder, progress), progress)
+        journal = Journal(
+            probes, prober, partial(write_probes, folder, key), progress, max_starts, deadline, skipped
+        )
+        try:
+            found = hunt(
+                question.line,
+                question.symptoms,
+                journal.measure_on,
+                partial(merged_branches, repository) if repository else lambda _: (),
+            )
+        finally:
+            cache.release()
+    return answer(question, found, probes, partial(_provenance, folder)).model_copy(
+        update={"folder": str(folder)}
+    )
+
+
+def _skipped(question: Question, skip: Sequence[str]) -> set[str]:
+    names = question.line.names
+    if question.repository and not question.request.revisions:
+        skip = [question.repository.resolve(name) for name in skip]
+    elif unknown := next((name for name in skip if name not in names), None):
+        raise InputError(f"--skip '{unknown}' is not in the range; {suggest(unknown, names)}")
+    if {names[0], names[-1]} & set(skip):
+        raise InputError("--skip names an end of the range", "choose another --good or --bad instead")
+    return set(skip)
+
+
+def _provenance(folder: Path, record: str) -> Provenance | None:
+    with suppress(InputError):  # records may have been deleted to save space
+        return read_record(folder, record).start.provenance
+    return None

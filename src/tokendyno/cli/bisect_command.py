@@ -1,0 +1,90 @@
+"""`tokendyno bisect`"""
+
+import argparse
+import math
+import shutil
+from pathlib import Path
+
+from tokendyno.basics.console import ConsoleProgress, printable
+from tokendyno.data.errors import Exit
+from tokendyno.data.options import DEFAULT_MATRIX
+
+
+def _positive(text: str) -> float:
+    try:
+        if float(text) > 0:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"'{text}' is not a number above 0")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "exit status: 0 found, 2 bad input, 3 undecided or does not reproduce, 4 runner"
+    add = parser.add_argument_group("what to look for").add_argument
+    add("--from", dest="failed_run", type=Path, metavar="RESULTS", help="a failed run; fills in the rest")
+    add("--matrix", type=Path, metavar="FILE", help=f"default: {DEFAULT_MATRIX}")
+    add("--case", metavar="ID", help="optional when the matrix has one")
+    add("--metric", metavar="NAME", help="a metric, or `crash`; default: what differs most between the ends")
+
+    add = parser.add_argument_group("where to look").add_argument
+    add("--repo", metavar="PATH", help="a git clone or URL; default: the target's `build.repo`")
+    add("--good", metavar="REV")
+    add("--bad", metavar="REV")
+    add("--revisions", nargs="+", default=(), metavar="REV", help="releases or image tags, oldest first")
+    add("--build", metavar="CMD", help="a shell command, run in each revision's work tree")
+    add("--skip", action="append", default=[], metavar="REV", help="never start this revision")
+
+    add = parser.add_argument_group("budget and output").add_argument
+    add(
+        "--max-minutes",
+        type=_positive,
+        default=math.inf,
+        metavar="N",
+        help="begin no probe that would end later",
+    )
+    add("--max-starts", type=_positive, default=200, metavar="N", help="default: %(default)s")
+    add("--fresh", action="store_true", help="ignore the probes that this command saved before")
+    add("--results", type=Path, metavar="DIR", help="for probes, records and logs; default: in the cache")
+    add("--json", type=Path, metavar="FILE")
+    add("--markdown", type=Path, metavar="FILE", help="the answer, for an issue")
+
+
+def main(args: argparse.Namespace) -> int:
+    from tokendyno.bisection.question import Request, pose
+    from tokendyno.bisection.run import run_bisect
+    from tokendyno.report.bisection import bisection_markdown, bisection_text
+    from tokendyno.running.project import open_matrix
+    from tokendyno.store.files import write_model, write_text
+
+    revisions = tuple(name for given in args.revisions for name in given.replace(",", " ").split())
+    request = Request(
+        args.matrix,
+        args.failed_run,
+        args.case,
+        args.metric,
+        args.repo,
+        args.build,
+        revisions,
+        args.good,
+        args.bad,
+    )
+    progress = ConsoleProgress()
+    answer = run_bisect(
+        pose(request, open_matrix, progress),
+        progress,
+        results=args.results,
+        max_starts=args.max_starts,
+        max_minutes=args.max_minutes,
+        skip=args.skip,
+        fresh=args.fresh,
+    )
+    progress.clear()
+    try:
+        if args.json:
+            write_model(args.json, answer)
+        if args.markdown:
+            write_text(args.markdown, bisection_markdown(answer))
+    finally:
+        print(printable(bisection_text(answer, shutil.get_terminal_size((100, 24)).columns)))
+    return Exit.FINE if answer.culprit else Exit.UNDECIDED

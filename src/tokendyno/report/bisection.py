@@ -1,0 +1,118 @@
+"""A bisect's answer, for a terminal and for an issue."""
+
+import math
+from collections.abc import Iterator
+
+from tokendyno.data.bisection import CRASH, Answer, Level, Revision
+from tokendyno.data.catalog import format_value
+from tokendyno.gate.wording import counted, label
+from tokendyno.report.bisection_chart import chart
+from tokendyno.report.markdown import escape, fenced
+
+_SHOWN = 12  # candidates, differences or skips; the JSON has all
+
+
+def bisection_text(answer: Answer, width: int) -> str:
+    lines = [f"{answer.outcome.replace('_', ' ').upper()}  {answer.case}"]
+    for heading, text in (*_rows(answer), ("records", answer.folder)):
+        for number, line in enumerate(text.splitlines()):
+            lines.append(f"  {'' if number else heading:<17} {line}")
+    return "\n\n".join(filter(None, ("\n".join(lines), chart(answer, width))))
+
+
+def bisection_markdown(answer: Answer) -> str:
+    if answer.culprit:
+        # A SHA is left bare, so that GitHub links it.
+        culprit = answer.suspects[0]
+        subject = f" ({escape(culprit.subject)})" if culprit.subject else ""
+        headline = f"**Culprit: {escape(culprit.name)}**{subject}"
+    else:
+        headline = f"**No culprit is named:** {escape(answer.outcome.replace('_', ' '))}"
+    title = f"### Bisect of {escape(answer.case)}"
+    return (
+        f"{title}\n\n{headline}\n\n{fenced(bisection_text(answer.model_copy(update={'folder': ''}), 100))}\n"
+    )
+
+
+def _rows(answer: Answer) -> Iterator[tuple[str, str]]:
+    yield "why", answer.reason
+    if answer.culprit:
+        culprit = answer.suspects[0]
+        yield "culprit", "\n".join(filter(None, (culprit.name, culprit.subject, culprit.author)))
+    else:
+        yield "candidates", _some([_named(suspect) for suspect in answer.suspects])
+    yield from (("merged by", _named(merge)) for merge in reversed(answer.merges))
+    if answer.confidence and answer.candidates:
+        yield "confidence", f"{math.floor(min(answer.confidence, 0.999) * 1000) / 10:g}%"
+    name = "crashes" if answer.metric == CRASH else label(answer.metric)
+    if answer.before and answer.after:
+        yield name, _change(answer, answer.before, answer.after, ("before", "after"))
+    yield "the ends" if answer.before else name, _change(answer, answer.good, answer.bad, ("good", "bad"))
+    yield "explains", _explains(answer)
+    if answer.crash and answer.metric == CRASH:
+        yield "crash", f"{answer.crash.kind}: {answer.crash.line}"
+    changes = [
+        f"{one.what} {one.before or '(none)'} -> {one.after or '(none)'}" for one in answer.differences
+    ]
+    yield "differs" if answer.before else "the ends differ in", _some(changes)
+    skips = [
+        (level.revision.label, level.skipped.splitlines()[0]) for level in answer.levels if level.skipped
+    ]
+    yield "skipped", _some([f"{revision}  {why}" for revision, why in skips])
+    yield from (("caveat", caveat) for caveat in answer.caveats)
+    search = f"{counted(answer.builds, 'build')} and {counted(answer.starts, 'start')}"
+    yield (
+        "cost",
+        f"{search}, plus {counted(answer.end_starts, 'start')} of the ends; {answer.minutes:.1f} min",
+    )
+    yield from (("next", step) for step in answer.next_steps)
+
+
+def _some(lines: list[str]) -> str:
+    more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
+    return "\n".join(lines[:_SHOWN] + more)
+
+
+def _named(revision: Revision) -> str:
+    return f"{revision.label}  {revision.subject} ({revision.author})" if revision.subject else revision.label
+
+
+def _change(answer: Answer, old: Level, new: Level, names: tuple[str, str]) -> str:
+    lines = [
+        f"{name:<7}{_level(answer.metric, level)}" for name, level in zip(names, (old, new), strict=True)
+    ]
+    if answer.metric != CRASH and old.value and new.value is not None:
+        lines[1] += f"   {new.value / old.value - 1:+.1%}"
+    return "\n".join(lines)
+
+
+def _level(metric: str, level: Level) -> str:
+    starts = counted(len(level.values), "start")
+    if level.value is None:
+        return f"hung in {starts}" if level.values else "not measured"
+    if metric == CRASH and level.interval:
+        return "{} of {}  (95%: {:.0%} to {:.0%})".format(level.values.count(1), starts, *level.interval)
+    interval = (
+        "95%: {} to {}, ".format(*(format_value(metric, end) for end in level.interval))
+        if level.interval
+        else ""
+    )
+    return f"{format_value(metric, level.value)}  ({interval}{starts})"
+
+
+def _explains(answer: Answer) -> str:
+    if answer.explains is None:
+        return ""
+    share = "all" if answer.explains >= 0.95 else f"about {answer.explains:.0%}"
+    labels = {
+        level.revision.name: level.revision.label for level in (answer.good, answer.bad, *answer.levels)
+    }
+    ranges = " and ".join("..".join(labels.get(name, name[:10]) for name in ends) for ends in answer.rest)
+    rest = (
+        f"; look for more in {ranges}"
+        if ranges
+        else ""
+        if share == "all"
+        else "; the rest is within the noise"
+    )
+    return f"{share} of the gap between the ends{rest}"
