@@ -42,6 +42,13 @@ def json_page(pages: Mapping[str, str], path: str) -> dict[str, Any]:
     return {key: value for key, value in page.items() if value is not None} if isinstance(page, dict) else {}
 
 
+def snapshot_folder(site: Site) -> str | None:
+    """Where the fetched commit lies, for programs that cannot find it in the Hub cache when offline."""
+    if site.model.startswith("/") or not re.fullmatch("[0-9a-f]{40}", site.revision or ""):
+        return None
+    return f"{site.hub_cache}/models--{site.model.replace('/', '--')}/snapshots/{site.revision}"
+
+
 def batch_of(workload: Workload) -> tuple[int, int, int]:
     """Prompts, input and output tokens of an offline workload that passed `check`."""
     prompts, input_tokens, output_tokens = workload.prompts, workload.input_tokens, workload.output_tokens
@@ -58,6 +65,7 @@ class Engine(ABC):
     counters: Mapping[Counter, tuple[str, ...]] = {}
     gauges: Mapping[Gauge, tuple[str, ...]] = {}
     advice: Mapping[str, str] = {}  # by topic, the engine's own option to try
+    mark: str | None = None  # a pattern that only its logs hold
     clues: tuple[Clue, ...] = ()  # of two clues to one fact, the earlier counts
 
     apis: tuple[Api, ...] = ("completions", "chat")

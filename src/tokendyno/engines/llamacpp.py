@@ -45,6 +45,7 @@ class LlamaCpp(Engine):
         "quantization_kernel": "try a file of another type: speed depends on the kernels that the build has",
         "tensor_parallel": "try another --split-mode, or fewer devices",
     }
+    mark = r"\b(?:llama_model|llama_context|ggml)[\w.]*: |GGML_ASSERT|\bsrv +\w+: "
     clues = (
         Clue("version", r"\bbuild: (\d+) \(([0-9a-f]+)\)", r"b\1-\2"),
         Clue("version", r"\bbuild_info: (b\S+)"),

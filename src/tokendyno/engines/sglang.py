@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tokendyno.data.launch import Command, Dialect, Site
 from tokendyno.data.specs import Api, Target
-from tokendyno.engines.base import LOOPBACK, LOOPBACK_RANKS, Engine, json_page, slow_path
+from tokendyno.engines.base import LOOPBACK, LOOPBACK_RANKS, Engine, json_page, slow_path, snapshot_folder
 from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect
 from tokendyno.engines.options import given, written
 from tokendyno.engines.vllm import SHARED_CLUES
@@ -42,6 +42,7 @@ class SgLang(Engine):
         "moe": "tune the kernel with SGLang's benchmark/kernels/fused_moe_triton",
         "tensor_parallel": "use fewer devices, or --pp-size over a slow link",
     }
+    mark = r"sglang[./]srt|server_args=|fired up and ready to roll"
     clues = (
         Clue("kv_capacity_tokens", r"max_total_num_tokens=(\d+), chunked_prefill_size="),
         Clue("prefill_budget", r"max_total_num_tokens=\d+, chunked_prefill_size=(\d+)"),
@@ -53,8 +54,9 @@ class SgLang(Engine):
 
     def command(self, target: Target, site: Site) -> Command:
         options = {
-            "--model-path --model": site.model,
-            "--revision": site.revision,
+            "--model-path --model": snapshot_folder(site) or site.model,
+            "--revision": None if snapshot_folder(site) else site.revision,
+            "--served-model-name": site.model,
             "--host": LOOPBACK,
             "--port": site.port,
             "--enable-metrics": True,

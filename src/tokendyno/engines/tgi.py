@@ -15,6 +15,7 @@ from tokendyno.engines.base import (
     json_page,
     refuse,
     slow_path,
+    snapshot_folder,
 )
 from tokendyno.engines.bodies import USAGE, Fields, openai_dialect
 from tokendyno.engines.options import Options, given, given_number, written
@@ -27,6 +28,7 @@ LONGEST_INPUT = "--max-input-tokens --max-input-length MAX_INPUT_TOKENS MAX_INPU
 LONGEST_TOTAL = "--max-total-tokens MAX_TOTAL_TOKENS"
 _SOCKET = "--shard-uds-path SHARD_UDS_PATH"
 
+_ALL_BATCHES_DONE = r"(?<!\d)1\s+/\s+1(?!\s?\d)"  # the label of the benchmark's progress bar
 _QUEUE_TIME = re.compile(r'queue_time\\?"?[=:]\\?"+(\d+(?:\.\d+)?)(ns|[µμ]s|ms|s)')
 _MILLISECONDS = {"ns": 1e-6, "µs": 1e-3, "μs": 1e-3, "ms": 1.0, "s": 1e3}
 
@@ -60,6 +62,7 @@ class Tgi(Engine):
         "quantization_kernel": "use TGI 3, where --quantize gptq or awq picks Marlin by itself",
         "tensor_parallel": "lower --num-shard",
     }
+    mark: str | None = r"text_generation_(?:launcher|router)"
     clues = (
         Clue("kv_capacity_tokens", r"Setting max batch total tokens to (\d+)"),
         Clue("prefill_budget", r"Default `max_batch_prefill_tokens` to (\d+)"),
@@ -78,13 +81,16 @@ class Tgi(Engine):
 
     def command(self, target: Target, site: Site) -> Command:
         options = {
-            "--model-id": _snapshot(site),
+            "--model-id": snapshot_folder(site) or site.model,
+            "--revision": None if snapshot_folder(site) else site.revision,
             "--hostname": LOOPBACK,
             "--port": site.port,
             "--num-shard NUM_SHARD": target.devices,
             "--quantize QUANTIZE": None if target.quantization == "none" else target.quantization,
             # Beyond this many, a stream gets HTTP 200 and then "Model is overloaded".
             ADMITTED: max(128, 2 * target.demand.open_requests),
+            # With their defaults, two engines on one host would take each other's port and socket.
+            "--master-port MASTER_PORT": site.port + 1 if target.devices > 1 else None,
             _SOCKET: None if site.container else f"/tmp/tgi-{site.port}",
             **self._limits(target, site),
         }
@@ -108,14 +114,14 @@ class Tgi(Engine):
     def offline(self, target: Target, site: Site, workload: Workload) -> OfflineCommand:
         _, input_tokens, output_tokens = batch_of(workload)
         width, runs = _batches(workload)
-        socket = given(target, _SOCKET) or ("/tmp/text-generation-server" if site.container else None)
+        socket = given(target, _SOCKET) or "/tmp/text-generation-server"
         argv = (
-            *("text-generation-benchmark", "--tokenizer-name", _snapshot(site)),
+            *("text-generation-benchmark", "--tokenizer-name", snapshot_folder(site) or site.model),
             *("--batch-size", str(width), "--runs", str(runs), "--warmups", "1"),
             *("--sequence-length", str(input_tokens), "--decode-length", str(output_tokens)),
-            *("--master-shard-uds-path", f"{socket or f'/tmp/tgi-{site.port}'}-0"),
+            *("--master-shard-uds-path", f"{socket}-0"),
         )
-        return OfflineCommand(command=Command(argv=argv), beside_server=True, quit_after=r"1\s*/\s*1\b")
+        return OfflineCommand(command=Command(argv=argv), beside_server=True, quit_after=_ALL_BATCHES_DONE)
 
     def read_offline(self, output: str, workload: Workload) -> OfflineResult | None:
         # Its decode throughput leaves prefill out, which no server can. So add up the two latencies.
@@ -141,7 +147,7 @@ class Tgi(Engine):
 
     def _env(self, target: Target, site: Site) -> dict[str, str]:
         # As variables, since a launcher ignores those that it does not know but refuses such an option.
-        env = {"USAGE_STATS": "off", **LOOPBACK_RANKS}
+        env = {"USAGE_STATS": "off", "PROMETHEUS_PORT": "0", **LOOPBACK_RANKS}
         if site.container:
             env |= {"HUGGINGFACE_HUB_CACHE": site.hub_cache, "HUGGING_FACE_HUB_TOKEN": "${HF_TOKEN}"}
         return env
@@ -164,6 +170,11 @@ class Tgi(Engine):
             else ("presence_penalty",)
         )
 
+    def _check_offline(self, target: Target, workload: Workload) -> None:
+        super()._check_offline(target, workload)
+        if not (target.image or (target.build and (target.build.image or target.build.dockerfile))):
+            refuse(target, "runs its offline benchmark in a container only", "give the target an `image`")
+
     def _check_launch(self, target: Target) -> None:
         super()._check_launch(target)
         if target.model_file:
@@ -174,13 +185,6 @@ class Tgi(Engine):
             if (limit := given_number(target, option)) and limit < needed:
                 name = option.split()[0]
                 refuse(target, f"would refuse requests: {name} is {limit}", f"raise it to {needed}")
-
-
-def _snapshot(site: Site) -> str:
-    """The fetched folder: offline, TGI's router cannot find a commit in the Hub cache by itself."""
-    if site.model.startswith("/") or not re.fullmatch("[0-9a-f]{40}", site.revision or ""):
-        return site.model
-    return f"{site.hub_cache}/models--{site.model.replace('/', '--')}/snapshots/{site.revision}"
 
 
 def _batches(workload: Workload) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """TGI on Intel Gaudi: the tgi-gaudi fork (2.x) and the backend in TGI's own tree (from 3.1.1)."""
 
-from tokendyno.data.launch import Site
+from tokendyno.data.launch import Build, Site
 from tokendyno.data.specs import Target
 from tokendyno.engines.base import TEMPLATE_ROOM, refuse
 from tokendyno.engines.options import Options, given_number
@@ -22,6 +22,11 @@ class TgiGaudi(Tgi):
         "kv_capacity": "raise --max-batch-total-tokens",
         "graphs": "set ENABLE_HPU_GRAPH=true",
     }
+    mark = None  # its log reads like TGI's
+
+    def version_of(self, target: Target, build: Build) -> str | None:
+        of_fork = "tgi-gaudi" in f"{build.image or target.image} {target.build and target.build.repo}"
+        return super().version_of(target, build) or ("2.0" if of_fork else None)
 
     def _limits(self, target: Target, site: Site) -> Options:
         """Gaudi compiles for fixed shapes, so every limit is stated, and kept to what the workloads need."""
@@ -35,8 +40,7 @@ class TgiGaudi(Tgi):
         fork = before(site.version, "3.0")
         return {
             "--sharded SHARDED": "true" if target.devices > 1 else None,
-            # The fork's first releases know only this older name.
-            f"--max-input-length {LONGEST_INPUT}" if fork else LONGEST_INPUT: longest,
+            LONGEST_INPUT: longest,
             LONGEST_TOTAL: total,
             "--max-batch-prefill-tokens MAX_BATCH_PREFILL_TOKENS": _PROMPTS_PER_PREFILL * longest,
             "--max-batch-total-tokens MAX_BATCH_TOTAL_TOKENS": (

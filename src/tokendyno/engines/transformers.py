@@ -7,7 +7,9 @@ from tokendyno.data.specs import Api, Sampling, Target
 from tokendyno.engines.base import LOOPBACK, Engine, refuse, slow_path
 from tokendyno.engines.bodies import USAGE, Fields, openai_dialect, sampling_fields
 from tokendyno.engines.options import Options, written
-from tokendyno.logs.clues import Clue
+
+# There is no `ignore_eos`, but a request may name its own end token. This one never comes.
+_NO_TOKEN = 2**31 - 1
 
 
 class Transformers(Engine):
@@ -22,10 +24,8 @@ class Transformers(Engine):
         "graphs": "add --compile, or --cb-use-cuda-graph with continuous batching",
         "cpu": "raise --api-server-count",
     }
-    clues = (
-        Clue("_name", r"transformers[./]cli[./]serving|\[transformers\] ", "transformers"),
-        slow_path("no_batching", r"Falling back to sequential generation"),
-    )
+    mark = r"transformers/cli/serving|\[transformers\] (?:Loading \S+$|Prompts: )"
+    clues = (slow_path("sequential_generation", r"Falling back to sequential generation"),)
 
     def command(self, target: Target, site: Site) -> Command:
         options: Options = {
@@ -56,7 +56,6 @@ def _name(site: Site) -> str:
 
 def _settings(sampling: Sampling) -> Fields:
     fields = sampling_fields(sampling)
-    # There is no `ignore_eos`, but no token ever equals -1, with or without continuous batching.
-    config: Fields = {"eos_token_id": -1, "do_sample": sampling.temperature > 0}
+    config: Fields = {"eos_token_id": _NO_TOKEN, "do_sample": sampling.temperature > 0}
     config |= {name: fields.pop(name) for name in ("top_k", "repetition_penalty") if name in fields}
     return {**fields, "generation_config": json.dumps(config)}

@@ -6,9 +6,18 @@ from collections.abc import Mapping
 from tokendyno.data.launch import Build, Command, Dialect, OfflineCommand, Site
 from tokendyno.data.records import OfflineResult
 from tokendyno.data.specs import Api, Target, Workload
-from tokendyno.engines.base import LOOPBACK, LOOPBACK_RANKS, Engine, batch_of, json_page, refuse, slow_path
+from tokendyno.engines.base import (
+    LOOPBACK,
+    LOOPBACK_RANKS,
+    Engine,
+    batch_of,
+    json_page,
+    refuse,
+    slow_path,
+    snapshot_folder,
+)
 from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect
-from tokendyno.engines.options import Options, given, without, written
+from tokendyno.engines.options import Options, given, given_number, without, written
 from tokendyno.engines.versions import before
 from tokendyno.logs.clues import Clue
 
@@ -74,6 +83,7 @@ class Vllm(Engine):
         "moe": "tune the kernel with benchmarks/kernels/benchmark_moe.py; set VLLM_TUNED_CONFIG_FOLDER",
         "tensor_parallel": "use fewer devices, or --pipeline-parallel-size over a slow link",
     }
+    mark = r"LLM engine \(v|\((?:APIServer|EngineCore|VllmWorker)|\bvllm\.(?:v1|engine)\."
     clues = (
         Clue("version", r"Initializing an? (?:V\d )?LLM engine \(v([^)]+)\)"),
         Clue("version", r"vLLM API server version (\S+)"),
@@ -81,8 +91,12 @@ class Vllm(Engine):
         Clue("_kv_blocks", r"# (?:GPU|cuda|rocm) blocks: (\d{1,12})"),
         Clue("kernel", r"(?:Using|Selected) (\w+Kernel) for "),
         *SHARED_CLUES,
-        Clue("attention", r"Using (\S+) (?:attention )?backend out of potential"),
-        Clue("attention", r"Using (Flash ?Attention|XFormers|Flashinfer|Triton|ROCm\w*) backend"),
+        # Newer versions print one table instead, with a row for each kind of layer.
+        Clue("kernel", r" linear +\| +\d+ \| [^|]*?(\w+Kernel)"),
+        Clue("attention", r" attention \| +\d+ \| (\w+)"),
+        Clue("moe", r" moe +\| +\d+ \| (\w+)"),
+        Clue("attention", r"Using (\S+) (?:attention )?backend (?:out of potential|\(selected via)"),
+        Clue("attention", r"Using (\w*Attention|(?:Flash|Triton) Attention|XFormers|Flashinfer) backend"),
         Clue("moe", r"Using (\S+) (?:\w+ )?MoE backend"),
         Clue("graphs", r"Graph capturing finished", "on"),
         Clue("graphs", _CONFIG + r"enforce_eager=True", "off"),
@@ -96,6 +110,7 @@ class Vllm(Engine):
         slow_path("eager_mode", r"Enforce eager set|Cudagraph is disabled under eager mode"),
         slow_path("eager_mode", r"enforce_eager=True, kv_cache_dtype"),
         slow_path("kernel_request_ignored", r"--linear-backend=\S+ was requested, but no"),
+        slow_path("generic_model_code", r"has no vLLM implementation, falling back to Transformers"),
         slow_path("compiled_under_load", r"was not warmed-up!"),
     )
 
@@ -123,11 +138,12 @@ class Vllm(Engine):
             "--num-prompts": prompts,
             f"{prefix}input-len": input_tokens,
             f"{prefix}output-len": output_tokens,
+            "--tokenizer": snapshot_folder(site),  # the benchmark loads its own, at no revision
             **_engine_options(target, site),
         }
         arguments = ["bench", "throughput", *written(target, options), *without(target.args, _SERVER_ONLY)]
-        if workload.concurrency:
-            arguments += ["--max-num-seqs", str(workload.concurrency)]
+        if width := workload.concurrency:  # the last value counts
+            arguments += ["--max-num-seqs", str(min(width, given_number(target, "--max-num-seqs") or width))]
         return OfflineCommand(command=self._run(target, site, arguments))
 
     def read_offline(self, output: str, workload: Workload) -> OfflineResult | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tokendyno.logs.sieve import excerpt, sift
+from tokendyno.logs.sieve import excerpt, matching, sift
 
 MOST_WARNINGS = 100
 _MOST_WARNING_LINES = 5_000  # looked at; beyond them a log only repeats itself
@@ -30,7 +30,8 @@ class ClueReader:
     def __init__(self, clues: Iterable[Clue]) -> None:
         self.found: dict[Clue, str] = {}
         self.warnings: dict[str, None] = {}  # a set that keeps its order
-        self._open = list(dict.fromkeys(clues))
+        self._clues = tuple(dict.fromkeys(clues))
+        self._patterns = tuple(clue.pattern for clue in self._clues)
         self._warning_lines = 0
 
     def read(self, block: bytes) -> None:
@@ -39,20 +40,21 @@ class ClueReader:
             self._read_warning(line)
 
     def _wanted(self) -> tuple[str, ...]:
-        return (*(clue.pattern for clue in self._open), *(_WARNING_MARKS if self._wants_warnings else ()))
+        missing = (clue.pattern for clue in self._clues if clue not in self.found)
+        return (*missing, *(_WARNING_MARKS if self._wants_warnings else ()))
 
     @property
     def _wants_warnings(self) -> bool:
         return self._warning_lines < _MOST_WARNING_LINES and len(self.warnings) < MOST_WARNINGS
 
     def _read_clues(self, line: str) -> None:
-        for clue in tuple(self._open):
-            if match := re.search(clue.pattern, line, re.IGNORECASE):
-                text = excerpt(line, match.start()) if clue.value is None else match.expand(clue.value)
-                self.found[clue] = text
-                self._open.remove(clue)
+        for clue in (self._clues[index] for index in matching(self._patterns, line)):
+            if clue not in self.found and (match := re.search(clue.pattern, line, re.IGNORECASE)):
+                self.found[clue] = (
+                    excerpt(line, match.start()) if clue.value is None else excerpt(match.expand(clue.value))
+                )
 
     def _read_warning(self, line: str) -> None:
         if self._wants_warnings and (match := _WARNING.search(line)):
-            self.warnings[excerpt(_VARYING.sub("#", match[1]), width=240)] = None
+            self.warnings[_VARYING.sub("#", excerpt(match[1], width=2000))[:240]] = None
         self._warning_lines += 1

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from tokendyno.data.evidence import Crash
-from tokendyno.logs.sieve import blocks, excerpt, sift
+from tokendyno.logs.sieve import blocks, excerpt, matching, sift
 from tokendyno.logs.signatures import ASKED_TO_STOP, CARRYING_ON, HANDLED, KINDS, QUOTING, READY, Depth
 
 
@@ -14,20 +14,23 @@ class _Signature(NamedTuple):
     kind: str
     depth: Depth
     pattern: str
+    survivable: bool = False
 
 
 _SIGNATURES = tuple(
-    _Signature(name, depth, "|".join(patterns))
+    _Signature(name, depth, "|".join(patterns), kind.survivable)
     for depth in Depth
     for name, kind in KINDS.items()
     if (patterns := (kind.causes, kind.symptoms, kind.aftermath)[depth])
 )
+_PATTERNS = tuple(signature.pattern for signature in _SIGNATURES)
 # Once the engine is known to be dead, the exception that ends the next traceback says more than that.
 _EXCEPTION = _Signature("engine_death", Depth.SYMPTOM, r"\b\w+(?:Error|Exception): \S")
+_TRACEBACKS_READ = 1_000  # later ones are those of the requests that were open
 
 
 def crash_of(kind: str, line: str) -> Crash:
-    known = KINDS.get(kind, KINDS["engine_death"])
+    known = KINDS[kind]
     return Crash(kind=kind, line=line, remedy=known.remedy, runner_fault=known.runner_fault)
 
 
@@ -46,50 +49,49 @@ class CrashReader:
         self._depth: int = len(Depth)
         self._fatal = False  # no later sign of life can take the crash back
         self._stopping = False
+        self._tracebacks = 0
 
     def read(self, block: bytes) -> None:
         for line in sift(block, self._wanted):
-            if not re.search(QUOTING, line):
+            if not matching(QUOTING, line):
                 self._read_line(line)
 
     def _wanted(self) -> tuple[str, ...]:
         if self._stopping:
             return READY
         if self.crash is None:
-            return (*_patterns(len(Depth)), *ASKED_TO_STOP)
+            return _PATTERNS + ASKED_TO_STOP
         if not self._fatal:
-            return (*_patterns(len(Depth)), *READY, *CARRYING_ON)
-        return (*_patterns(self._depth), *([_EXCEPTION.pattern] if self._depth == Depth.AFTERMATH else []))
+            return _better_than(self._depth, or_fatal=True) + READY + CARRYING_ON
+        return _better_than(self._depth) + (_EXCEPTION.pattern,) * self._wants_exception
+
+    @property
+    def _wants_exception(self) -> bool:
+        return self._depth == Depth.AFTERMATH and self._tracebacks < _TRACEBACKS_READ
 
     def _read_line(self, line: str) -> None:
+        self._tracebacks += self._wants_exception
         if self._stopping:  # processes that are told to stop die noisily; only a new start counts again
             self._stopping = False
-        elif self._read_signature(line):
-            return
+        elif found := matching(_PATTERNS, line):
+            self._note(_SIGNATURES[found[0]], line)
         elif self.crash is None:
-            self._stopping = bool(_search("|".join(ASKED_TO_STOP), line))
-        elif not self._fatal and _search("|".join(READY + CARRYING_ON), line):
+            self._stopping = True
+        elif self._fatal:
+            self._note(_EXCEPTION, line)
+        else:
             self.crash, self._depth = None, len(Depth)
 
-    def _read_signature(self, line: str) -> bool:
-        for signature in (*_SIGNATURES, *([_EXCEPTION] if self._depth == Depth.AFTERMATH else [])):
-            if not (match := _search(signature.pattern, line)):
-                continue
-            survivable = KINDS[signature.kind].survivable
-            if survivable and re.search(HANDLED, line[: match.start()]):
-                return False
-            if signature.depth < self._depth:
-                self.crash = crash_of(signature.kind, excerpt(line, match.start()))
-                self._depth = signature.depth
-            self._fatal |= not survivable
-            return True
-        return False
+    def _note(self, signature: _Signature, line: str) -> None:
+        match = re.search(signature.pattern, line, re.IGNORECASE)
+        position = match.start() if match else 0
+        if signature.survivable and re.search(HANDLED, line[:position]):
+            return
+        if signature.depth < self._depth:
+            self.crash, self._depth = crash_of(signature.kind, excerpt(line, position)), signature.depth
+        self._fatal |= not signature.survivable
 
 
 @cache
-def _patterns(deeper_than: int) -> tuple[str, ...]:
-    return tuple(signature.pattern for signature in _SIGNATURES if signature.depth < deeper_than)
-
-
-def _search(pattern: str, line: str) -> re.Match[str] | None:
-    return re.search(pattern, line, re.IGNORECASE)
+def _better_than(depth: int, *, or_fatal: bool = False) -> tuple[str, ...]:
+    return tuple(one.pattern for one in _SIGNATURES if one.depth < depth or (or_fatal and not one.survivable))

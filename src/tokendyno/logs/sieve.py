@@ -11,6 +11,7 @@ from typing import Any
 
 import re2  # type: ignore[import-untyped]
 
+from tokendyno.basics.secrets import scrub
 from tokendyno.basics.text import MIB
 
 _LINES_PER_BLOCK = 512
@@ -38,18 +39,37 @@ def sift(block: bytes, wanted: Callable[[], tuple[str, ...]]) -> Iterator[str]:
         yield block[start:position].decode(errors="replace").rstrip()
 
 
+def matching(patterns: tuple[str, ...], line: str) -> list[int]:
+    """The indices of the patterns that the line matches, in any letter case."""
+    return sorted(_each_of(patterns).Match(line.encode()) or ())
+
+
 @lru_cache(maxsize=64)
 def _any_of(patterns: tuple[str, ...]) -> Any:
+    return re2.compile(f"(?m){'|'.join(patterns)}".encode(), _options())
+
+
+@lru_cache(maxsize=16)
+def _each_of(patterns: tuple[str, ...]) -> Any:
+    each = re2.Set.SearchSet(_options())
+    for pattern in patterns:
+        each.Add(pattern.encode())
+    each.Compile()
+    return each
+
+
+def _options() -> Any:
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1
     options.case_sensitive = False
     options.never_nl = options.never_capture = True
     options.max_mem = 32 * MIB
-    return re2.compile(f"(?m){'|'.join(patterns)}".encode(), options)
+    return options
 
 
 def excerpt(line: str, position: int = 0, width: int = 400) -> str:
-    """The part of a long line around `position`."""
+    """The part of a long line around `position`. Secrets go first, as half of one would not be recognised."""
+    line = scrub(line)
     start = 0 if len(line) <= width else max(0, position - width // 2)
     return f"{'...' if start else ''}{line[start : start + width].strip()}" + "..." * (
         len(line) > start + width

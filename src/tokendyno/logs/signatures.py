@@ -239,7 +239,9 @@ ASKED_TO_STOP = (
 )
 # Lines that hold a signature but report no failure: a request's own text, and source code in a traceback.
 QUOTING = (
-    r"Received request \S+: prompt|Receive: obj=|Finish: obj=|(?:^|\] |: ) {2,}(?:raise|except|return|if) "
+    r"Received request \S+: prompt",
+    r"(?:Receive|Finish): obj=",
+    r"(?:^|\] |: ) {2,}(?:raise|except|return|if) ",
 )
-# A survivable signature on such a line was caught and handled.
+# A survivable signature after one of these marks was caught and handled.
 HANDLED = r"(?<!NCCL )\b(?:WARN(?:ING)?|INFO|DEBUG)\b|[a-z]Warning: |\[W\d* |^[\d.]+ [WID] "

@@ -1,0 +1,39 @@
+"""What a log from any engine shows, read in one pass so that it may come from a pipe."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from tokendyno.data.evidence import Crash, Facts
+from tokendyno.data.specs import Spec
+from tokendyno.engines import ENGINES
+from tokendyno.logs.clues import Clue, ClueReader
+from tokendyno.logs.crashes import CrashReader
+from tokendyno.logs.sieve import blocks
+
+
+class Explanation(Spec):
+    format: Literal[1] = 1
+    engine: str | None
+    crash: Crash | None
+    facts: Facts
+
+
+def explain(lines: Iterable[str]) -> Explanation:
+    marks = {name: Clue("engine", engine.mark, name) for name, engine in ENGINES.items() if engine.mark}
+    clues = ClueReader([*marks.values(), *(clue for engine in ENGINES.values() for clue in engine.clues)])
+    crashes = CrashReader()
+    for block in blocks(lines):
+        clues.read(block)
+        crashes.read(block)
+
+    def likelihood(
+        name: str,
+    ) -> tuple[bool, int]:  # engines borrow each other's code, and so each other's lines
+        return marks[name] in clues.found, sum(clue in clues.found for clue in ENGINES[name].clues)
+
+    likeliest = max(marks, key=likelihood)
+    return Explanation(
+        engine=clues.found.get(marks[likeliest]),
+        crash=crashes.crash,
+        facts=ENGINES[likeliest].facts_from(clues, {}),
+    )
