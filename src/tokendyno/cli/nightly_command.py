@@ -1,0 +1,130 @@
+"""`tokendyno nightly STEP`: what the workflows run, in the order of a night."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from tokendyno.cli.options import add_matrix_option, add_selection_options
+from tokendyno.data.errors import Exit
+from tokendyno.data.options import DEFAULT_BASELINES, DEFAULT_MATRIX, DEFAULT_RESULTS
+from tokendyno.data.plan import Plan
+from tokendyno.matrix.select import select
+from tokendyno.nightly import job
+from tokendyno.nightly.bisects import order_bisects, post_answers, read_orders
+from tokendyno.nightly.github import GitHub
+from tokendyno.nightly.history_branch import history_folder, record_night
+from tokendyno.nightly.issues import Tracker, subjects_of
+from tokendyno.nightly.merging import merge
+from tokendyno.nightly.planning import describe_plan, expected_seconds, pinned_builds, shards_of
+from tokendyno.nightly.proposals import propose
+from tokendyno.report.annotations import annotations
+from tokendyno.report.markdown import summary_markdown
+from tokendyno.report.overview import tally
+from tokendyno.report.page import write_page
+from tokendyno.running.project import open_matrix
+from tokendyno.store.files import read_model, write_model
+from tokendyno.store.history import read_history
+from tokendyno.store.results import read_summary
+
+_DEFAULT = "default: %(default)s"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    steps = parser.add_subparsers(required=True, metavar="STEP")
+
+    def step(function: Callable[[argparse.Namespace], int], summary: str) -> argparse.ArgumentParser:
+        one = steps.add_parser(function.__name__[1:], help=summary, description=summary, allow_abbrev=False)
+        one.set_defaults(step=function)
+        return one
+
+    plan = step(_plan, "split the matrix into shards, and fix the builds to test")
+    add_selection_options(plan)
+    plan.add_argument("--shard-minutes", type=_minutes, default=120, metavar="N", help=_DEFAULT)
+
+    join = step(_merge, "join the shards' results; write the page and the step summary")
+    join.add_argument("shards", type=Path, metavar="SHARDS", help="holds a results folder for each shard")
+    add_matrix_option(join)
+    join.add_argument("--results", type=Path, default=DEFAULT_RESULTS, metavar="DIR", help=_DEFAULT)
+    for one in (plan, join):
+        one.add_argument("--plan", type=Path, default=Path("plan.json"), metavar="FILE", help=_DEFAULT)
+
+    publish = step(_publish, "add the night to the history, bring the issues up to date, and order bisects")
+    publish.add_argument(
+        "--bisect-minutes", type=_minutes, default=120, metavar="N", help=f"for each; 0 for none; {_DEFAULT}"
+    )
+
+    offer = step(_propose, "open a pull request with the baselines that a run accepted")
+    offer.add_argument("--baselines", type=Path, default=DEFAULT_BASELINES, metavar="DIR", help=_DEFAULT)
+    offer.add_argument("--only-missing", action="store_true", help="offer those that it lacked instead")
+    offer.add_argument("--replace", action="store_true", help="drop the baselines' earlier starts")
+    for one in (publish, offer):
+        one.add_argument("results", type=Path, metavar="RESULTS", help="the merged results")
+
+    answer = step(_answer, "post what the bisects found on their issues")
+    answer.add_argument("bisects", type=Path, metavar="BISECTS", help="holds a folder for each bisect")
+    answer.add_argument("--orders", required=True, metavar="JSON", help="the `bisects` output of publish")
+
+
+def main(args: argparse.Namespace) -> int:
+    return int(args.step(args))
+
+
+def _minutes(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of minutes")
+    return int(text)
+
+
+def _words(given: list[str] | None) -> list[str]:
+    """A workflow input is one string, which may be empty."""
+    return " ".join(given or ()).split()
+
+
+def _plan(args: argparse.Namespace) -> int:
+    matrix = open_matrix(args.matrix or DEFAULT_MATRIX)
+    cases = select(matrix, marker=args.marker or "", cases=_words(args.case), tags=_words(args.tag))
+    with history_folder() as folder:
+        seconds = expected_seconds(cases, read_history(folder))
+    shards = shards_of(cases, matrix.comparisons, seconds, args.shard_minutes * 60)
+    plan = Plan(shards=shards, builds=pinned_builds(cases))
+    write_model(args.plan, plan)
+    job.say(describe_plan(plan, seconds))
+    job.set_output("shards", [shard.model_dump(mode="json", exclude={"cases"}) for shard in shards])
+    return Exit.FINE
+
+
+def _merge(args: argparse.Namespace) -> int:
+    summary = merge(open_matrix(args.matrix), read_model(args.plan, Plan, "plan"), args.shards, args.results)
+    print(annotations(summary), end="")
+    page = args.results / "report.html"
+    with history_folder() as folder:
+        job.add_to_summary(summary_markdown(summary, read_history(folder, including=[summary])))
+        write_page(page, [args.results], folder)
+    job.say(f"{tally(summary)}; the page is {page}")
+    return summary.exit_status()
+
+
+def _publish(args: argparse.Namespace) -> int:
+    github, summary = GitHub.of_this_job(), read_summary(args.results)
+    with history_folder() as folder:
+        history = read_history(folder, including=[summary])
+    try:  # a refusal of the issues must not cost the history, nor the other way round
+        tracker, subjects = Tracker(github, job.run_url()), subjects_of(summary, history)
+        tracker.sync(subjects)
+        if args.bisect_minutes:
+            orders = order_bisects(summary, history, tracker, subjects, args.bisect_minutes)
+            job.set_output("bisects", [order.model_dump(mode="json") for order in orders])
+    finally:
+        record_night(summary)
+    return Exit.FINE
+
+
+def _propose(args: argparse.Namespace) -> int:
+    github, summary = GitHub.of_this_job(), read_summary(args.results)
+    propose(github, summary, args.baselines, only_missing=args.only_missing, replace=args.replace)
+    return Exit.FINE
+
+
+def _answer(args: argparse.Namespace) -> int:
+    post_answers(GitHub.of_this_job(), read_orders(args.orders), args.bisects)
+    return Exit.FINE
