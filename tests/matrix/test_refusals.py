@@ -47,7 +47,7 @@ from tokendyno.data.errors import InputError
         ("quantization: ../up", "10:19", "cannot be a name"),
         ("quantization: {model: x}", "10:5", "`name` is missing"),
         ("{url: 'http://h', image: i}", "10:23", "`image` contradicts `url` on line 10"),
-        ("build: {image: i, command: make}", "10:23", "`command` contradicts `image`"),
+        ("build: {image: i, wheels: base}", "10:23", "`wheels` contradicts `image`"),
         ("track: {branch: main}", "10:5", "needs `build: {repo: ...}`"),
         ("track: {}", "10:5", "either an `image` or a `branch`"),
         ("reference: {revision: v1}", "10:17", "needs `build`"),

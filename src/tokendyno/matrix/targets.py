@@ -13,7 +13,7 @@ from tokendyno.matrix.nodes import Node
 
 # These say how to start an engine, and a `url` is one that somebody else started.
 LAUNCH_KEYS = ("image", "command", "args", "env", "mounts", "limits", "build", "track")
-_BUILD_WAYS = ("image", "wheels", "dockerfile", "command")
+_BUILD_WAYS = ("image", "wheels", "dockerfile")
 
 
 def target_of(settings: Node, folder: Path, **derived: Any) -> Target:
@@ -62,7 +62,7 @@ def _check_builds(settings: Node) -> None:
     recipe = settings.get("build")
     if recipe:
         for way in _BUILD_WAYS:
-            _refuse_together(recipe, way, _BUILD_WAYS, "a revision is built in one way")
+            _refuse_together(recipe, way, _BUILD_WAYS, "an image is made in one way")
         if (stage := recipe.get("stage")) and not recipe.get("dockerfile"):
             raise stage.key_place.error("`stage` needs `dockerfile`")
     if track := settings.get("track"):
@@ -82,7 +82,7 @@ def _with_paths(target: Target, settings: Node, folder: Path) -> dict[str, Any]:
     recipe, reference = target.build, target.reference
     image = target.image or (target.track.image if target.track else None)
     builds_images = recipe and (recipe.image or recipe.wheels or recipe.dockerfile)
-    in_container = image or (target.track and builds_images)  # where `./program` is the image's
+    in_container = image or builds_images  # where `./program` is the image's
     if recipe and recipe.repo:
         recipe = recipe.model_copy(update={"repo": paths.repository(folder, recipe.repo)})
     if reference and reference.command and not (reference.image or in_container):
