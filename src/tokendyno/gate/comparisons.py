@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import cycle
 
-from tokendyno.data.errors import RunnerError
+from tokendyno.data.errors import DynoError
 from tokendyno.data.specs import Comparison
 from tokendyno.data.verdicts import ComparisonResult, Outcome, Sample
 from tokendyno.gate import rules
@@ -92,7 +92,7 @@ def _settle(
         try:
             with budget.spend():
                 sample = restart(name)
-        except RunnerError as error:
+        except DynoError as error:
             return Outcome.ERROR, "; ".join(filter(None, (error.problem, error.remedy)))
         sides[name].append(sample)
         made += 1

@@ -28,8 +28,7 @@ class Noise(NamedTuple):
     def pooled(self, groups: Sequence[Losses]) -> "Noise":
         squares, freedom = self
         for group in groups:
-            middle = _mean(group)
-            squares += sum((loss - middle) ** 2 for loss in group)
+            squares += math.dist(group, [_mean(group)] * len(group)) ** 2
             freedom += len(group) - 1
         return Noise(squares, freedom)
 
@@ -37,8 +36,9 @@ class Noise(NamedTuple):
 class Estimate(NamedTuple):
     before: float
     after: float
-    error: float
+    error: float  # standard error; 0 only for a counted value
     freedom: int
+    unaided: "Estimate | None" = None  # the same from tonight's starts alone, where noise was borrowed
 
     @property
     def loss(self) -> float:
@@ -99,22 +99,24 @@ def noise_of(history: Losses) -> Noise:
     return Noise(noise.squares * freedom / noise.freedom, freedom)
 
 
-def interleaved(before: Losses, after: Losses, prior: Noise) -> Estimate:
-    """For starts that took turns on one runner, so that whatever the night adds falls on both sides."""
+def _difference(before: Losses, after: Losses, prior: Noise) -> tuple[Estimate, Noise]:
     before, after = _without_stragglers([before, after], prior)
     noise = prior.pooled([before, after])
     error = noise.deviation * math.sqrt(1 / len(before) + 1 / len(after))
-    return Estimate(_mean(before), _mean(after), error, noise.freedom)
+    return Estimate(_mean(before), _mean(after), error, noise.freedom), noise
+
+
+def interleaved(before: Losses, after: Losses, prior: Noise) -> Estimate:
+    """For starts that took turns on one runner, so that whatever the night adds falls on both sides."""
+    unaided = _difference(before, after, Noise(0, 0))[0] if len(before) + len(after) > 2 else None
+    return _difference(before, after, prior)[0]._replace(unaided=unaided)
 
 
 def apart(before: Losses, after: Losses) -> Estimate:
     """For starts made at different times. No number of them removes the runner's drift in between."""
-    prior = _assumed(len(before) - 1)
-    before, after = _without_stragglers([before, after], prior)
-    noise = prior.pooled([before, after])
+    estimate, noise = _difference(before, after, _assumed(len(before) - 1))
     drift = min(_MOST_DRIFT, max(_LEAST_DRIFT, noise.deviation))
-    error = math.hypot(noise.deviation * math.sqrt(1 / len(before) + 1 / len(after)), drift)
-    return Estimate(_mean(before), _mean(after), error, noise.freedom)
+    return estimate._replace(error=math.hypot(estimate.error, drift))
 
 
 def against_limit(limit: float, losses: Losses, prior: Noise) -> Estimate:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle
 
-from tokendyno.data.errors import RunnerError
+from tokendyno.data.errors import DynoError
 from tokendyno.data.records import Arm
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import CaseResult, Outcome, Sample
@@ -40,7 +40,7 @@ def start_for(trials: Sequence[Trial], arm: Arm, restart: Restart) -> None:
     """One start that serves all of these trials."""
     try:
         samples = restart(arm, [trial.case for trial in trials])
-    except RunnerError as error:
+    except DynoError as error:
         for trial in trials:
             if arm == "reference":
                 trial.lose_reference(error.problem)

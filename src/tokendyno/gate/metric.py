@@ -63,12 +63,15 @@ def judge_metric(
     return standing._replace(outcome=outcome, wants_more=True)
 
 
+def _apart(metric: str, history: Losses, tonight: Losses) -> Estimate:
+    return (exact(history, tonight) if scale_of(metric).counted else None) or apart(history, tonight)
+
+
 def _against_history(metric: str, tolerance: float, history: Losses, after: Losses) -> Standing:
     scale, starts = scale_of(metric), len(after)
-    estimate = (exact(history, after) if scale.counted else None) or apart(history, after)
+    estimate = _apart(metric, history, after)
     margin = scale.margin(tolerance, estimate.before)
     method = f"{counted(starts, 'start')} against {len(history)} stored"
-    outcome: Outcome | None
     if not estimate.error:
         return Standing(metric, tolerance, rules.rule_exact(estimate, margin), estimate, "exact", starts)
     if rules.improved(estimate, margin, starts):
@@ -84,7 +87,7 @@ def _against_reference(
     metric: str, tolerance: float, history: Losses, before: Losses, after: Losses
 ) -> Standing:
     scale, starts, pairs = scale_of(metric), len(before) + len(after), min(len(before), len(after))
-    drift = apart(history, before) if history else None
+    drift = _apart(metric, history, before) if history else None
     shifted = drift is not None and rules.shifted(drift, scale.margin(tolerance, drift.before))
     # On a runner that has changed, the old noise says nothing about tonight's.
     prior = noise_of(() if shifted else history)
@@ -102,7 +105,7 @@ def _against_reference(
     if outcome is Outcome.REGRESSED:
         return Standing(metric, tolerance, outcome, estimate, method, starts)
 
-    tonight = apart(history, after) if history else None
+    tonight = _apart(metric, history, after) if history else None
     if tonight and tonight.loss > 0 and outcome is Outcome.IMPROVED:
         outcome = Outcome.PASS  # only the reference was slow
     if drift and tonight and shifted and not rules.unsuspicious(tonight, margin):

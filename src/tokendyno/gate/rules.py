@@ -8,12 +8,13 @@ from tokendyno.data.verdicts import Outcome
 from tokendyno.gate.estimate import Estimate
 
 FEWEST_STARTS = 3  # two slow starts in a row happen every night in a large matrix
-_ALARM_INTERLEAVED = 5e-5
+_ALARM_INTERLEAVED = 1e-5
 _ALARM_APART = 1e-3  # looser, because the allowance for drift is already in the error
+_UNAIDED, _FAR = 1e-3, 0.2
 _GAIN = 0.005
 _GAIN_STARTS = 4  # good news is not worth more
 _BORDERLINE_STARTS, _BORDERLINE_SHARE = 6, 0.75
-_APART_ENOUGH, _APART_MOST = 5, 10
+_APART_ENOUGH, _APART_MOST = 6, 10
 
 
 def unsuspicious(estimate: Estimate, margin: float) -> bool:
@@ -21,8 +22,16 @@ def unsuspicious(estimate: Estimate, margin: float) -> bool:
     return estimate.loss <= margin / 2
 
 
+def _clear(estimate: Estimate, tail: float) -> bool:
+    """Whether a change is beyond chance. Unless it is a large one, that must not rest on borrowed noise."""
+    size, unaided = abs(estimate.loss), estimate.unaided
+    if size <= estimate.reach(tail):
+        return False
+    return unaided is None or size > _FAR or abs(unaided.loss) > unaided.reach(max(tail, _UNAIDED))
+
+
 def improved(estimate: Estimate, margin: float, starts: int) -> bool:
-    return starts >= FEWEST_STARTS and -estimate.loss > max(margin, estimate.reach(_GAIN))
+    return starts >= FEWEST_STARTS and -estimate.loss > margin and _clear(estimate, _GAIN)
 
 
 def promising(estimate: Estimate, margin: float, starts: int) -> bool:
@@ -51,7 +60,7 @@ def rule_interleaved(estimate: Estimate, margin: float, before: int, after: int)
         return Outcome.PASS
     # A true loss of just the margin is estimated below it half the time, and would never be settled.
     large = margin * (_BORDERLINE_SHARE if fewest >= _BORDERLINE_STARTS else 1)
-    if after >= FEWEST_STARTS and estimate.loss > max(large, estimate.reach(_ALARM_INTERLEAVED)):
+    if after >= FEWEST_STARTS and estimate.loss > large and _clear(estimate, _ALARM_INTERLEAVED):
         return Outcome.REGRESSED
     return None
 
@@ -60,9 +69,10 @@ def rule_apart(estimate: Estimate, margin: float, starts: int) -> Outcome | None
     """Against stored samples. Inconclusive here means that further starts would not help."""
     if unsuspicious(estimate, margin):
         return Outcome.PASS
-    if starts >= FEWEST_STARTS and estimate.loss > max(margin, estimate.reach(_ALARM_APART)):
+    if starts >= FEWEST_STARTS and estimate.loss > margin and _clear(estimate, _ALARM_APART):
         return Outcome.REGRESSED
-    if starts >= _APART_MOST or (starts >= _APART_ENOUGH and estimate.loss < estimate.reach(0.05)):
+    hopeless = estimate.loss < estimate.reach(0.05)
+    if starts >= _APART_MOST or (starts >= _APART_ENOUGH and hopeless):
         return Outcome.PASS if estimate.loss <= margin else Outcome.INCONCLUSIVE
     return None
 

@@ -19,9 +19,8 @@ def disturbance(sample: Sample) -> str:
 def breakage(sample: Sample) -> tuple[Outcome, str]:
     """The outcome that a broken start forces, and why."""
     if sample.crash:
-        kind = sample.crash.kind.replace("_", " ")
         if sample.crash.runner_fault:
-            return Outcome.ERROR, f"the runner is at fault ({kind})"
-        return Outcome.CRASHED, f"the engine crashed ({kind})"
+            return Outcome.ERROR, f"the runner is at fault ({sample.crash.kind})"
+        return Outcome.CRASHED, f"the engine crashed ({sample.crash.kind})"
     failed = f"{sample.failed:,} of {sample.failed + sample.completed:,} requests failed"
     return Outcome.FAILED, f"{failed}: {sample.error}" if sample.error else failed

@@ -26,10 +26,14 @@ _SHOWN_DIFFERENCES = 12
 
 def describe(result: CaseResult) -> str:
     """What happened to a case, the evidence, and what to do next."""
-    return _block(result.outcome, result.id, list(_case_rows(result)))
+    return _block(result.outcome, result.id, case_rows(result))
 
 
 def describe_comparison(result: ComparisonResult) -> str:
+    return _block(result.outcome, result.comparison.name, comparison_rows(result))
+
+
+def comparison_rows(result: ComparisonResult) -> list[Row]:
     claim = result.comparison
     wanted = "no worse than" if claim.times == 1 else f"at least {claim.times:g} times as good as"
     rows = [("claim", f"{claim.case} is {wanted} {claim.against}")]
@@ -42,7 +46,7 @@ def describe_comparison(result: ComparisonResult) -> str:
             text += f"   {result.times:.2f} times as good  (95%: {low:.2f} to {high:.2f}, {evidence})"
         rows.append((label(claim.metric), text))
     rows += [("why", result.reason), *(("note", note) for note in result.notes)]
-    return _block(result.outcome, claim.name, rows)
+    return [row for row in rows if row[1]]
 
 
 def _block(outcome: Outcome, name: str, rows: Sequence[Row]) -> str:
@@ -51,6 +55,11 @@ def _block(outcome: Outcome, name: str, rows: Sequence[Row]) -> str:
         for number, line in enumerate(text.splitlines()):
             lines.append(f"  {'' if number else heading:<{_LABEL_WIDTH}} {line}".rstrip())
     return "\n".join(lines)
+
+
+def case_rows(result: CaseResult) -> list[Row]:
+    """Headings and texts, for other formats to lay out in their own way."""
+    return [row for row in _case_rows(result) if row[1]]
 
 
 def _case_rows(result: CaseResult) -> Iterator[Row]:
@@ -76,11 +85,13 @@ def _case_rows(result: CaseResult) -> Iterator[Row]:
 
 
 def _crash_rows(crash: Crash) -> Iterator[Row]:
-    yield "crash", crash.line
+    yield "crash", f"{crash.kind}: {crash.line}"
     when = [] if crash.after_s is None else [f"{crash.after_s:.1f} s into the load"]
     if crash.finished is not None and crash.requests is not None:
         when.append(f"{crash.finished:,} of {crash.requests:,} requests finished")
     yield "when", ", ".join(when)
+    if crash.requests is None or crash.kind in ("engine_death", "hang"):  # one line does not explain these
+        yield "end of log", "\n".join(crash.log_tail)
 
 
 def _percent(fraction: float) -> str:
