@@ -18,7 +18,7 @@ _LONGEST_BLOCK = 12_000  # characters, so at most 48 kB: one case always fits in
 _RECENT_NIGHTS = 14
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]|:(?=//)|(?<=www)\.|(?<=\d)[.)](?= )")
-_REFERENCE = re.compile(r"@(?=\w)|#(?=\d)")
+_REFERENCE = re.compile(r"(?<![A-Za-z0-9])@(?=\w)|#(?=\d)")
 
 
 def escape(text: str) -> str:

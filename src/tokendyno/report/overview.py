@@ -14,7 +14,7 @@ UNFINISHED = "This run did not finish: cases may be missing."
 MARKS = {
     Outcome.CRASHED: "✕",
     Outcome.REGRESSED: "▼",
-    Outcome.FAILED: "✕",
+    Outcome.FAILED: "■",
     Outcome.ERROR: "!",
     Outcome.ENVIRONMENT_SHIFTED: "≈",
     Outcome.INCONCLUSIVE: "?",
@@ -37,16 +37,14 @@ def words(outcome: Outcome) -> str:
     return outcome.replace("_", " ")
 
 
-def outcomes(summary: Summary) -> list[Outcome]:
-    """Of cases and comparisons, the worst first."""
-    found = [result.outcome for result in summary.cases] + [result.outcome for result in summary.comparisons]
-    return sorted(found, key=lambda outcome: outcome.rank)
+def counts(summary: Summary) -> dict[Outcome, str]:
+    """Such as "1 regressed", for cases and comparisons together, the worst first."""
+    found = Counter([*(r.outcome for r in summary.cases), *(r.outcome for r in summary.comparisons)])
+    return {o: f"{found[o]:,} {_COUNTED.get(o, o)}" for o in Outcome if found[o]}
 
 
 def tally(summary: Summary) -> str:
-    """Such as "1 regressed, 11 passed"."""
-    counts = Counter(outcomes(summary)).items()
-    return ", ".join(f"{n} {_COUNTED.get(outcome, outcome)}" for outcome, n in counts) or "no case was run"
+    return ", ".join(counts(summary).values()) or "no case was run"
 
 
 def needing_attention(results: Iterable[Result]) -> list[Result]:
@@ -60,4 +58,5 @@ def gated_metrics(result: CaseResult) -> list[str]:
 
 
 def change_of(result: CaseResult, metric: str) -> float | None:
-    return next((verdict.change for verdict in result.verdicts if verdict.metric == metric), None)
+    verdicts = () if result.crash else result.verdicts
+    return next((verdict.change for verdict in verdicts if verdict.metric == metric), None)

@@ -6,7 +6,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal, Self
 
@@ -49,11 +49,10 @@ def append_night(folder: Path, summary: Summary) -> None:
     stamp = f"{night.at:%Y-%m-%dT%H%M%SZ}"
     names = (f"{stamp}.{number}.json" if number > 1 else f"{stamp}.json" for number in itertools.count(1))
     paths = (folder / str(night.at.year) / name for name in names)
-    latest = None
     while (path := next(paths)).exists():
-        latest = path
-    if latest is None or read_model(latest, Night, "history file") != Night.model_validate_json(text):
-        write_text(path, text)
+        if read_model(path, Night, "history file") == Night.model_validate_json(text):
+            return
+    write_text(path, text)
 
 
 def read_history(folder: Path | None, including: Sequence[Summary] = ()) -> History:
@@ -68,10 +67,14 @@ def read_history(folder: Path | None, including: Sequence[Summary] = ()) -> Hist
             by_time[case][point.at] = point
     for summary in including:
         for case, point in _points(_night(summary)):
-            # A shard is stored under the time of the whole night, not its own.
-            if point not in (known._replace(at=point.at) for known in by_time[case].values()):
-                by_time[case][point.at] = point
+            # A shard may be stored already, under the time of the whole night.
+            others = {at: old for at, old in by_time[case].items() if not _same_run(old, point)}
+            by_time[case] = {**others, point.at: point}
     return {case: [points[at] for at in sorted(points)] for case, points in by_time.items()}
+
+
+def _same_run(one: Point, other: Point) -> bool:
+    return abs(one.at - other.at) < timedelta(hours=20) and one._replace(at=other.at) == other
 
 
 def _points(night: Night) -> Iterator[tuple[str, Point]]:

@@ -1,0 +1,68 @@
+"""How the report's time and size grow, on made-up results: `python benchmarks/report.py`.
+
+Every case has a record of 256 requests with 128 tokens each, and 150 samples of each gauge. One case in
+twenty regressed and one in fifty crashed. Each night has all metrics and a new commit.
+"""
+
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from tests.report import made_up
+from tokendyno.data.verdicts import Outcome
+from tokendyno.store.history import append_night
+
+CASES, NIGHTS = 300, 365
+MOST_SECONDS, MOST_MB = 30, 10
+
+
+def prepare(folder: Path, cases: int, nights: int) -> None:
+    results = []
+    for number in range(cases):
+        outcome = Outcome.CRASHED if number % 50 == 1 else Outcome.PASS if number % 20 else Outcome.REGRESSED
+        case_id = f"model-{number // 6}/fp8/h100/workload-{number % 6}"
+        results.append(made_up.result(folder, case_id, outcome, seed=number, requests=256, tokens=128))
+    made_up.run(folder, results)
+    for night in made_up.earlier_nights(results, nights):
+        append_night(folder / "history", night)
+
+
+def measure(cases: int, nights: int) -> tuple[float, float, float]:
+    """Wall seconds, CPU seconds and megabytes of the whole command."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        prepare(folder, cases, nights)
+        command = [sys.executable, "-m", "tokendyno", "report", ".", "--history=history", "--html=page.html"]
+        began, cpu_before = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        subprocess.run(command, cwd=folder, check=True, stderr=subprocess.DEVNULL)
+        wall, cpu = (
+            time.perf_counter() - began,
+            sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu_before,
+        )
+        size = (folder / "page.html").stat().st_size / 1e6
+        history = sum(file.stat().st_size for file in (folder / "history").rglob("*.json")) / 1e6
+    print(f"{cases:5} {nights:6} {wall:7.1f} {cpu:6.1f} {size:8.2f} {history:11.1f}", flush=True)
+    return wall, cpu, size
+
+
+def main() -> int:
+    print("cases nights  wall s  CPU s  page MB  history MB")
+    halves = {"cases": measure(CASES // 2, NIGHTS), "nights": measure(CASES, NIGHTS // 2)}
+    wall, cpu, size = measure(CASES, NIGHTS)
+    for doubled, (_, half_cpu, half_size) in halves.items():
+        print(
+            f"twice the {doubled}: {cpu / half_cpu:.2f} times the CPU, {size / half_size:.2f} times the size"
+        )
+    linear = all(cpu < 2.4 * half_cpu and size < 2 * half_size for _, half_cpu, half_size in halves.values())
+    met = linear and wall < MOST_SECONDS and size < MOST_MB
+    print(f"under {MOST_SECONDS} s and {MOST_MB} MB, and linear: {'yes' if met else 'NO'}")
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,69 @@
+"""`tokendyno compare`: judges two sets of results, ours or another tool's."""
+
+import argparse
+import math
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from tokendyno.basics.console import ConsoleProgress, printable
+from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
+from tokendyno.data.errors import InputError, suggest
+from tokendyno.data.specs import Policy
+from tokendyno.data.verdicts import Summary
+from tokendyno.peers.comparing import compare_sides
+from tokendyno.peers.run import Run
+from tokendyno.peers.sides import read_side
+from tokendyno.report.text import describe
+from tokendyno.store.files import write_model
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    side = "a result file of tokendyno, vllm bench serve, guidellm or aiperf, or a folder of several runs"
+    parser.add_argument("before", type=Path, metavar="BEFORE", help=side)
+    parser.add_argument("after", type=Path, metavar="AFTER", help="the same; this side is judged")
+    parser.add_argument(
+        "--metric", action="append", type=_metric, help=f"repeatable; default: {', '.join(GATED_BY_DEFAULT)}"
+    )
+    parser.add_argument("--tolerance", type=_share, default=Policy().tolerance, help="default: 5%%")
+    parser.add_argument("--case", metavar="ID_OR_GLOB", help="of tokendyno's results, only these cases")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the verdicts, as in summary.json")
+
+
+def main(args: argparse.Namespace) -> int:
+    before, after = (_runs(path, args.case) for path in (args.before, args.after))
+    metrics = list(dict.fromkeys(args.metric or GATED_BY_DEFAULT))
+    results = sorted(compare_sides(before, after, metrics, args.tolerance), key=lambda r: r.outcome.rank)
+    summary = Summary(started_at=datetime.now(UTC), finished=True, cases=tuple(results))
+    print(printable("\n\n".join(map(describe, results))))
+    if args.json:
+        write_model(args.json, summary)
+    return summary.exit_status(strict=True)
+
+
+def _runs(path: Path, pattern: str | None) -> list[Run]:
+    runs = read_side(path, ConsoleProgress())
+    chosen = [run for run in runs if not (pattern and run.case) or fnmatchcase(run.case, pattern)]
+    if pattern and not chosen:
+        raise InputError(
+            f"{path} has no case '{pattern}'", suggest(pattern, {run.case or "" for run in runs})
+        )
+    return chosen
+
+
+def _metric(text: str) -> str:
+    if text.lower() not in METRICS:
+        raise argparse.ArgumentTypeError(f"unknown metric '{text}'; {suggest(text, METRICS)}")
+    return text.lower()
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 < share < 1:
+        raise argparse.ArgumentTypeError(
+            f"'{text}' is not a share between 0 and 100%; write it like 5% or 0.05"
+        )
+    return share

@@ -1,0 +1,55 @@
+"""`tokendyno report`: results as a page, as Markdown, or for other tools."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from tokendyno.basics.console import printable
+from tokendyno.data.errors import Exit, InputError
+from tokendyno.report import exports
+from tokendyno.report.annotations import annotations
+from tokendyno.report.markdown import summary_markdown
+from tokendyno.report.page import page
+from tokendyno.report.runs import Runs, read_runs
+from tokendyno.store.files import write_text
+from tokendyno.store.history import append_night
+
+FORMATS: dict[str, tuple[str, Callable[[Runs], str]]] = {
+    "html": ("the page: one file that works offline", page),
+    "markdown": ("a GitHub step summary", lambda runs: summary_markdown(runs.summary, runs.history)),
+    "bencher": ("Bencher Metric Format", lambda runs: exports.bencher(runs.summary)),
+    "action-benchmark": (
+        "for github-action-benchmark, as customSmallerIsBetter",
+        lambda runs: exports.action_benchmark(runs.summary),
+    ),
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", nargs="+", type=Path, metavar="RESULTS", help="results folders")
+    for name, (what, _) in FORMATS.items():
+        parser.add_argument(f"--{name}", dest=name, type=Path, metavar="FILE", help=what)
+    parser.add_argument("--annotations", action="store_true", help="print GitHub Actions annotations")
+    parser.add_argument("--history", type=Path, metavar="DIR", help="earlier runs, for trends and steps")
+    parser.add_argument("--append", action="store_true", help="add these runs to the history")
+    parser.epilog = "With no format and no --append, Markdown is printed."
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.append and not args.history:
+        raise InputError("--append needs a history to add to", "give --history DIR")
+    if args.history and not (args.append or args.history.exists()):
+        raise InputError(f"there is no history at {args.history}", "add --append to start one")
+    wanted = {name: path for name in FORMATS if (path := getattr(args, name))}
+    runs = read_runs(args.results, args.history)
+    for summary in runs.each if args.append else ():
+        append_night(args.history, summary)
+    for name, path in wanted.items():
+        write_text(path, FORMATS[name][1](runs))
+        print(printable(f"wrote {path}"), file=sys.stderr)
+    if args.annotations:
+        print(annotations(runs.summary), end="")
+    elif not (wanted or args.append):
+        print(summary_markdown(runs.summary, runs.history), end="")
+    return Exit.FINE

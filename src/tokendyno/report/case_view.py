@@ -1,0 +1,106 @@
+"""Everything that the page shows of one case."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from pathlib import Path
+
+from tokendyno.data.errors import InputError
+from tokendyno.data.history import Point
+from tokendyno.data.records import Arm, Record
+from tokendyno.data.verdicts import CaseResult, Outcome
+from tokendyno.diagnosis.efficiency import Efficiency, efficiency
+from tokendyno.gate.wording import label
+from tokendyno.history.steps import Step, find_steps
+from tokendyno.logs.lines import read_lines
+from tokendyno.report import load_charts, verdict_charts
+from tokendyno.report.charts import Figure
+from tokendyno.report.overview import gated_metrics
+from tokendyno.report.text import Row, case_rows
+from tokendyno.store.results import inside, read_record
+
+_LINES_BEFORE, _LINES_AFTER = 12, 6
+_LONGEST_LINE = 400
+
+Excerpt = list[tuple[str, bool]]  # lines of a log, and whether each is the crash
+
+
+@dataclass(frozen=True)
+class CaseView:
+    result: CaseResult
+    rows: list[Row]
+    streak: int  # runs in a row with this outcome
+    steps: list[Step]
+    figures: list[Figure]
+    efficiency: Efficiency | None
+    excerpt: Excerpt
+    absent: list[str]  # what could not be shown
+
+    @property
+    def stressed(self) -> set[str]:
+        """The headings of the rows that decided the outcome."""
+        judged = [(v.metric, v.outcome) for v in self.result.verdicts]
+        judged += [(limit.metric, limit.outcome) for limit in self.result.limits]
+        return {
+            label(metric)
+            for metric, outcome in judged
+            if outcome not in (Outcome.PASS, Outcome.ACCEPTED, Outcome.NO_BASELINE)
+            and outcome is self.result.outcome
+        }
+
+
+def view_of(
+    result: CaseResult, folder: Path, points: Sequence[Point], read_excerpt: Callable[[Path, str], Excerpt]
+) -> CaseView:
+    """A missing or damaged record or log costs its own charts, never the page."""
+    steps = {metric: find_steps(points, metric) for metric in gated_metrics(result)}
+    figures = [verdict_charts.trend(result, points, steps), verdict_charts.starts(result)]
+    absent, excerpt, reached = [], [], None
+    try:
+        if record := _telling_record(result, "candidate", folder):
+            reference = _telling_record(result, "reference", folder)
+            reached = None if record.crash else efficiency(record)
+            timeline = load_charts.timeline(record)
+            figures += [load_charts.distributions(record, reference), load_charts.sweep(record)]
+            figures.insert(0 if record.crash else len(figures), timeline)
+    except InputError as error:
+        absent.append(f"No charts of the requests: {error.problem.replace(f'{folder}/', '')}")
+    try:
+        if result.log and result.crash:
+            excerpt = read_excerpt(inside(folder, result.log), result.crash.line)
+    except InputError as error:
+        absent.append(f"No log: {error.problem.replace(f'{folder}/', '')}")
+    return CaseView(
+        result,
+        rows=[(heading, text) for heading, text in case_rows(result) if heading not in ("log", "reproduce")],
+        streak=len(list(takewhile(lambda point: point.outcome is result.outcome, reversed(points)))),
+        steps=[step for found in steps.values() for step in found],
+        figures=[figure for figure in figures if figure.charts],
+        efficiency=reached,
+        excerpt=excerpt,
+        absent=absent,
+    )
+
+
+def _telling_record(result: CaseResult, arm: Arm, folder: Path) -> Record | None:
+    """The start that broke, or else the one in the middle."""
+    samples = [sample for sample in result.samples if sample.arm == arm and sample.record]
+    broken = [s for s in samples if s.crash] or [s for s in samples if s.broken]
+    sound = [sample for sample in samples if not (sample.broken or sample.disturbed)] or samples
+    sound = sorted(sound, key=lambda sample: sample.values.get("output_tokens_per_s") or 0)
+    chosen = broken if broken and arm == "candidate" else sound[len(sound) // 2 :]
+    return read_record(folder, chosen[0].record) if chosen and chosen[0].record else None
+
+
+def log_excerpt(log: Path, crash_line: str) -> Excerpt:
+    """The lines around the crash, or else the last ones."""
+    lines = read_lines(log)
+    kept: deque[tuple[str, bool]] = deque(maxlen=_LINES_BEFORE + 1)
+    wanted = crash_line.strip().partition("\n")[0][:100]
+    for line in lines:
+        found = bool(wanted) and wanted in line
+        kept.append((line.rstrip()[:_LONGEST_LINE], found))
+        if found:
+            break
+    return [*kept, *((line.rstrip()[:_LONGEST_LINE], False) for line in islice(lines, _LINES_AFTER))]

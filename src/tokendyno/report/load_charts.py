@@ -1,0 +1,143 @@
+"""Charts of one record: what each request saw, and what the engine did meanwhile."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
+
+import numpy as np
+
+from tokendyno.data.catalog import LATENCIES
+from tokendyno.data.evidence import Evidence, Gauge
+from tokendyno.data.records import Record
+from tokendyno.data.timings import Timings
+from tokendyno.metrics import e2e_ms, heaviest, load_values, tpot_ms, ttft_ms
+from tokendyno.report.charts import Chart, Figure, Style, Trace, axis_title, rounded
+
+_PERCENTILES = [*range(0, 90, 5), *range(90, 101)]
+_MOST_REQUESTS = 96
+_MOST_SAMPLES = 120
+
+Samples = Iterable[tuple[float, float | None]]  # Unix time and value
+
+
+def distributions(record: Record, reference: Record | None) -> Figure:
+    arms: dict[str, tuple[Style, Record | None]] = {
+        "reference": ("reference", reference),
+        "this build": ("main", record),
+    }
+    charts = []
+    for metric, by_request in {"ttft_ms": ttft_ms, "tpot_ms": tpot_ms, "e2e_ms": e2e_ms}.items():
+        traces = []
+        for name, (style, arm) in arms.items():
+            values = by_request(heaviest(arm.loads)) if arm and arm.loads else np.empty(0)
+            if np.isfinite(values).sum() > 1:
+                traces.append(
+                    Trace(name, style, _PERCENTILES, rounded(np.nanpercentile(values, _PERCENTILES)))
+                )
+        if traces and traces[-1].style == "main":
+            charts.append(Chart(f"{LATENCIES[metric]}, ms", traces, "percentile"))
+    step = ", at the sweep's heaviest step" if len(record.loads) > 1 else ""
+    return Figure("Latency distributions", f"The successful requests of one start{step}.", charts)
+
+
+def sweep(record: Record) -> Figure:
+    steps = [load_values(load) for load in record.loads] if len(record.loads) > 1 else []
+    rates = rounded(values.get("output_tokens_per_s") for values in steps)
+    notes = [
+        f"{load.info.rate:g} requests/s" if load.info.rate else f"{load.info.concurrency} at once"
+        for load in record.loads
+    ]
+    styles: dict[str, Style] = {"p50": "trend", "p99": "second"}
+    charts = []
+    for name in ("ttft_ms", "tpot_ms") if any(rates) else ():
+        traces = [
+            Trace(
+                statistic, style, rates, rounded(values.get(f"{name}.{statistic}") for values in steps), notes
+            )
+            for statistic, style in styles.items()
+        ]
+        charts.append(Chart(f"{LATENCIES[name]}, ms", traces, x_title=axis_title("output_tokens_per_s")))
+    return Figure("Throughput against latency", f"One mark for each step: {', '.join(notes)}.", charts)
+
+
+def timeline(record: Record) -> Figure:
+    requests = sum(len(load.ok) for load in record.loads)
+    if not requests:
+        return Figure("Timeline", "", [])
+    zero = record.loads[0].info.started_at
+    crash = None
+    if record.crash and record.crash.after_s is not None:
+        crash = round(record.loads[-1].info.started_at - zero + record.crash.after_s, 3)
+    panels = [("requests", _requests(record.loads, zero, crash)), *_engine_panels(record.evidence, zero)]
+    times = [x for _, traces in panels for trace in traces for x in trace.x if isinstance(x, float)]
+    span = (0.0, 1.02 * max([*times, crash or 0, 0.001]))
+    charts = [
+        Chart(title, traces, "seconds", x_range=span, marks=[] if crash is None else [(crash, "crash")])
+        for title, traces in panels
+        if any(trace.x for trace in traces)
+    ]
+    some = (
+        f"{_MOST_REQUESTS} of {requests:,} requests, evenly chosen"
+        if requests > _MOST_REQUESTS
+        else "Each request"
+    )
+    return Figure(
+        "Timeline", f"{some}, from being sent to the last token, in one start.", charts, stacked=True
+    )
+
+
+def _requests(loads: Sequence[Timings], zero: float, crash: float | None) -> list[Trace]:
+    sent, first, last = (
+        np.concatenate([getattr(load, name) + (load.info.started_at - zero) for load in loads])
+        for name in ("sent", "first", "last")
+    )
+    ok = np.concatenate([load.ok for load in loads])
+    chosen = _evenly(np.flatnonzero(np.isfinite(sent)), _MOST_REQUESTS)
+    failures = np.flatnonzero(~ok & np.isfinite(sent))
+    chosen = np.union1d(chosen, failures[:1])  # the first failure is never left out
+    # A request that saw no token waited until the crash, if there was one.
+    waited = np.where(np.isfinite(first), first, np.fmax(sent, np.nan if crash is None else crash))
+
+    def bars(name: str, style: Style, begin: np.ndarray, end: np.ndarray) -> Trace:
+        rows = [int(row) for row in chosen if np.isfinite(begin[row] + end[row])]
+        x = rounded((time for row in rows for time in (begin[row], end[row], None)), 5)
+        return Trace(name, style, x, [y for row in rows for y in (row + 1, row + 1, None)])
+
+    failed = chosen[~ok[chosen]]
+    return [
+        bars("waiting for the first token", "waiting", sent, waited),
+        bars("generating", "generating", first, last),
+        Trace("failed", "bad", rounded(np.fmax(last, waited)[failed], 5), (failed + 1).tolist()),
+    ]
+
+
+def _engine_panels(evidence: Evidence, zero: float) -> Iterator[tuple[str, list[Trace]]]:
+    def line(name: str, style: Style, samples: Samples, scale: float = 1) -> Trace:
+        known = [(at - zero, value * scale) for at, value in samples if value is not None and at >= zero]
+        kept = [known[position] for position in _evenly(np.arange(len(known)), _MOST_SAMPLES)]
+        return Trace(name, style, rounded(at for at, _ in kept), rounded((value for _, value in kept), 3))
+
+    def gauge(name: Gauge) -> Samples:
+        return ((sample.at, sample.gauges.get(name)) for sample in evidence.server)
+
+    busy = defaultdict(list)
+    for sample in evidence.devices:
+        if sample.utilization is not None:
+            busy[sample.device].append((sample.at, sample.utilization))
+    mean_busy = ((at[0][0], fmean(value for _, value in at)) for at in zip(*busy.values(), strict=False))
+    devices = "device busy" if len(busy) == 1 else "devices busy, mean"
+    yield (
+        "engine's queue",
+        [line("running", "main", gauge("running")), line("waiting", "reference", gauge("waiting"))],
+    )
+    yield (
+        "use, %",
+        [line(devices, "main", mean_busy, 100), line("KV cache", "reference", gauge("kv_used"), 100)],
+    )
+    yield "CPU cores in use", [line("", "main", ((sample.at, sample.cores) for sample in evidence.usage))]
+
+
+def _evenly(positions: np.ndarray, most: int) -> np.ndarray:
+    if len(positions) <= most:
+        return positions
+    return np.asarray(positions[np.linspace(0, len(positions) - 1, most).round().astype(int)])

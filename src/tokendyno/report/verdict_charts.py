@@ -1,0 +1,85 @@
+"""Charts with one value a start or a night."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cache
+from statistics import median
+
+from tokendyno.data.history import Point
+from tokendyno.data.launch import Build
+from tokendyno.data.verdicts import CaseResult, Outcome
+from tokendyno.history.steps import Step
+from tokendyno.report.charts import Chart, Figure, Trace, axis_title, rounded
+from tokendyno.report.overview import gated_metrics, words
+
+_BAND = "The band is the baseline's median, give or take the tolerance."
+_MOST_LABELS = 4
+
+
+def trend(result: CaseResult, points: Sequence[Point], steps: Mapping[str, Sequence[Step]]) -> Figure:
+    times = [_time(point.at) for point in points]
+    builds = [_label(point.build) for point in points]
+    charts = []
+    for metric in gated_metrics(result):
+        values = rounded(None if p.outcome is Outcome.CRASHED else p.metrics.get(metric) for p in points)
+        if sum(value is not None for value in values) < 2:
+            continue
+        red = [night for night, point in enumerate(points) if point.outcome.red and values[night] is not None]
+        notes = [f"{words(points[night].outcome)}: {builds[night]}" for night in red]
+        traces = [
+            Trace("", "trend", times, values, builds),
+            Trace("", "bad", [times[night] for night in red], [values[night] for night in red], notes),
+        ]
+        marks = [
+            (_time(step.first_after.at), f"{step.after / step.before - 1:+.0%}" if age < _MOST_LABELS else "")
+            for age, step in enumerate(reversed(steps[metric]))
+        ]
+        band = _band(result, metric)
+        charts.append(Chart(axis_title(metric), traces, "date", from_zero=False, band=band, marks=marks))
+    notes = [_BAND] if any(chart.band for chart in charts) else []
+    notes += ["Vertical lines are steps."] if any(chart.marks for chart in charts) else []
+    notes += ["Crosses are runs that failed."] if any(chart.traces[1].x for chart in charts) else []
+    return Figure(f"Trend over {len(points)} runs", " ".join(notes), charts)
+
+
+def starts(result: CaseResult) -> Figure:
+    """The values behind the verdict."""
+    charts = []
+    for metric in gated_metrics(result):
+        traces = []
+        if result.baseline and (accepted := result.baseline.values_of(metric)):
+            traces.append(Trace("", "hollow", ["baseline"] * len(accepted), rounded(accepted)))
+        for arm, name in (("reference", "reference, now"), ("candidate", "this build")):
+            usable = (s for s in result.samples if s.arm == arm and not (s.broken or s.disturbed))
+            if values := [value for sample in usable if (value := sample.values.get(metric)) is not None]:
+                traces.append(
+                    Trace(
+                        "", "dots" if arm == "candidate" else "hollow", [name] * len(values), rounded(values)
+                    )
+                )
+        if sum(len(trace.y) for trace in traces) > 1 and traces[-1].style == "dots":
+            charts.append(
+                Chart(axis_title(metric), traces, "category", from_zero=False, band=_band(result, metric))
+            )
+    band = f" {_BAND}" if any(chart.band for chart in charts) else ""
+    return Figure("Starts", f"Each mark is one start of the engine.{band}", charts)
+
+
+def _band(result: CaseResult, metric: str) -> tuple[float, float, float] | None:
+    if not (result.case and result.baseline) or result.outcome is Outcome.INCOMPARABLE:
+        return None
+    if not (values := result.baseline.values_of(metric)):
+        return None
+    middle, tolerance = median(values), result.case.policy.tolerance_of(metric)
+    return middle * (1 - tolerance), middle, middle * (1 + tolerance)
+
+
+# Every case has the same nights, and every case of a target the same builds.
+@cache
+def _time(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M:%S}"
+
+
+@cache
+def _label(build: Build) -> str:
+    return build.label
