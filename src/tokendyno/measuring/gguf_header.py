@@ -1,69 +1,89 @@
-"""A GGUF file's architecture, under config.json's names.
+"""A GGUF file's own description of its model, in the terms of a config.json.
 
-The `gguf` package would do, but it takes seconds to walk a vocabulary of which only the length is needed.
+The `gguf` package would do, but it builds arrays for the whole vocabulary, which takes seconds.
 """
 
+import os
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
-_LONGEST_STRING = 1 << 24
-_NAMES = {
+_LONGEST_STRING = 1 << 26
+_MOST_ENTRIES = 1 << 21
+_MODEL_TYPES = {"qwen3moe": "qwen3_moe", "gemma3": "gemma3_text", "gpt-oss": "gpt_oss"}
+_SAME_NAME = ("llama", "qwen2", "qwen3", "gemma", "gemma2", "phi3", "gpt2", "starcoder2", "smollm3")
+_CONFIG_KEYS = {
     "block_count": "num_hidden_layers",
+    "context_length": "max_position_embeddings",
     "embedding_length": "hidden_size",
     "feed_forward_length": "intermediate_size",
-    "context_length": "max_position_embeddings",
+    "expert_feed_forward_length": "moe_intermediate_size",
+    "expert_count": "num_local_experts",
+    "expert_used_count": "num_experts_per_tok",
     "attention.head_count": "num_attention_heads",
     "attention.head_count_kv": "num_key_value_heads",
     "attention.key_length": "head_dim",
+    "attention.sliding_window": "sliding_window",
 }
-_DENSE = ("llama", "qwen2", "qwen3")  # whose GGUF keys mean just what the config's do
 
 
-def _number(file: BinaryIO, code: str) -> Any:
+def gguf_config(path: Path) -> dict[str, Any]:
+    """Empty for a damaged file or an architecture whose keys are not known."""
+    try:
+        with path.open("rb") as file:
+            magic, version, tensor_count, entry_count = struct.unpack("<4sIQQ", file.read(24))
+            if magic != b"GGUF" or version not in (2, 3) or max(tensor_count, entry_count) > _MOST_ENTRIES:
+                return {}
+            entries = {_string(file): _value(file, _scalar(file, "I")) for _ in range(entry_count)}
+            tensors = set(_tensor_names(file, tensor_count))
+    except (OSError, ValueError, KeyError, struct.error):
+        return {}
+    name = str(entries.get("general.architecture"))
+    if name not in (*_SAME_NAME, *_MODEL_TYPES):
+        return {}
+    config = {
+        ours: entries[key] for theirs, ours in _CONFIG_KEYS.items() if (key := f"{name}.{theirs}") in entries
+    }
+    return config | {
+        "model_type": _MODEL_TYPES.get(name, name),
+        "vocab_size": entries.get("tokenizer.ggml.tokens"),
+        # A split file may keep the output matrix in another part; models that large have one.
+        "tie_word_embeddings": "output.weight" not in tensors and not entries.get("split.count"),
+    }
+
+
+def _scalar(file: BinaryIO, code: str) -> Any:
     return struct.unpack(f"<{code}", file.read(struct.calcsize(f"<{code}")))[0]
 
 
+def _count(file: BinaryIO, most: int) -> int:
+    count: int = _scalar(file, "Q")
+    if count > most:
+        raise ValueError("not a length")
+    return count
+
+
+def _string(file: BinaryIO) -> str:
+    return file.read(_count(file, _LONGEST_STRING)).decode(errors="replace")
+
+
 def _value(file: BinaryIO, kind: int) -> Any:
-    """An array comes back as a range of its length."""
-    if kind == _STRING:
-        if (length := _number(file, "Q")) > _LONGEST_STRING:
-            raise ValueError("not a GGUF string")
-        return file.read(length).decode(errors="replace")
+    """An array of strings gives its length. One of numbers, such as sizes by layer, gives a mark."""
     if kind != _ARRAY:
-        return _number(file, _SCALARS[kind])
-    inner, items = _number(file, "I"), range(_number(file, "Q"))
-    for _ in items:
-        _value(file, inner)
-    return items
+        return _string(file) if kind == _STRING else _scalar(file, _SCALARS[kind])
+    kind, length = _scalar(file, "I"), _count(file, _MOST_ENTRIES)
+    if kind != _STRING:
+        file.seek(length * struct.calcsize(f"<{_SCALARS[kind]}"), os.SEEK_CUR)
+        return "array"
+    for _ in range(length):
+        _string(file)
+    return length
 
 
-def _tensor_name(file: BinaryIO) -> str:
-    name: str = _value(file, _STRING)
-    file.seek(8 * _number(file, "I") + 12, 1)  # dimensions, type and offset
-    return name
-
-
-def gguf_config(path: Path) -> dict[str, object]:
-    """Empty unless the file is one whole dense model of a known family."""
-    try:
-        with path.open("rb") as file:
-            if file.read(8) != b"GGUF\3\0\0\0":
-                return {}
-            tensors, keys = _number(file, "Q"), _number(file, "Q")
-            header = {_value(file, _STRING): _value(file, _number(file, "I")) for _ in range(keys)}
-            names = {_tensor_name(file) for _ in range(tensors)}
-        family = header["general.architecture"]
-        if family not in _DENSE or header.get(f"{family}.expert_count") or header.get("split.count", 0) > 1:
-            return {}
-        sizes = {new: header.get(f"{family}.{old}") for old, new in _NAMES.items()}
-        return {
-            "model_type": family,
-            "vocab_size": len(header["tokenizer.ggml.tokens"]),
-            "tie_word_embeddings": "output.weight" not in names,
-            **{name: size for name, size in sizes.items() if isinstance(size, int)},
-        }
-    except (OSError, KeyError, ValueError, OverflowError, RecursionError, struct.error):
-        return {}
+def _tensor_names(file: BinaryIO, count: int) -> Iterator[str]:
+    for _ in range(count):
+        yield _string(file)
+        file.seek(8 * _scalar(file, "I") + 12, os.SEEK_CUR)  # its sizes, type and offset

@@ -1,0 +1,1 @@
+"""Turns a case into a record. Every effect on an engine ends here."""
