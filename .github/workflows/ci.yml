@@ -1,0 +1,32 @@
+# The harness's own tests, with real engines on the CPU and a real Docker daemon. No GPU runner is used.
+name: ci
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions: {}
+
+concurrency:
+  group: ci-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  test:
+    name: test
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - name: Install Python 3.11 and micromamba
+        run: >-
+          "$CONDA/bin/conda" create --yes --quiet --prefix "$RUNNER_TEMP/tools"
+          --override-channels --channel conda-forge python=3.11 micromamba
+      - name: Lint and test
+        # As root, which the private Docker daemon needs.
+        run: sudo env "PATH=$RUNNER_TEMP/tools/bin:$PATH" PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu .ci/run

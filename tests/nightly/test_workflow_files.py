@@ -1,0 +1,43 @@
+import re
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from tests.support.real import ROOT, need
+
+TEMPLATES = sorted((ROOT / "src/tokendyno/templates/workflows").iterdir())
+WORKFLOWS = sorted((ROOT / ".github/workflows").iterdir())
+
+
+@pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.name)
+def test_we_run_the_workflows_that_users_get(template):
+    assert (ROOT / ".github/workflows" / template.name).read_text() == template.read_text()
+
+
+@pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.name)
+def test_a_gpu_runner_sees_no_pull_request_and_no_token_that_writes(template):
+    workflow = yaml.safe_load(template.read_text())
+    assert set(workflow[True]) <= {"schedule", "workflow_dispatch"}  # YAML 1.1 reads `on` as true
+    on_gpus = [job for job in workflow["jobs"].values() if job["runs-on"] != "ubuntu-latest"]
+    assert {tuple(job["permissions"].items()) for job in on_gpus} == {(("contents", "read"),)}
+
+
+@pytest.mark.parametrize("path", [*WORKFLOWS, ROOT / "action.yml"], ids=lambda path: path.name)
+def test_actions_are_pinned_and_nothing_is_pasted_into_a_shell(path):
+    content = yaml.safe_load(path.read_text())
+    for job in content["jobs"].values() if "jobs" in content else [content["runs"]]:
+        for step in job["steps"]:
+            assert "${{" not in step["run"] if "run" in step else re.search("@[0-9a-f]{40}$", step["uses"])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["actionlint", *WORKFLOWS], ["zizmor", "--offline", "--persona=pedantic", *WORKFLOWS, "action.yml"]],
+    ids=lambda command: command[0],
+)
+def test_linters(command):
+    need(shutil.which(command[0]), f"{command[0]} is not installed")
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
