@@ -126,7 +126,8 @@ class Tgi(Engine):
     def read_offline(self, output: str, workload: Workload) -> OfflineResult | None:
         # Its decode throughput leaves prefill out, which no server can. So add up the two latencies.
         steps = ("Prefill", r"Decode \(total\)")
-        rows = [re.search(rf"\| {step} +\| \d+ +\| (\d+\.\d+) ms", output) for step in steps]
+        # A batch size that repeats the row above is left blank.
+        rows = [re.search(rf"\| {step} +\|[ \d]+\| (\d+\.\d+) ms", output) for step in steps]
         if not all(rows):
             return None
         _, input_tokens, output_tokens = batch_of(workload)
