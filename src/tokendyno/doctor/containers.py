@@ -5,29 +5,29 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from docker import DockerClient
-from docker.errors import APIError, ImageNotFound
+from docker.errors import ImageNotFound
 
 from tokendyno.accelerators import ACCELERATORS
 from tokendyno.accelerators.matching import matching_devices
-from tokendyno.builds.recipes import makes_image
 from tokendyno.data.errors import RunnerError
 from tokendyno.data.launch import Grant, Launch
-from tokendyno.data.specs import Hardware, Target
+from tokendyno.data.specs import Hardware, Recipe, Target
 from tokendyno.doctor.check import Check, failed, size_text
 from tokendyno.doctor.host import free_bytes
-from tokendyno.runtimes import owner
 from tokendyno.runtimes.daemon import connect, docker_faults
-from tokendyno.runtimes.launch_forms import container_options
+from tokendyno.runtimes.server import Server
 
 _ROOM_FOR_IMAGE = 30e9  # an engine's CUDA image, with the layers that it is unpacked from
 _NVIDIA_HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
 
 
 def in_container(target: Target) -> bool:
-    return bool(target.image or (target.build and makes_image(target.build))) and not target.url
+    recipe = target.build or Recipe()
+    return bool(target.image or recipe.image or recipe.wheels or recipe.dockerfile) and not target.url
 
 
 def checks(targets: Sequence[Target]) -> Iterator[Check]:
@@ -41,7 +41,7 @@ def checks(targets: Sequence[Target]) -> Iterator[Check]:
             wanted = {name for names in images.values() for name in names if name}
             present = {name for name in wanted if _has_image(client, name)}
             for hardware, names in images.items():
-                yield from _access(client, info, hardware, [name for name in names if name in present])
+                yield from _access(info, hardware, [name for name in names if name in present])
             yield from _room(info, len(wanted - present))
     except RunnerError as error:
         if targets and not images:
@@ -56,33 +56,26 @@ def _has_image(client: DockerClient, name: str) -> bool:
     return False
 
 
-def _access(
-    client: DockerClient, info: dict[str, Any], hardware: Hardware, images: list[str]
-) -> Iterator[Check]:
+def _access(info: dict[str, Any], hardware: Hardware, images: list[str]) -> Iterator[Check]:
     grant = ACCELERATORS[hardware.accelerator].grant(matching_devices(hardware)[:1], hardware, True)
     if grant == Grant():
         return
     for image in images:
-        try:
-            with docker_faults(f"give a device of '{hardware.name}' to {image}"):
-                _try_out(client, Launch(image=image, entrypoint=("true",), argv=(), grant=grant))
-            yield Check("ok", "docker", f"{image} starts with a device of '{hardware.name}'")
-        except RunnerError as error:
-            yield failed("docker", error)
+        yield _try_out(image, hardware, grant)
     if not images and (lack := what_is_lacking(info, grant)):
         yield Check("problem", "docker", *lack)
 
 
-def _try_out(client: DockerClient, launch: Launch) -> None:
+def _try_out(image: str, hardware: Hardware, grant: Grant) -> Check:
     """The one sure test. NVIDIA's hook also refuses here an image whose CUDA is too new for the driver."""
-    container = client.containers.create(**container_options(launch), labels={owner.LABEL: owner.own_mark()})
+    launch = Launch(image=image, entrypoint=("true",), argv=(), grant=grant)
     try:
-        container.start()
-    except APIError as error:
-        if "executable file not found" not in str(error):  # an image without `true`; the devices come first
-            raise
-    finally:
-        container.remove(force=True, v=True)
+        with TemporaryDirectory() as folder, Server(launch, Path(folder, "log")):
+            pass
+    except RunnerError as error:
+        if "executable file not found" not in error.problem:  # no `true` in it; the devices come first
+            return failed("docker", error)
+    return Check("ok", "docker", f"{image} starts with a device of '{hardware.name}'")
 
 
 def what_is_lacking(info: dict[str, Any], grant: Grant) -> tuple[str, str] | None:

@@ -1,7 +1,7 @@
 """Which devices there are, whether they are fit for use, and which targets they can serve."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 
 from tokendyno.accelerators import ACCELERATORS
@@ -17,8 +17,9 @@ Need = tuple[Hardware, int]
 
 
 class Inventory:
-    def __init__(self, targets: Sequence[Target]) -> None:
+    def __init__(self, targets: Sequence[Target], asked: Collection[str]) -> None:
         self.targets = targets
+        self._asked = asked
         self.found: dict[str, tuple[Device, ...]] = {}
         self._faults: dict[str, RunnerError] = {}
         for name, accelerator in ACCELERATORS.items():
@@ -76,15 +77,22 @@ class Inventory:
             yield Check("warning", name, describe_busy(busy), BUSY_REMEDY)
 
     def _absent(self) -> Iterator[Check]:
-        """One matrix serves many runners, so missing hardware matters only when it leaves nothing to run."""
+        """One matrix serves many runners, so missing hardware matters only if it was named, or is all."""
         fix = "choose other hardware with -m, or check the driver and the visible-devices variables"
-        absent: Counter[str] = Counter()
+        skipped: Counter[str] = Counter()
+        missing: set[str] = set()
         for (hardware, count), targets in self._needs.items():
-            if not self._choices[hardware, count] and hardware.accelerator not in self._faults:
-                absent[f"{count} x {hardware.device or hardware.accelerator}"] += len(targets)
-        if absent:
-            share = f"{absent.total()} of {len(self.targets)}"
-            text = f"{share} targets would be skipped, for want of {', '.join(absent)}"
+            if self._choices[hardware, count] or hardware.accelerator in self._faults:
+                continue
+            kind = hardware.device or hardware.accelerator
+            if hardware.name in self._asked and not matching_devices(hardware):
+                missing.add(f"'{hardware.name}' was asked for, and this runner has no {kind} device")
+            else:
+                skipped[f"{count} x {kind}"] += len(targets)
+        yield from (Check("problem", "hardware", text, fix) for text in sorted(missing))
+        if skipped:
+            share = f"{skipped.total()} of {len(self.targets)}"
+            text = f"{share} targets would be skipped, for want of {', '.join(skipped)}"
             yield Check("ok", "hardware", text) if self.runnable else Check("problem", "hardware", text, fix)
 
 

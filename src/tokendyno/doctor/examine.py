@@ -1,20 +1,17 @@
-"""Runs every check for the selected cases."""
+"""Runs every check for the selected targets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from tokendyno.data.specs import Case
+from tokendyno.data.specs import Target
 from tokendyno.doctor import containers, host, models, peaks, programs
 from tokendyno.doctor.check import Check
 from tokendyno.doctor.devices import Inventory
 
 
-def examine(cases: Sequence[Case]) -> Iterator[Check]:
-    """With no cases nothing can be stopped, so the machine is only described and warned about."""
-    inventory = Inventory(list({case.target.id: case.target for case in cases}.values()))
-    targets = inventory.runnable  # the others would be skipped, whatever else they lack
+def examine(targets: Sequence[Target], asked: Collection[str]) -> Iterator[Check]:
+    """`asked` is the hardware that the user named. With no targets nothing can be stopped, only warned of."""
+    inventory = Inventory(targets, asked)
     yield from inventory.checks()
-    yield from containers.checks(targets)
-    yield from programs.checks(targets)
-    yield from models.checks(targets)
-    yield from host.checks(targets)
+    for part in (containers, programs, models, host):
+        yield from part.checks(inventory.runnable)  # the others would be skipped, whatever else they lack
     yield from peaks.checks(inventory)
