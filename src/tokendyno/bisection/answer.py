@@ -58,10 +58,12 @@ def answer(
 
 
 def _share(levels: Levels, before: int, after: int, ends: Levels, last: int) -> float | None:
-    low, high, good, bad = levels.centre(before), levels.centre(after), ends.centre(0), ends.centre(last)
-    if low is None or high is None or good is None or bad is None or bad <= good:
+    old, new, good, bad = (
+        one.value for one in (levels.at(before), levels.at(after), ends.at(0), ends.at(last))
+    )
+    if old is None or new is None or good is None or bad is None or bad == good:
         return None
-    return (high - low) / (bad - good)
+    return (new - old) / (bad - good)
 
 
 def _rest(whole: Result, ends: Levels) -> Iterator[tuple[str, str]]:

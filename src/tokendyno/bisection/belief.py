@@ -11,6 +11,7 @@ from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokendyno.bisection.likelihood import Floats, Grid, Reading
 
@@ -24,26 +25,43 @@ def _entropy(chance: Floats | float) -> Floats:
 
 @dataclass(frozen=True)
 class Step:
-    """One change of level that a search can chase."""
+    """One change of level that a search can chase. The arrays are by the position at which it happens."""
 
-    chances: Floats  # that each position is where it happens; sums to 1
-    before: float
-    after: float
+    chances: Floats  # sums to 1
+    befores: Floats
+    afters: Floats
     noise: float  # 0 for crashes
 
-    def information(self, chance_bad: Floats) -> Floats:
-        """The bits that one start gives, on revisions that are bad with these chances."""
-        if self.noise:
-            false_alarm = NormalDist().cdf(-max(self.after - self.before, 0.1 * self.noise) / self.noise / 2)
-            alarm = 1 - false_alarm
-        else:
-            false_alarm, alarm = self.before, max(self.after, self.before + 0.01)
-        looks_bad = chance_bad * alarm + (1 - chance_bad) * false_alarm
-        return _entropy(looks_bad) - chance_bad * _entropy(alarm) - (1 - chance_bad) * _entropy(false_alarm)
+    @cached_property
+    def before(self) -> float:
+        return float(self.chances @ self.befores)
+
+    @cached_property
+    def after(self) -> float:
+        return float(self.chances @ self.afters)
+
+    def information(self) -> Floats:
+        """The bits about the step's place that one start of each position would give."""
+        false_alarm, alarm = self._alarms() if self.noise else (self.befores, self.afters)
+
+        def expected(if_good: Floats | float, if_bad: Floats | float) -> Floats:
+            good, bad = (self.chances * if_good).cumsum(), (self.chances * if_bad).cumsum()
+            return np.asarray(good[-1] - good + bad)
+
+        return _entropy(expected(false_alarm, alarm)) - expected(_entropy(false_alarm), _entropy(alarm))
+
+    def _alarms(self) -> tuple[float, float]:
+        """How often a start looks bad on a good revision, and on a bad one."""
+        if not self.noise:
+            return self.before, self.after
+        mistake = NormalDist().cdf(-max((self.after - self.before) / self.noise, 0.1) / 2)
+        return mistake, 1 - mistake
 
     @cached_property
     def starts_per_halving(self) -> float:
-        return 1 / max(float(self.information(np.array(0.5))), 1e-4)
+        false_alarm, alarm = self._alarms()
+        bits = _entropy((false_alarm + alarm) / 2) - (_entropy(false_alarm) + _entropy(alarm)) / 2
+        return 1 / max(float(bits), 1e-4)
 
     @cached_property
     def halvings_left(self) -> float:
@@ -112,13 +130,18 @@ def infer(grid: Grid, readings: Sequence[Reading], last: int) -> Belief:
     one, two = one / changed, two / changed
 
     def by_position(by_gap: Floats) -> Floats:
-        return np.concatenate([[0], np.repeat(by_gap / widths, widths)])
+        return np.concatenate([[0], np.repeat(by_gap, widths)])
 
-    def step(gaps: np.ndarray, before: Floats, after: Floats) -> Step:
+    def step(gaps: NDArray[np.intp], before: Floats, after: Floats) -> Step:
+        def by_gap(if_one: Floats | float, if_two: Floats | float) -> Floats:
+            of_two = np.bincount(gaps, (two * if_two).sum(axis=1), len(widths))
+            return np.asarray((one * if_one).sum(axis=1) + of_two)
+
+        chances = by_gap(1, 1) + 1e-300
         return Step(
-            chances=by_position(one.sum(axis=1) + np.bincount(gaps, two.sum(axis=1), len(widths))),
-            before=float((one * left.level).sum() + (two * before).sum()),
-            after=float((one * right.level).sum() + (two * after).sum()),
+            chances=by_position(chances / widths),
+            befores=by_position(by_gap(left.level, before) / chances),
+            afters=by_position(by_gap(right.level, after) / chances),
             noise=float((one.sum(axis=0) + two.sum(axis=0)) @ grid.scales),
         )
 
@@ -126,6 +149,6 @@ def infer(grid: Grid, readings: Sequence[Reading], last: int) -> Belief:
     unchanged = none / (none + changed)
     return Belief(
         unchanged=unchanged,
-        blame=(1 - unchanged) * (steps[0].chances + steps[1].chances - by_position(one.sum(axis=1))),
+        blame=(1 - unchanged) * (steps[0].chances + steps[1].chances - by_position(one.sum(axis=1) / widths)),
         step=min(steps, key=lambda step: step.starts_per_halving * (step.halvings_left + 1)),
     )

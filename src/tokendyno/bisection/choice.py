@@ -9,7 +9,7 @@ import numpy as np
 from tokendyno.bisection.symptoms import Trail
 from tokendyno.data.bisection import CRASH, Probe
 
-CONFIDENCE = 0.95
+CONFIDENCE = 0.96
 _RECENT = 5  # readings
 
 
@@ -84,6 +84,6 @@ def most_informative(trail: Trail, costs: Costs, built: Sequence[int]) -> int | 
         distance = np.abs(np.arange(len(cost))[:, None] - list(trail.skipped)).min(axis=1)
         cost *= 1 + 0.3 / np.maximum(distance, 1)
     cost[list(built)] = 1
-    worth = step.information(step.chances.cumsum().clip(0, 1)) / cost
+    worth = step.information() / cost
     worth[[0, trail.last, *trail.skipped]] = -np.inf
     return int(worth.argmax()) if np.isfinite(worth.max()) else None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from statistics import median
 
 from tokendyno.bisection.symptoms import Trail
@@ -16,6 +16,8 @@ _MOST_CRASH_STARTS = 40
 # Clean starts of the bad end that dismiss a crash. They miss one that strikes 3 starts in 10 by 1 chance
 # in 70, or in 1,250 when a crash is all that is looked for.
 _CLEAN_STARTS, _CLEAN_STARTS_WHEN_ASKED = 12, 20
+_RECHECK_STARTS, _RECHECK_CRASH_STARTS = 12, 24
+_RECHECK_PAUSE_S = 3600
 
 
 def established(trails: Sequence[Trail]) -> Trail | None:
@@ -63,9 +65,21 @@ def _starts_wanted(trail: Trail, alone: bool) -> tuple[int, int]:
         return 3, 3
     if min(len(good), len(bad)) >= 3:
         error = trail.belief.step.noise * math.sqrt(1 / len(good) + 1 / len(bad))
-        if trail.gap + 3 * error < _LEAST_CHANGE and (not alone or trail.gap < error):
+        if trail.gap <= 0 or (not alone and trail.gap + 3 * error < _LEAST_CHANGE):
             return 2, 2
     return _MOST_STARTS, _MOST_STARTS
+
+
+def recheck_due(trail: Trail) -> bool:
+    """After many starts inside the range, or a long pause such as that before resuming."""
+    inner = 0
+    for earlier, probe in reversed(list(pairwise(trail.probes))):
+        if probe.revision in (trail.line[0], trail.line[-1]):
+            break
+        inner += not probe.skipped
+        if (probe.at - earlier.at).total_seconds() - earlier.build_s - earlier.start_s > _RECHECK_PAUSE_S:
+            return True
+    return inner >= (_RECHECK_CRASH_STARTS if trail.symptom == CRASH else _RECHECK_STARTS)
 
 
 def rechecked(trail: Trail) -> int:

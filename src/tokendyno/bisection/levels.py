@@ -26,7 +26,7 @@ class Levels:
         return tuple(map(self.at, self._values))
 
     def at(self, position: int) -> Level:
-        symptom, centre, bounds = self._trail.symptom, self.centre(position), self._bounds(position)
+        symptom, centre, bounds = self._trail.symptom, self._centre(position), self._bounds(position)
         ends = sorted(value_of(symptom, bound) for bound in bounds or ())
         return Level(
             revision=self._line.revisions[position],
@@ -39,20 +39,20 @@ class Levels:
             skipped=self._trail.skipped.get(position),
         )
 
-    def centre(self, position: int) -> float | None:
+    def _centre(self, position: int) -> float | None:
         """In badness."""
         values = self._values.get(position)
         return (mean if self._trail.symptom == CRASH else median)(values) if values else None
 
     def clearly_worse(self, position: int, than: int) -> bool:
-        worse, better = self.centre(position), self.centre(than)
+        worse, better = self._centre(position), self._centre(than)
         above, below = self._bounds(position), self._bounds(than)
         if worse is None or better is None or above is None or below is None:
             return False
         return worse - better > math.hypot(worse - above[0], below[1] - better)
 
     def _bounds(self, position: int) -> tuple[float, float] | None:
-        centre, count = self.centre(position), len(self._values.get(position, ()))
+        centre, count = self._centre(position), len(self._values.get(position, ()))
         if centre is None:
             return None
         if self._trail.symptom == CRASH:  # Wilson's interval

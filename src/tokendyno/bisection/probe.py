@@ -14,6 +14,7 @@ from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Sample
 from tokendyno.measuring.assess import assess
 from tokendyno.measuring.stand import Stand
+from tokendyno.running.requirements import unmet_requirement
 
 
 class Prober:
@@ -71,6 +72,8 @@ class Prober:
 
 def _failure(record: Record, sample: Sample) -> Crash | None:
     """A start that lives but fails the test counts like a crash."""
+    if unmet := unmet_requirement(record.start.provenance):
+        return Crash(kind="unmet_requirement", line=unmet)
     if not sample.failed:
         return None
     late = any(load.info.stopped == "deadline" for load in record.loads)

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import socket
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from tokendyno.data.options import DEFAULT_MATRIX
 from tokendyno.data.progress import Progress
 from tokendyno.data.specs import Case, Matrix, Recipe, Target
 from tokendyno.matrix.select import select
+from tokendyno.running.project import open_matrix
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,14 @@ class Question:
     line: Line
     repository: Repository | None
 
-    def key(self) -> str:
+    def key(self, device: str) -> str:
         """Probes are shared only by bisects that agree on all of this."""
         target, prompts = self.case.target, self.case.workload.prompt_file
         names = self.line.names
         identity = [
             DEFINITIONS_VERSION,
             socket.gethostname(),
+            device,
             str(self.matrix.resolve()),
             self.case.model_dump(mode="json"),
             {name: os.environ.get(name) for name in VARIABLE.findall(target.model_dump_json())},
@@ -75,7 +76,7 @@ class Question:
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
 
 
-def pose(request: Request, open_matrix: Callable[[Path], Matrix], progress: Progress) -> Question:
+def pose(request: Request, progress: Progress) -> Question:
     failure = read_failure(request.failed_run, request.case) if request.failed_run else None
     path = request.matrix or Path(failure.matrix if failure and failure.matrix else DEFAULT_MATRIX)
     # Results hold the case exactly as it ran, but for its secrets.

@@ -17,11 +17,12 @@ from tokendyno.bisection.revisions import merged_branches
 from tokendyno.builds import cache
 from tokendyno.builds.locks import exclusive
 from tokendyno.data.bisection import Answer
-from tokendyno.data.errors import InputError, suggest
+from tokendyno.data.errors import InputError, RunnerError, suggest
 from tokendyno.data.progress import Progress
 from tokendyno.data.records import Provenance
 from tokendyno.gate.wording import counted
 from tokendyno.measuring.stand import Stand
+from tokendyno.running.presence import look_for
 from tokendyno.store.bisection import read_probes, write_probes
 from tokendyno.store.results import read_record
 
@@ -37,7 +38,10 @@ def run_bisect(
     fresh: bool = False,
 ) -> Answer:
     """The budgets are of this call; probes that an earlier one saved are free."""
-    deadline, key = time.monotonic() + 60 * max_minutes, question.key()
+    device, absent = look_for(question.case.target, asked=True)
+    if absent:
+        raise RunnerError(f"{question.case.id} {absent}", "bisect on the runner where it failed")
+    deadline, key = time.monotonic() + 60 * max_minutes, question.key(device)
     # Not the current folder by default, which may well be the work tree that must stay untouched.
     folder = (results or cache_folder("bisects")).absolute() / f"bisect-{key[:12]}"
     skipped = _skipped(question, skip)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import NamedTuple
 
 from tokendyno.bisection import choice, ends
@@ -11,8 +10,6 @@ from tokendyno.bisection.symptoms import Trail
 from tokendyno.data.bisection import Ending, Probe
 
 _SECOND_THOUGHTS = 0.3  # when "no change" is this likely again, it is back to the ends
-_RECHECK_STARTS = 12
-_RECHECK_PAUSE = timedelta(hours=1)
 
 
 class Outlook(NamedTuple):
@@ -77,31 +74,21 @@ class Search:
             self._valid = [probe for probe in self._valid[:-fresh] if probe.skipped] + self._valid[-fresh:]
             self._symptom, self._drifts = None, self._drifts + 1
             return self._next()
-        costs = Costs.of(self._probes)
-        if fresh == 1 or (fresh in (2, 3) and ends.drifted(trail, fresh)) or self._recheck_due(trail):
-            position: int | None = trail.last if trail.probes[-1].revision == self._line[0] else 0
-        elif (bracket := choice.likeliest(trail)).chance < choice.CONFIDENCE:
+        costs, bracket = Costs.of(self._probes), choice.likeliest(trail)
+        other_end = trail.last if trail.probes[-1].revision == self._line[0] else 0
+        if fresh == 1 or (fresh in (2, 3) and ends.drifted(trail, fresh)):
+            position: int | None = other_end
+        elif bracket.chance >= choice.CONFIDENCE:
+            if (position := choice.unconfirmed(trail, bracket)) is None:
+                suspects = range(bracket.before + 1, bracket.after + 1)
+                ending: Ending = "found" if len(suspects) == 1 else "hidden_by_skips"
+                return Result(ending, trail, bracket, suspects, bracket.chance, self._drifts)
+        else:
             built = [trail.position_of[probe.revision] for probe in self._probes]
-            position = choice.most_informative(trail, costs, built)
-            position = ends.next_end([trail]) if position is None else position
-        elif (position := choice.unconfirmed(trail, bracket)) is None:
-            suspects = range(bracket.before + 1, bracket.after + 1)
-            ending: Ending = "found" if len(suspects) == 1 else "hidden_by_skips"
-            return Result(ending, trail, bracket, suspects, bracket.chance, self._drifts)
+            position = choice.most_informative(trail, costs, built) or ends.next_end([trail])
         if position is None:
             return self._unfinished("hidden_by_skips")
-        return position, _outlook(trail, costs)
-
-    def _recheck_due(self, trail: Trail) -> bool:
-        inner = 0
-        for earlier, probe in zip(trail.probes[-2::-1], trail.probes[::-1], strict=False):
-            if probe.revision in (self._line[0], self._line[-1]):
-                return False
-            inner += not probe.skipped
-            idle = probe.at - earlier.at - timedelta(seconds=earlier.build_s + earlier.start_s)
-            if inner >= _RECHECK_STARTS or idle > _RECHECK_PAUSE:
-                return True
-        return False
+        return other_end if ends.recheck_due(trail) else position, _outlook(trail, costs)
 
     def _unfinished(self, ending: Ending) -> Result:
         if self._symptom:

@@ -1,7 +1,7 @@
 """From a target to the build that is started: pinned once per run, then pulled or built."""
 
 from tokendyno.builds import cache, images
-from tokendyno.builds.recipes import Job, check_recipe, makes_image, uses_checkout
+from tokendyno.builds.recipes import Job, check_recipe, uses_checkout
 from tokendyno.builds.repository import branch_tip, is_remote
 from tokendyno.data.errors import DynoError, InputError
 from tokendyno.data.launch import Build
@@ -64,9 +64,8 @@ def _branch(target: Target) -> str | None:
     recipe = target.build
     if not (recipe and recipe.repo) or target.url:
         return None
-    # Such a target has nothing to start until some revision is built. A local work tree runs as it is.
-    lacks_tree = uses_checkout(target) and is_remote(recipe.repo)
-    return "HEAD" if lacks_tree or (makes_image(recipe) and not (target.image or target.command)) else None
+    # A local repository's work tree runs as it is. A remote one has none until some revision is built.
+    return "HEAD" if uses_checkout(target) and is_remote(recipe.repo) else None
 
 
 def _image(name: str, digest: str | None, progress: Progress) -> Build:

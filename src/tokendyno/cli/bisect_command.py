@@ -54,7 +54,6 @@ def main(args: argparse.Namespace) -> int:
     from tokendyno.bisection.question import Request, pose
     from tokendyno.bisection.run import run_bisect
     from tokendyno.report.bisection import bisection_markdown, bisection_text
-    from tokendyno.running.project import open_matrix
     from tokendyno.store.files import write_model, write_text
 
     revisions = tuple(name for given in args.revisions for name in given.replace(",", " ").split())
@@ -71,7 +70,7 @@ def main(args: argparse.Namespace) -> int:
     )
     progress = ConsoleProgress()
     answer = run_bisect(
-        pose(request, open_matrix, progress),
+        pose(request, progress),
         progress,
         results=args.results,
         max_starts=args.max_starts,
