@@ -85,3 +85,8 @@ def test_the_table_puts_the_worst_first_and_gives_up_metrics_before_ids():
     assert wide[-1] == "1 regressed, 1 failed, 1 pass"
     assert narrow[1].split() == ["REGRESSED", "llama/h100/chat", "11"]
     assert max(map(len, narrow)) <= 40
+
+
+def test_the_table_gives_each_reason_for_skipping_once():
+    cases = [CaseResult(id=name, outcome=Outcome.SKIPPED, reason="no H100 here") for name in "ab"]
+    assert table(Summary(started_at=NOON, cases=cases), 80).count("2 skipped: no H100 here") == 1

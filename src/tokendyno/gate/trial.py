@@ -100,7 +100,7 @@ class Trial:
     def _spoil(self, why: str) -> None:
         self._spoiled += 1
         if self._spoiled == 1:
-            self._caveats.append(f"a start was disturbed: {why}")
+            self._caveats.append(f"a start could not be trusted: {why}")
         if self._spoiled > REDOS:
             self.stop(f"{counted(self._spoiled, 'start')} could not be used: {why}")
 

@@ -1,6 +1,5 @@
 """Verdicts as plain text, for a terminal, a CI log or a test failure."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -155,7 +154,12 @@ def table(summary: Summary, width: int) -> str:
         parts.append(_columns(rows, width))
     tally = Counter([*(case.outcome for case in cases), *(one.outcome for one in comparisons)])
     total = ", ".join(f"{tally[outcome]} {outcome}" for outcome in Outcome if tally[outcome])
-    return "\n\n".join([*parts, textwrap.fill(total or "nothing was measured", max(width, 20))])
+    reasons = [
+        *(case.reason for case in cases if case.outcome is Outcome.SKIPPED),
+        *(one.reason for one in comparisons if one.outcome is Outcome.SKIPPED),
+    ]
+    notes = [f"{count} skipped: {reason}" for reason, count in Counter(reasons).items() if reason]
+    return "\n\n".join([*parts, "\n".join([*notes, total or "nothing was measured"])])
 
 
 def _marked(outcome: Outcome) -> str:
