@@ -29,3 +29,11 @@ import_base_image() {
   tar -C "$rootfs" -c . | docker import -c 'ENV PATH=/usr/local/bin:/usr/bin:/bin' \
     -c 'ENV CONDA_SSL_VERIFY=/etc/ssl/certs/ca-certificates.crt' - "$TOKENDYNO_TEST_BASE_IMAGE" >/dev/null
 }
+
+stop_docker() {
+  local dir=$1 pid
+  if pid=$(cat "$dir/pid" 2>/dev/null); then
+    kill "$pid" && wait "$pid" || true
+  fi
+  rm -rf "$dir" 2>/dev/null || true
+}

@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from tests.support import real
+from tests.support.project import Project
 
 vllm_program = pytest.fixture(real.vllm_program, scope="session")
 llamacpp_bin = pytest.fixture(real.llamacpp_bin, scope="session")
@@ -33,3 +34,8 @@ def tokenizer_path():
 def scripted_command():
     """The `command` of an `openai` target that is the scripted server."""
     return [sys.executable, str(real.ROOT / "tests/support/scripted_engine.py"), "--port", "{port}"]
+
+
+@pytest.fixture
+def dyno_project(tmp_path, scripted_command, tokenizer_path):
+    return Project(tmp_path / "my project", scripted_command, tokenizer_path)

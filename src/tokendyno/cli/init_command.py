@@ -5,6 +5,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from tokendyno.basics.console import printable
+from tokendyno.basics.installation import requirement
+from tokendyno.basics.secrets import scrub
 from tokendyno.data.errors import Exit
 from tokendyno.store.files import write_bytes
 
@@ -19,12 +21,24 @@ def main(args: argparse.Namespace) -> int:
     places = {"perf_tests": [*(templates / "perf_tests").iterdir(), templates / "matrix.schema.json"]}
     if args.workflows:
         places[".github/workflows"] = list((templates / "workflows").iterdir())
-    for place, sources in places.items():
-        for source in sorted((one for one in sources if one.is_file()), key=lambda one: one.name):
-            path = args.folder / place / source.name
-            kept = path.exists()
-            if not kept:
-                write_bytes(path, source.read_bytes())
-            print(printable(f"{'kept ' if kept else 'wrote'} {path}"))
+    contents = {
+        f"{place}/{one.name}": one.read_bytes()
+        for place, some in places.items()
+        for one in some
+        if one.is_file()
+    }
+    if args.workflows:
+        contents["perf_tests/requirements.txt"] = (
+            f"# What the workflows install.\n{scrub(requirement())}\n".encode()
+        )
+    for name, content in sorted(contents.items()):
+        path = args.folder / name
+        if not (kept := path.exists()):
+            write_bytes(path, content)
+        print(printable(f"{'kept ' if kept else 'wrote'} {path}"))
+    if args.workflows and "@ file:" in requirement():
+        print(
+            "\ntokendyno came from a local path: put a URL that runners reach in perf_tests/requirements.txt"
+        )
     print("\nnext: pytest perf_tests -m cpu    (add results/ to .gitignore, and commit baselines/)")
     return Exit.FINE

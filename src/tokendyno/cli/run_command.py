@@ -7,7 +7,7 @@ from tokendyno.basics.console import ConsoleProgress, printable
 from tokendyno.cli.options import add_run_options, add_selection_options, run_options
 from tokendyno.data.verdicts import Outcome
 from tokendyno.report.text import describe, describe_comparison, table
-from tokendyno.running.commands import Commands
+from tokendyno.running.commands import Commands, located
 from tokendyno.running.project import choose_cases, comparisons_among, open_matrix
 from tokendyno.running.run import Run
 
@@ -30,7 +30,11 @@ def main(args: argparse.Namespace) -> int:
     progress.clear()
     summary = run.summary()
     blocks = [
-        *(describe(one) for one in summary.cases if one.outcome not in (Outcome.PASS, Outcome.SKIPPED)),
+        *(
+            describe(located(one, options.results))
+            for one in summary.cases
+            if one.outcome not in (Outcome.PASS, Outcome.SKIPPED)
+        ),
         *(describe_comparison(one) for one in summary.comparisons if one.outcome is not Outcome.SKIPPED),
         table(summary, shutil.get_terminal_size((120, 24)).columns),
     ]

@@ -49,7 +49,7 @@ class ThreadUsage(Spec):
     process: str
     pid: int
     thread: str
-    cores: float
+    cores: float  # running, or queued for a core
     idle_cores: float | None = None  # the same thread with no load; high means that it only spins
 
 

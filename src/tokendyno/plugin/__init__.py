@@ -100,10 +100,15 @@ def dyno_measurement(request: pytest.FixtureRequest, dyno_case: Case) -> Sample:
 def dyno_verdict(request: pytest.FixtureRequest, dyno_case: Case) -> Verdict:
     """The gate's verdict on the case: `check(*metrics)`, `check_limits()`, `outcome` and `result`."""
     from tokendyno.plugin.views import Verdict, as_outcomes
+    from tokendyno.running.commands import located
 
     session = _session(request.config)
     with as_outcomes():
-        return Verdict(session.run.result(dyno_case), request, strict=session.options.strict)
+        return Verdict(
+            located(session.run.result(dyno_case), session.options.results),
+            request,
+            strict=session.options.strict,
+        )
 
 
 @pytest.fixture

@@ -13,6 +13,11 @@ def shown_path(path: Path) -> str:
     return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
 
 
+def located(result: CaseResult, results: Path) -> CaseResult:
+    """For printing: the log's path as it opens from the current folder."""
+    return result.model_copy(update={"log": shown_path(results / result.log)}) if result.log else result
+
+
 @dataclass(frozen=True)
 class Commands:
     options: RunOptions

@@ -18,7 +18,9 @@ def look_for(target: Target, *, asked: bool) -> Presence:
     if target.url:
         return Presence(device_name(target, devices_behind(target)))
     if not (found := matching_devices(hardware)):
-        absent = f"this runner has no {hardware.device or hardware.accelerator} device; {describe_found()}"
+        absent = (
+            f"this runner has no {hardware.device or hardware.accelerator} device; it has {describe_found()}"
+        )
         if asked:
             raise RunnerError(f"{hardware.name} was asked for, but {absent}", "run `tokendyno doctor`")
         return Presence(absent=absent)

@@ -1,0 +1,30 @@
+# `make run` and `make test` need only Python 3.11 or newer: each makes what it needs in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run test lint
+
+run: $(VENV)/.cpu
+	$(BIN)/pytest perf_tests -m cpu $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.cpu: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[cpu]'
+	touch $@
+
+$(VENV)/.dev: requirements-dev.txt $(VENV)/.cpu
+	$(INSTALL) --requirement requirements-dev.txt
+	touch $@

@@ -1,0 +1,107 @@
+"""A user's project in a temporary folder, driven through the real commands."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import psutil
+import yaml
+
+from tests.support.real import ROOT
+
+CHAT = {"prompts": 4, "input_tokens": 8, "output_tokens": 4, "concurrency": 4}
+BURST = {"prompts": 32, "input_tokens": 8, "output_tokens": 2, "stability": True}
+HARDWARE = {"cpu": {"accelerator": "cpu"}, "h100": {"accelerator": "nvidia", "device": "H100"}}
+
+
+class Project:
+    def __init__(self, folder, scripted_command, tokenizer):
+        self.folder, self.env = folder, {"CUDA_VISIBLE_DEVICES": ""}
+        self._command, self._tokenizer = scripted_command, tokenizer
+        self._starts = folder / "starts.txt"
+        (folder / "perf_tests").mkdir(parents=True)
+        for test in (ROOT / "perf_tests").glob("test_*.py"):
+            shutil.copy(test, folder / "perf_tests")
+
+    def scripted(self, *options, **keys):
+        """A target that is the scripted server."""
+        command = [*self._command, "--starts-file", str(self._starts), *map(str, options)]
+        target = {"engine": "openai", "command": command, "model": "m", "tokenizer": str(self._tokenizer)}
+        return target | {"hardware": "cpu", "workloads": ["chat"]} | keys
+
+    def write(self, targets, workloads=None, **sections):
+        # Wide, since only planted changes of several times may count on a busy machine.
+        defaults = {"tolerance": "50%", "baseline_starts": 3} | sections.pop("defaults", {})
+        workloads = {"chat": CHAT, "burst": BURST} | (workloads or {})
+        matrix = {"defaults": defaults, "hardware": HARDWARE, "workloads": workloads, "targets": targets}
+        (self.folder / "perf_tests/matrix.yaml").write_text(
+            yaml.safe_dump(matrix | sections, sort_keys=False)
+        )
+
+    def begin(self, module, *arguments):
+        self._starts.unlink(missing_ok=True)
+        return subprocess.Popen(
+            [sys.executable, "-m", module, *map(str, arguments)],
+            cwd=self.folder,
+            env=os.environ | self.env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def _finish(self, module, arguments, expect):
+        with self.begin(module, *arguments) as process:
+            try:
+                output = process.communicate(timeout=900)[0]
+            finally:
+                process.kill()
+        assert process.returncode == expect, output
+        assert "Traceback" not in output.partition("end of log")[0], output
+        return output
+
+    def tokendyno(self, *arguments, expect=0):
+        return self._finish("tokendyno", arguments, expect)
+
+    def pytest(self, *arguments, expect=0):
+        return self._finish("pytest", ("perf_tests", "-ra", *arguments), expect)
+
+    @property
+    def starts(self):
+        """Process ids of the scripted servers that the last command started, none beside another."""
+        lines = self._starts.read_text().splitlines() if self._starts.exists() else []
+        assert not any("overlap" in line for line in lines)
+        return [int(line.split()[1]) for line in lines]
+
+    @property
+    def summary(self):
+        return json.loads((self.folder / "results/summary.json").read_text())
+
+    @property
+    def cases(self):
+        return {case["id"]: case for case in self.summary["cases"]}
+
+    @property
+    def outcomes(self):
+        return {name: case["outcome"] for name, case in self.cases.items()}
+
+    @property
+    def logs(self):
+        return "".join(log.read_text() for log in sorted(self.folder.glob("results/starts/*/engine.log")))
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.05)
+    return value
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
