@@ -14,7 +14,8 @@ _OFFLOADING = "--cpu-offload-gb --offload-group-size --cpu-moe -cmoe --n-cpu-moe
 
 def fit_warning(target: Target, model: ModelInfo, devices: Sequence[Device]) -> str | None:
     """Only where the weights and one request exceed all of the memory, so that it is never a guess."""
-    sizes = [device.memory_bytes or 0 for device in devices]
+    stated_gb = (target.hardware.peaks and target.hardware.peaks.memory_gb) or 0
+    sizes = [device.memory_bytes or stated_gb * 2**30 for device in devices]
     served = served_model(target, model)
     if served is None or target.url or not (sizes and all(sizes)) or given(target, _OFFLOADING) is not None:
         return None
