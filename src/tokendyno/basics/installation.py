@@ -1,6 +1,8 @@
 """How to install this same tokendyno again. It is not on PyPI, where the name could be a stranger's."""
 
 import json
+import re
+import shlex
 from importlib.metadata import PackageNotFoundError, distribution
 
 from tokendyno import __version__
@@ -18,3 +20,8 @@ def requirement(extra: str = "") -> str:
     if source := origin.get("vcs_info"):
         return f"{name} @ {source['vcs']}+{origin['url']}@{source['commit_id']}"
     return f"{name} @ {origin['url']}"
+
+
+def with_origin(hint: str) -> str:
+    """Rewrites each `'tokendyno[EXTRA]'` of an install command."""
+    return re.sub(r"'tokendyno\[(\w+)]'", lambda extra: shlex.quote(requirement(extra[1])), hint)

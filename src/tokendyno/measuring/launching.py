@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import shlex
 import shutil
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from tokendyno.accelerators import ACCELERATORS
 from tokendyno.basics.folders import cache_folder
-from tokendyno.basics.installation import requirement
+from tokendyno.basics.installation import with_origin
 from tokendyno.data.errors import BuildError, RunnerError
 from tokendyno.data.evidence import Device
 from tokendyno.data.launch import Build, Command, Launch, Mount, Site
@@ -124,11 +123,6 @@ def made_ready(launch: Launch, target: Target) -> Launch:
         return launch.model_copy(update={"argv": (program, *launch.argv[1:])})
     if launch.cwd and Path(launch.cwd, name).is_relative_to(launch.cwd) and "/" in name:
         raise BuildError(f"this revision has no program {name}", "check the build command")
-    # By its origin, since the bare name would fetch whatever an index holds under it.
-    install = re.sub(
-        r"'tokendyno\[(\w+)]'",
-        lambda extra: shlex.quote(requirement(extra[1])),
-        ENGINES[target.engine].install_hint,
-    )
+    install = with_origin(ENGINES[target.engine].install_hint)
     remedy = "check the target's `command`" if target.command else install
     raise RunnerError(f"{target.id} needs the program `{name}`, which is missing or not executable", remedy)

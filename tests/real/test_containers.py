@@ -1,0 +1,174 @@
+"""Real llama.cpp in real containers, from the image of docker/llamacpp-cpu.Dockerfile."""
+
+import os
+import signal
+import socket
+import threading
+from contextlib import suppress
+
+import pytest
+
+from tests.support import real
+from tests.support.nvml import StandInGpus
+from tests.support.project import wait_for
+from tests.support.real_runs import CHAT, WORKLOADS, assert_measured
+from tokendyno.accelerators import ACCELERATORS
+from tokendyno.data.evidence import Device
+from tokendyno.data.launch import Command, Launch
+from tokendyno.data.specs import Hardware
+from tokendyno.runtimes.server import Server
+from tokendyno.runtimes.terminal import run_in_terminal
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture
+def boxed(llamacpp_image, gguf_model, tokenizer_path):
+    return {
+        "engine": "llamacpp",
+        "image": llamacpp_image,
+        "model": str(gguf_model("Q8_0", layers=2)),
+        "tokenizer": str(tokenizer_path),
+        "args": ["--threads", "1"],
+        "hardware": "cpu",
+        "workloads": ["chat"],
+    }
+
+
+@pytest.fixture
+def ours(docker_client, dyno_project):
+    """This test's containers, told from others on the same daemon by a variable."""
+    mark = f"TEST_FOLDER={dyno_project.folder}"
+
+    def containers():
+        found = docker_client.containers.list(all=True, ignore_removed=True)
+        return [one for one in found if mark in (one.attrs["Config"]["Env"] or ())]
+
+    containers.env = {"TEST_FOLDER": str(dyno_project.folder)}
+    return containers
+
+
+def test_two_quantizations_pass_the_shipped_tests(dyno_project, boxed, gguf_model, ours):
+    quantizations = [{"name": name, "model": str(gguf_model(name, layers=2))} for name in ("Q8_0", "Q4_0")]
+    target = boxed | {"quantization": quantizations, "workloads": ["chat", "burst"], "env": ours.env}
+    dyno_project.write(
+        {"smol": target | {"exclude": [{"quantization": "Q4_0", "workload": "burst"}]}}, WORKLOADS
+    )
+    assert "1 passed, 6 skipped" in dyno_project.pytest("-m", "cpu")
+    assert "sha256:" in assert_measured(dyno_project, "smol/q8_0/cpu")["build"]["digest"]
+    assert dyno_project.cases["smol/q4_0/cpu/chat"]["metrics"]["output_tokens_per_s"] > 0
+    assert ours() == []
+
+
+def test_less_cpu_time_is_confirmed_against_the_baselines_own_container(dyno_project, boxed):
+    project = dyno_project
+    workloads = {"chat": CHAT | {"prompts": 4}}
+    project.write({"smol": boxed | {"metrics": "output_tokens_per_s"}}, workloads)
+    project.tokendyno("run", "--accept")
+    project.write({"smol": boxed | {"metrics": "output_tokens_per_s", "limits": {"cpus": 0.15}}}, workloads)
+    output = project.tokendyno("run", expect=1)
+    assert project.outcomes == {"smol/cpu/chat": "regressed"}
+    assert "interleaved" in output
+    assert "0.15" in output
+
+
+def test_a_container_over_its_memory_limit_is_host_out_of_memory(dyno_project, boxed, gguf_model):
+    target = boxed | {"model": str(gguf_model("Q8_0")), "args": ["--no-mmap"], "limits": {"memory": "60m"}}
+    dyno_project.write({"smol": target})
+    dyno_project.tokendyno("run", expect=1)
+    assert dyno_project.cases["smol/cpu/chat"]["crash"]["kind"] == "host_out_of_memory"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_no_container(dyno_project, boxed, ours, number):
+    dyno_project.write({"smol": boxed | {"env": ours.env}}, {"chat": CHAT | {"prompts": 10_000}})
+    with dyno_project.begin("tokendyno", "run") as harness:
+        wait_for(ours)
+        if number != signal.SIGINT:  # that one strikes during start-up
+            wait_for(lambda: dyno_project.logs.count("launch_slot_") > 10)
+        harness.send_signal(number)
+        wait_for(lambda: not ours(), seconds=10)
+
+
+def test_a_gpu_that_docker_cannot_grant_is_a_runner_fault_and_leaves_nothing(
+    dyno_project, boxed, ours, tmp_path
+):
+    dyno_project.env |= StandInGpus(tmp_path).env
+    dyno_project.write({"smol": boxed | {"hardware": "h100", "env": ours.env}})
+    assert "NVIDIA Container Toolkit" in dyno_project.pytest("-m", "h100", expect=4)
+    assert dyno_project.outcomes == {"smol/h100/chat": "error"}
+    assert ours() == []
+
+
+def test_a_daemon_lost_in_mid_run_is_a_runner_fault(
+    dyno_project, boxed, ours, docker_client, tmp_path_factory
+):
+    """The harness reaches the daemon through a relay, which is cut."""
+    daemon = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
+    relay = Relay(tmp_path_factory.mktemp("r") / "sock", daemon)
+    dyno_project.env["DOCKER_HOST"] = f"unix://{relay.path}"
+    target = boxed | {"env": ours.env, "workloads": ["chat", "long"], "metrics": []}
+    dyno_project.write({"smol": target}, {"chat": CHAT, "long": CHAT | {"prompts": 10_000}})
+    with dyno_project.begin("tokendyno", "run") as harness:
+        wait_for(lambda: any(dyno_project.folder.glob("results/starts/*/chat.json")))
+        relay.cut()
+        output = harness.communicate(timeout=120)[0]
+    assert harness.returncode == 4, output
+    assert dyno_project.outcomes == {"smol/cpu/chat": "pass", "smol/cpu/long": "error"}
+    assert "the Docker daemon does not answer" in output
+    del dyno_project.env["DOCKER_HOST"]
+    assert "removed container" in dyno_project.tokendyno("clean")
+    assert ours() == []
+
+
+def test_a_container_with_gaudis_run_options_starts(docker_client, llamacpp_image, tmp_path):
+    real.need("habana" in docker_client.info()["Runtimes"], "this Docker daemon has no runtime called habana")
+    hardware = Hardware(name="gaudi2", accelerator="gaudi")
+    grant = ACCELERATORS["gaudi"].grant((Device(id="0", name="HL-225"),), hardware, True)
+    launch = Launch(image=llamacpp_image, entrypoint=("env",), argv=(), grant=grant)
+    with Server(launch, tmp_path / "log") as server:
+        assert server.ending(wait_s=60).status == 0
+        options = docker_client.containers.get(server.container).attrs["HostConfig"]
+    assert (options["Runtime"], options["IpcMode"]) == ("habana", "host")
+    assert "SYS_NICE" in options["CapAdd"][0].upper()
+    assert "HABANA_VISIBLE_DEVICES=0" in (tmp_path / "log").read_text()
+
+
+def test_a_full_screen_program_gets_a_terminal_and_its_quit_key(docker_client, llamacpp_image, tmp_path):
+    script = 'test -t 0 && printf "\\033[1mruns 10/10\\033[0m\\n" && read -rn1 key && echo "table after $key"'
+    with Server(
+        Launch(image=llamacpp_image, entrypoint=("sleep",), argv=("600",)), tmp_path / "log"
+    ) as server:
+        assert "table after q" in run_in_terminal(server, Command(argv=("bash", "-c", script)), "10/10", 60)
+        assert run_in_terminal(server, Command(argv=("sleep", "600")), "10/10", 0.5) is None
+
+
+class Relay:
+    def __init__(self, path, destination):
+        self.path, self._destination = path, destination
+        self._sockets = [socket.socket(socket.AF_UNIX)]
+        self._sockets[0].bind(str(path))
+        self._sockets[0].listen()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                ends = [self._sockets[0].accept()[0], socket.socket(socket.AF_UNIX)]
+                ends[1].connect(self._destination)
+                self._sockets += ends
+                for pair in (ends, ends[::-1]):
+                    threading.Thread(target=self._copy, args=pair, daemon=True).start()
+
+    def _copy(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    def cut(self):
+        self.path.unlink()
+        for one in self._sockets:
+            with suppress(OSError):
+                one.shutdown(socket.SHUT_RDWR)
+            one.close()
