@@ -88,7 +88,7 @@ def test_baselines_that_cannot_be_written_cost_no_start(dyno_project):
     assert project.starts == []
 
 
-def test_a_planted_token_appears_in_no_file_or_output(dyno_project):
+def test_a_secret_appears_in_no_file_or_output(dyno_project):
     project = dyno_project
     from_runner, in_matrix, in_argument = "planted-on-runner-1", 'planted"in-matrix-2', "planted-as-option-3"
     project.env |= {"HF_TOKEN": from_runner, "KEY": in_argument}

@@ -10,6 +10,7 @@ from tokendyno.data.evidence import Crash
 from tokendyno.data.timings import Timings
 from tokendyno.logs.crashes import classify, crash_of
 from tokendyno.logs.lines import read_lines
+from tokendyno.measuring.endpoint import Refusal
 from tokendyno.runtimes.server import Ending
 
 # The same line appears when an engine recovers by retrying with less.
@@ -26,17 +27,30 @@ def log_tail(log: Path, lines: int = 15) -> list[str]:
 
 
 def root_cause(
-    logged: Crash | None, ending: Ending | None, *, silence: str | None = None, requests_failed: bool = False
+    logged: Crash | None,
+    ending: Ending | None,
+    *,
+    symptom: Crash | None = None,
+    requests_failed: bool = False,
 ) -> Crash | None:
-    """`silence` says how a live engine failed to generate. With neither that nor `ending`, it works."""
+    """`symptom` is how a live engine failed to generate. With neither that nor `ending`, it works."""
     if ending and ending.out_of_memory:
         return crash_of("host_out_of_memory", f"the kernel killed the container's process, and it {ending}")
     if ending:
         return logged or crash_of("engine_death", f"the engine {ending}")
-    if silence:
-        return logged or crash_of("hang", silence)
+    if symptom:
+        return logged or symptom
     recovered = logged and not requests_failed and (logged.kind in _SURVIVABLE or logged.runner_fault)
     return None if recovered else logged
+
+
+def refused(refusal: Refusal) -> Crash:
+    line = f"the engine does not generate: {refusal.reason}"
+    if refusal.silent:
+        return crash_of("hang", line)
+    if refusal.reason.startswith("cannot connect"):
+        return crash_of("engine_death", line)
+    return Crash(kind="no_generation", line=line, remedy="read the log, and check `model` and `engine`")
 
 
 def placed_in(crash: Crash, loads: Sequence[Timings]) -> Crash:

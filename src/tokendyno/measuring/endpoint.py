@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
@@ -18,6 +19,16 @@ from tokendyno.load.run import run_workload
 
 _WARM_UP_STREAMS = 64
 _WARM_UP_TOKENS = 8
+_TRIES = 3
+
+
+class Refusal(NamedTuple):
+    reason: str
+    silent: bool = False
+
+    @property
+    def passing(self) -> bool:
+        return self.reason.startswith(("HTTP 503", "HTTP 429"))  # still loading, or overloaded
 
 
 def api_key_of(target: Target) -> str | None:
@@ -70,9 +81,9 @@ class Endpoint:
     def served_name(self) -> str:
         return str(self._candidates(None)[0].body("", 1, Sampling()).get("model", self.target.model))
 
-    def refusal(self, api: Api | None, limit_s: float) -> str | None:
+    def refusal(self, api: Api | None, limit_s: float) -> Refusal | None:
         """Asks for a few tokens. None if they came, or else why not. `/health` stays 200 on a hung engine."""
-        deadline, reason = time.monotonic() + limit_s, None
+        deadline, refusal = time.monotonic() + limit_s, None
         for dialect in self._candidates(api):
             wait_s = max(1.0, deadline - time.monotonic())
             probe = Workload(
@@ -85,14 +96,24 @@ class Endpoint:
             if timings.ok.all():
                 self._dialects[api] = dialect
                 return None
-            reason = next(iter(timings.info.errors.values()), "no token came")
-            if timings.info.stopped:
+            error = timings.info.errors[0]
+            refusal = refusal or Refusal(error, silent=timings.info.stopped in ("no_progress", "deadline"))
+            # Falling back on a passing overload would change the work, say by dropping `ignore_eos`.
+            if timings.info.stopped or Refusal(error).passing:
                 break
-        return reason
+        return refusal
+
+    def lasting_refusal(self, api: Api | None, limit_s: float) -> Refusal | None:
+        """A server that sheds load may refuse one request and still be alive."""
+        for _ in range(_TRIES):
+            if not (refusal := self.refusal(api, limit_s)) or refusal.silent or self.abort():
+                break
+            time.sleep(0.3)
+        return refusal
 
     def send(self, workload: Workload, progress: Progress) -> tuple[Timings, ...]:
         if len(self._candidates(workload.api)) > 1:
-            self.refusal(workload.api, workload.deadlines.progress_s)
+            self.lasting_refusal(workload.api, workload.deadlines.progress_s)
         return self._send(self._candidates(workload.api)[0], workload, progress)
 
     def _candidates(self, api: Api | None) -> Sequence[Dialect]:

@@ -12,7 +12,7 @@ from tokendyno.data.timings import Timings
 from tokendyno.engines import ENGINES
 from tokendyno.logs.crashes import crash_of
 from tokendyno.logs.lines import read_lines
-from tokendyno.measuring.autopsy import logged_crash, placed_in, root_cause
+from tokendyno.measuring.autopsy import logged_crash, placed_in, refused, root_cause
 from tokendyno.measuring.berth import Berth
 from tokendyno.measuring.endpoint import Endpoint, api_key_of, warm_up_for
 from tokendyno.measuring.sampler import Sampler
@@ -74,7 +74,7 @@ class LiveEngine:
         evidence = self._with_log(self._sampler.end(), offset)
         if crash := self._crash_after(workload, loads):
             xids = sorted({xid for sample in evidence.devices for xid in sample.xids})
-            if xids and crash.kind in ("engine_death", "hang"):
+            if xids and crash.kind in ("engine_death", "hang", "no_generation"):
                 crash = self.berth.with_tail(crash_of("device_fault", f"the driver reported Xid {xids}"))
             crash = placed_in(crash, loads)
         return Record(case=case, start=self.berth.start, loads=loads, evidence=evidence, crash=crash)
@@ -92,15 +92,12 @@ class LiveEngine:
         limit_s = workload.deadlines.progress_s
         failed = not all(load.ok.all() for load in loads)
         stalled = any(load.info.stopped == "no_progress" for load in loads)
-        silence = f"no token came on any stream for {limit_s:g} s" if stalled else None
-        refusal = None
+        symptom = crash_of("hang", f"no token came on any stream for {limit_s:g} s") if stalled else None
         if not stalled and (failed or workload.stability) and not self.endpoint.abort():
-            refusal = self.endpoint.refusal(workload.api, limit_s)
-            silence = refusal and f"after the load the engine no longer generates: {refusal}"
-        ending = self.server.ending(_LAST_WORDS_S if refusal else 0) if self.server else None
+            refusal = self.endpoint.lasting_refusal(workload.api, limit_s)
+            symptom = refusal and refused(refusal)
+        ending = self.server.ending(_LAST_WORDS_S if symptom else 0) if self.server else None
         logged = logged_crash(self.berth.log, self._read_to)
         self._read_to = self._log_size()
-        if refusal and not (self.server or self.endpoint.answers()):
-            logged = crash_of("engine_death", f"{self.endpoint.url} no longer answers: {refusal}")
-        crash = root_cause(logged, ending, silence=silence, requests_failed=failed)
+        crash = root_cause(logged, ending, symptom=symptom, requests_failed=failed)
         return crash and self.berth.with_tail(crash)

@@ -8,6 +8,7 @@ from tokendyno.data.progress import Progress
 from tokendyno.data.records import Record
 from tokendyno.data.specs import Case
 from tokendyno.engines import ENGINES
+from tokendyno.logs.crashes import crash_of
 from tokendyno.logs.lines import read_lines
 from tokendyno.measuring.autopsy import logged_crash, root_cause
 from tokendyno.measuring.berth import Berth
@@ -29,7 +30,7 @@ def measure_alone(berth: Berth, case: Case, benchmark: OfflineCommand, progress:
         progress.advance(f"{case.workload_name}: offline benchmark, seconds", waited)
     berth.learn({}, packages)
     if not ending or ending.status:
-        crash = root_cause(logged_crash(server.log), ending, silence=f"no result after {limit_s:g} s")
+        crash = root_cause(logged_crash(server.log), ending, symptom=_overdue(limit_s))
         return Record(case=case, start=berth.start, crash=crash and berth.with_tail(crash))
     output = "\n".join(read_lines(server.log, max(0, server.log.stat().st_size - _RESULT_BYTES)))
     return _record(berth, case, output)
@@ -41,14 +42,16 @@ def measure_beside(berth: Berth, server: Server, case: Case, benchmark: OfflineC
 
     offset, limit_s = server.log.stat().st_size, case.workload.deadlines.total_s
     output = run_in_terminal(server, benchmark.command, benchmark.quit_after, limit_s)
-    if output is None:
-        silence = f"no result after {limit_s:g} s"
-    else:
-        silence = None
+    if output is not None:
         write_text(server.log.with_name(f"{case.workload_name}.log"), output)
-    if crash := root_cause(logged_crash(server.log, offset), server.ending(), silence=silence):
+    symptom = _overdue(limit_s) if output is None else None
+    if crash := root_cause(logged_crash(server.log, offset), server.ending(), symptom=symptom):
         return Record(case=case, start=berth.start, crash=berth.with_tail(crash))
     return _record(berth, case, output or "")
+
+
+def _overdue(limit_s: float) -> Crash:
+    return crash_of("hang", f"the offline benchmark gave no result in {limit_s:g} s")
 
 
 def _record(berth: Berth, case: Case, output: str) -> Record:

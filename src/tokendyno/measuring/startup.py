@@ -6,7 +6,7 @@ from tokendyno.data.errors import RunnerError
 from tokendyno.data.evidence import Crash
 from tokendyno.data.progress import Progress
 from tokendyno.logs.crashes import crash_of
-from tokendyno.measuring.autopsy import logged_crash, root_cause
+from tokendyno.measuring.autopsy import logged_crash, refused, root_cause
 from tokendyno.measuring.endpoint import Endpoint
 from tokendyno.runtimes.server import Server
 
@@ -27,7 +27,7 @@ def await_launched(endpoint: Endpoint, server: Server, progress: Progress) -> Cr
         if endpoint.answers():
             if not (refusal := endpoint.refusal(None, limit_s - waited)):
                 return None
-            refusals += "503" not in refusal  # 503 is how a server says that it is still loading
+            refusals += not refusal.passing
             server.ending(wait_s=0.5)
         log = server.log.stat()
         if log.st_size > examined and time.time() - log.st_mtime > _QUIET_AFTER_FATAL_S:
@@ -37,7 +37,7 @@ def await_launched(endpoint: Endpoint, server: Server, progress: Progress) -> Cr
     if logged := logged_crash(server.log):
         return logged
     if refusal:
-        return Crash(kind="no_generation", line=refusal, remedy="check `model`, `engine` and the log")
+        return refused(refusal)
     return crash_of("hang", f"no answer at {endpoint.url} after {limit_s:g} s (`startup_timeout_s`)")
 
 
@@ -46,8 +46,8 @@ def await_existing(endpoint: Endpoint) -> None:
     deadline = time.monotonic() + _URL_PATIENCE_S
     while not endpoint.answers() and time.monotonic() < deadline:
         time.sleep(0.25)
-    if refusal := endpoint.refusal(None, min(120, endpoint.target.startup_timeout_s)):
+    if refusal := endpoint.lasting_refusal(None, min(120, endpoint.target.startup_timeout_s)):
         raise RunnerError(
-            f"{endpoint.url} does not generate: {refusal}",
+            f"{endpoint.url} does not generate: {refusal.reason}",
             "start the server, or check the target's `url`, `model` and `api_key_env`",
         )
