@@ -11,7 +11,7 @@ hardware: # each name is a pytest marker
   gaudi2: {accelerator: gaudi, device: HL-225}
 
 workloads: # with no concurrency or rate, all prompts are sent at once
-  tiny-chat: {prompts: 24, input_tokens: 16, output_tokens: 24, concurrency: 8}
+  tiny-chat: {prompts: 24, input_tokens: 16, output_tokens: 16, concurrency: 8}
   tiny-burst-1024: {prompts: 1024, input_tokens: 16, output_tokens: 8, stability: true}
 
   one-stream: {prompts: 8, input_tokens: 128, output_tokens: 256, concurrency: 1}

@@ -37,6 +37,7 @@ def body(target, api=None, sampling=None, **fields):
         ({"image": "vllm/vllm-openai:v0.6.2"}, Build(), "0.6.2"),
         ({"image": "host:5000/vllm:v0.10.1.1-x86_64@sha256:00"}, Build(), "0.10.1"),
         ({"image": "host:5000/vllm"}, Build(), None),
+        ({"image": "vllm/vllm-openai:v0.6.2"}, Build(digest="sha256:00", commit=SHA), None),
         ({"image": "vllm/vllm-openai:nightly-0123abc"}, Build(), None),
         ({"image": "mine:2.0", "engine_version": "0.6.2"}, Build(image="mine:2.0", version="2.0"), "0.6.2"),
         ({"image": "mine:2.0", "engine_version": "0.6.2"}, Build(image="vllm:v0.32.0"), "0.32.0"),
@@ -151,6 +152,7 @@ def test_gaudi_gets_every_limit_in_the_form_of_its_generation():
             "--parallel 64 --ctx-size 16384",
         ),
         ({"args": ("-np", "3"), "context_length": 1000}, "--metrics --ctx-size 3000"),
+        ({"command": ("taskset", "-c", "0", "llama-server", "-np", "2")}, "--metrics --ctx-size 8192"),
         ({"env": {"LLAMA_ARG_N_PARALLEL": "2"}}, "--metrics --ctx-size 8192"),
     ],
 )

@@ -48,6 +48,11 @@ def test_llamacpp_runs_all_prompts_in_batches_of_the_concurrency():
     assert " ".join(argv).endswith("-npp 100 -ntg 20 -npl 4,4,2 --output-format jsonl -t 2")
 
 
+def test_llamacpps_benchmark_takes_the_servers_place_in_a_wrapped_command():
+    argv = offline("llamacpp", command=("taskset", "-c", "0", "./llama-server", "-np", "2")).command.argv
+    assert argv[:5] == ("taskset", "-c", "0", "./llama-batched-bench", "--model")
+
+
 def test_llamacpp_has_a_result_only_when_every_batch_ran():
     rows = [
         json.dumps({"n_kv_max": 1024, "pp": 100, "tg": 20, "pl": n, "t_tg": 1, "t": 1.5}) for n in (4, 4, 2)

@@ -52,6 +52,7 @@ FATAL = {
     "shared_memory_full": ["NCCL WARN Call to posix_fallocate failed : No space left on device"],
     "disk_full": ["OSError: [Errno 28] No space left on device"],
     "gated_model": ["OSError: You are trying to access a gated repo."],
+    "hub_unreachable": ["OSError: We couldn't connect to 'https://huggingface.co' to load the files"],
     "driver_too_old": ["RuntimeError: The NVIDIA driver on your system is too old (found version 12020)."],
     "no_device": ["RuntimeError: No CUDA GPUs are available"],
     "device_busy": [
@@ -63,6 +64,7 @@ RUNNER = {
     "shared_memory_full",
     "disk_full",
     "gated_model",
+    "hub_unreachable",
     "driver_too_old",
     "no_device",
     "device_busy",
@@ -147,7 +149,8 @@ def test_dying_on_request_is_no_crash(stop):
     died = "ERROR Worker proc VllmWorker-0 died unexpectedly, shutting down executor."
     assert kind(stop, died, DEAD) is None
     assert kind(died, stop) == "engine_death"
-    assert kind(stop, died, READY, ILLEGAL) == "illegal_memory_access"
+    assert kind(stop, died, ILLEGAL) == "illegal_memory_access"
+    assert kind(stop, died, "INFO Initializing a V1 LLM engine (v0.32.0)", DEAD) == "engine_death"
 
 
 def test_a_long_line_is_cut_around_its_signature():

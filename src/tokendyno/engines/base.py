@@ -93,9 +93,11 @@ class Engine(ABC):
 
     def version_of(self, target: Target, build: Build) -> str | None:
         """None means the newest. `engine_version` describes the target's own image only."""
-        stated = target.engine_version if build.image in (None, target.image) else None
-        tagged = version_in_tag(build.image or target.image)
-        return (build.version if build.checkout else None) or stated or build.version or tagged
+        if build.image is None and (build.checkout or build.digest):  # built from a revision
+            return build.version or target.engine_version
+        image = build.image or target.image
+        stated = target.engine_version if image == target.image else None
+        return stated or version_in_tag(image) or build.version
 
     def check(self, target: Target, workloads: Sequence[Workload]) -> None:
         """Raises InputError for what the engine cannot do, so that no start is spent on finding out."""

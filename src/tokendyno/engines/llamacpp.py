@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Mapping
-from pathlib import PurePosixPath
 
 from tokendyno.data.launch import Command, Dialect, OfflineCommand, Site
 from tokendyno.data.records import OfflineResult
@@ -95,7 +94,7 @@ class LlamaCpp(Engine):
             *("--output-format", "jsonl", *without(target.args, _SERVER_ONLY)),
         ]
         if target.command:
-            program = (*target.command[:-1], str(PurePosixPath(target.command[-1]).parent / _BENCH))
+            program = _beside_server(target.command)
         elif site.container:  # the makers' images keep their programs in /app, which is not on PATH
             program = ("sh", "-c", f'PATH="/app:$PATH" exec {_BENCH} "$@"', _BENCH)
         else:
@@ -136,6 +135,13 @@ def _model_options(target: Target, site: Site) -> Options:
         "--model -m": site.model,
         "--n-gpu-layers -ngl --gpu-layers LLAMA_ARG_N_GPU_LAYERS": 999 if on_device else None,
     }
+
+
+def _beside_server(command: tuple[str, ...]) -> tuple[str, ...]:
+    """The command with the benchmark in the server's place."""
+    at = next((index for index, word in enumerate(command) if word.endswith("llama-server")), 0)
+    bench = re.sub(r"[^/]+$", _BENCH, command[at], count=1)
+    return (*command[:at], bench, *without(command[at + 1 :], _SERVER_ONLY))
 
 
 def _padded(tokens: int) -> int:

@@ -17,7 +17,9 @@ _FLAG = re.compile(r"--?[A-Za-z]")
 def given(target: Target, option: str) -> str | None:
     """The value that the user gives the option ("" for a bare flag), or None."""
     names = option.split()
-    values = [value for flag, value, _ in _flags((*target.command, *target.args)) if flag in names]
+    # A one-letter flag in the command is a wrapper's: `taskset -c`, `python -m`.
+    flags = [*(found for found in _flags(target.command) if len(found[0]) > 2), *_flags(target.args)]
+    values = [value for flag, value, _ in flags if flag in names]
     return values[-1] if values else next((target.env[name] for name in names if name in target.env), None)
 
 

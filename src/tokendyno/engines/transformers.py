@@ -25,7 +25,7 @@ class Transformers(Engine):
         "cpu": "raise --api-server-count",
     }
     mark = r"transformers/cli/serving|\[transformers\] (?:Loading \S+$|Prompts: )"
-    clues = (slow_path("sequential_generation", r"Falling back to sequential generation"),)
+    clues = (slow_path("no_batching", r"Falling back to sequential generation"),)
 
     def command(self, target: Target, site: Site) -> Command:
         options: Options = {

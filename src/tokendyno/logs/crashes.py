@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from tokendyno.data.evidence import Crash
 from tokendyno.logs.sieve import blocks, excerpt, matching, sift
-from tokendyno.logs.signatures import ASKED_TO_STOP, CARRYING_ON, HANDLED, KINDS, QUOTING, READY, Depth
+from tokendyno.logs.signatures import (
+    ASKED_TO_STOP,
+    CARRYING_ON,
+    HANDLED,
+    KINDS,
+    QUOTING,
+    READY,
+    STARTING,
+    Depth,
+)
 
 
 class _Signature(NamedTuple):
@@ -24,6 +33,7 @@ _SIGNATURES = tuple(
     if (patterns := (kind.causes, kind.symptoms, kind.aftermath)[depth])
 )
 _PATTERNS = tuple(signature.pattern for signature in _SIGNATURES)
+_BEYOND_DOUBT = tuple(one.pattern for one in _SIGNATURES if one.depth == Depth.CAUSE and not one.survivable)
 # Once the engine is known to be dead, the exception that ends the next traceback says more than that.
 _EXCEPTION = _Signature("engine_death", Depth.SYMPTOM, r"\b\w+(?:Error|Exception): \S")
 _TRACEBACKS_READ = 1_000  # later ones are those of the requests that were open
@@ -57,8 +67,8 @@ class CrashReader:
                 self._read_line(line)
 
     def _wanted(self) -> tuple[str, ...]:
-        if self._stopping:
-            return READY
+        if self._stopping:  # processes that are told to stop die noisily, but do not fault on a device
+            return _BEYOND_DOUBT + STARTING + READY
         if self.crash is None:
             return _PATTERNS + ASKED_TO_STOP
         if not self._fatal:
@@ -71,12 +81,11 @@ class CrashReader:
 
     def _read_line(self, line: str) -> None:
         self._tracebacks += self._wants_exception
-        if self._stopping:  # processes that are told to stop die noisily; only a new start counts again
-            self._stopping = False
-        elif found := matching(_PATTERNS, line):
+        was_stopping, self._stopping = self._stopping, False
+        if found := matching(_PATTERNS, line):
             self._note(_SIGNATURES[found[0]], line)
         elif self.crash is None:
-            self._stopping = True
+            self._stopping = not was_stopping
         elif self._fatal:
             self._note(_EXCEPTION, line)
         else:

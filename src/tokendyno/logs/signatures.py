@@ -46,6 +46,16 @@ KINDS = {
         runner_fault=True,
         survivable=True,
     ),
+    "hub_unreachable": Kind(
+        'check the way to the Hub; if the engine needs more than was fetched, set HF_HUB_OFFLINE: "0"',
+        symptoms=(
+            r"Error: We couldn't connect to 'https://huggingface\.co'",
+            r"(?:LocalEntryNotFoundError|OfflineModeIsEnabled): ",
+            r"HfHubHTTPError: (?:429|5\d\d) ",
+        ),
+        runner_fault=True,
+        survivable=True,
+    ),
     "driver_too_old": Kind(
         "update the runner's driver, or use an image built for an older CUDA",
         causes=(
@@ -200,6 +210,7 @@ KINDS = {
             r"GGML_ASSERT[:(]|\.(?:c|cpp|cu):\d+: fatal error",
             r"error loading model: ",
             r"died unexpectedly",
+            r"^Killed$|line \d+: +\d+ Killed ",
             r"Shard process was signaled to shutdown with signal",
             r"The engine of \S+ died: ",
         ),
@@ -209,7 +220,7 @@ KINDS = {
             r"EngineDeadError|Engine loop has died|Engine background task failed",
             r"is already dead, terminating server process",
             r"Engine (?:process failed to start|core initialization failed)",
-            r"Shard \d+ (?:failed to start|crashed)|Webserver Crashed",
+            r"Shard \d+ (?:failed to start|crashed)|Webserver Crashed|Method \w+ encountered an error",
             r"text_generation_\w*client.*Server error: (?:error trying to connect|transport error)",
             r"Scheduler hit an exception|Received sigquit from a child process|SIGQUIT received",
             r"Capture cuda graph failed",
@@ -218,6 +229,13 @@ KINDS = {
     ),
 }
 
+STARTING = (
+    r"vLLM API server version|non-default args: ",
+    r"Initializing an? (?:V\d )?LLM engine",
+    r"server_args=",
+    r"text_generation_launcher: Args",
+    r"main: loading model",
+)
 READY = (
     r"Application startup complete",
     r"server is fired up and ready",
@@ -235,6 +253,7 @@ ASKED_TO_STOP = (
     r"\[shutdown\] .*(?:SIGTERM|SIGINT|shutdown triggered)",
     r"KeyboardInterrupt",
     r"SIGTERM received(?:\.| at)",
+    r"Throughput: [\d.]+ requests/s",  # the last words of vLLM's offline benchmark
     r"Terminating webserver|signal received, starting graceful shutdown",
 )
 # Lines that hold a signature but report no failure: a request's own text, and source code in a traceback.
