@@ -73,6 +73,8 @@ def test_a_lost_gpu_is_a_fault_unless_it_is_hidden(gpus, monkeypatch):
 def test_a_gpu_without_permission_is_someone_elses(gpus):
     gpus(2).set(0, error=f"!{pynvml.NVML_ERROR_NO_PERMISSION}")
     assert ids() == [uuid_of(1)]
+    # To CUDA it is now number 0.
+    assert Nvidia().grant(Nvidia().detect(), H100, container=False).env["CUDA_VISIBLE_DEVICES"] == uuid_of(1)
 
 
 def test_a_gpu_in_mig_mode_is_its_instances(gpus, monkeypatch):

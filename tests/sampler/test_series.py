@@ -27,4 +27,4 @@ def test_thinning_keeps_a_fault_that_lasted_one_sample():
 
 
 def test_readings_are_dense_at_first_and_sparse_when_they_are_costly():
-    assert [pause_s(0, 0.001), pause_s(3600, 0.001), pause_s(0, 0.4), pause_s(0, 30)] == [0.25, 2, 8, 10]
+    assert [pause_s(0, 0.001), pause_s(3600, 0.001), pause_s(0, 0.4), pause_s(0, 30)] == [0.25, 2, 4, 5]

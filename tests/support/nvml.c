@@ -80,10 +80,6 @@ int nvmlDeviceGetHandleByIndex_v2(u32 index, Device *device) {
     *device = handle_of(index);
     return health(index);
 }
-int nvmlDeviceGetIndex(Device device, u32 *index) {
-    *index = gpu_of(device);
-    return health(*index);
-}
 int nvmlDeviceGetName(Device device, char *out, u32 size) { return text_of(device, "name", out, size); }
 int nvmlDeviceGetUUID(Device device, char *out, u32 size) { return text_of(device, "uuid", out, size); }
 

@@ -140,13 +140,17 @@ class Nvidia(Accelerator):
         if container:
             return Grant(gpus=tuple(device.id for device in devices))
         # Older vLLM releases read this variable as NVML indices, and fail on a UUID.
-        numbers = ",".join(self._index(device) for device in devices)
+        indices = self._indices() if any(device.id.startswith("GPU-") for device in devices) else {}
+        numbers = ",".join(indices.get(device.id, device.id) for device in devices)
         return Grant(env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": numbers})
 
-    def _index(self, device: Device) -> str:
-        handle = self._handle(device) if device.id.startswith("GPU-") else None
-        index = _ask(pynvml.nvmlDeviceGetIndex, handle) if handle else None
-        return device.id if index is None else str(index)
+    def _indices(self) -> dict[str, str]:
+        """Empty where CUDA would count differently, as it skips a GPU that is lost, barred or split."""
+        with suppress(RunnerError):
+            ids = [slot.device.id for slot in self._slots() if isinstance(slot.device, Device)]
+            if len(ids) == _ask(pynvml.nvmlDeviceGetCount) and all(one.startswith("GPU-") for one in ids):
+                return {one: str(index) for index, one in enumerate(ids)}
+        return {}
 
     def sample(self, devices: Sequence[Device]) -> tuple[DeviceSample, ...]:
         return tuple(self._sample(device, handle) for device in devices if (handle := self._handle(device)))

@@ -45,7 +45,7 @@ def pause_s(elapsed_s: float, reading_s: float) -> float:
 
     A source that is slow to read, such as a vendor's command-line tool, is read less often still.
     """
-    return max(min(max(0.25, elapsed_s / 4), 2.0), min(20 * reading_s, 10.0))
+    return max(min(max(0.25, elapsed_s / 4), 2.0), min(10 * reading_s, 5.0))
 
 
 class Window:
