@@ -64,7 +64,10 @@ def result(folder, case_id, outcome=Outcome.PASS, *, seed=0, model="org/model", 
     )
     crash = None
     if outcome is Outcome.CRASHED:
-        crash = Crash(kind="illegal_memory_access", line=CRASH_LINE, finished=32, requests=64, after_s=1.4)
+        after_s = 0.044 * sizes.get("tokens", 32)  # after two waves of requests
+        crash = Crash(
+            kind="illegal_memory_access", line=CRASH_LINE, finished=32, requests=64, after_s=after_s
+        )
         sizes["crash_at"] = crash.after_s
     regressed = outcome is Outcome.REGRESSED
     samples = []

@@ -19,12 +19,13 @@ _MOST_LABELS = 4
 def trend(result: CaseResult, points: Sequence[Point], steps: Mapping[str, Sequence[Step]]) -> Figure:
     times = [_time(point.at) for point in points]
     builds = [_label(point.build) for point in points]
+    failed = [night for night, point in enumerate(points) if point.outcome.red]
     charts = []
     for metric in gated_metrics(result):
         values = rounded(None if p.outcome is Outcome.CRASHED else p.metrics.get(metric) for p in points)
         if sum(value is not None for value in values) < 2:
             continue
-        red = [night for night, point in enumerate(points) if point.outcome.red and values[night] is not None]
+        red = [night for night in failed if values[night] is not None]
         notes = [f"{words(points[night].outcome)}: {builds[night]}" for night in red]
         traces = [
             Trace("", "trend", times, values, builds),

@@ -50,6 +50,8 @@ function layout(chart, legend) {
   if (chart.band) {
     const [low, middle, high] = chart.band;
     const across = { xref: "paper", x0: 0, x1: 1, layer: "below" };
+    const room = (high - low) / 4; // or a quiet series would fill the chart with its band
+    shapes.push({ ...across, type: "rect", y0: low - room, y1: high + room, line: { width: 0 } });
     shapes.push({ ...across, type: "rect", y0: low, y1: high, fillcolor: quiet, opacity: 0.13, line: { width: 0 } });
     shapes.push({ ...across, type: "line", y0: middle, y1: middle, line: { color: quiet, width: 1, dash: "dot" } });
   }
