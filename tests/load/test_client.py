@@ -119,7 +119,15 @@ def test_a_late_send_does_not_move_the_next(load):
     assert late.min() >= 0
     assert late.max() > 0.5
     assert late[-30:].min() < 0.3
-    assert timings.info.client.held_ms > 500
+    assert timings.info.client.late_ms > 50
+
+
+@pytest.mark.parametrize(("ttft_s", "harmful"), [(0.3, True), (1.4, False)])
+def test_a_hold_up_counts_only_if_tokens_were_waiting(load, ttft_s, harmful):
+    polls = iter(range(10**6))
+    with serve(lambda exchange: exchange.answer(ttft_s)) as server:
+        timings = load(server.url, abort=lambda: time.sleep(0 if next(polls) else 0.8))
+    assert (timings.info.client.held_ms > 700) == harmful
 
 
 def test_proxy_settings_are_ignored(load, monkeypatch):

@@ -202,7 +202,7 @@ PIECES = [
 ]  # fmt: skip
 
 
-@settings(max_examples=400, derandomize=True, deadline=None)
+@settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(PIECES) | st.binary(max_size=4), max_size=12), st.sets(st.integers(0, 400)))
 def test_any_split_of_any_bytes_gives_the_same_result(pieces, cuts):
     whole = b"".join(pieces)

@@ -15,8 +15,8 @@ Flags = NDArray[np.bool_]
 class ClientStrain(Spec):
     """How far the load generator itself fell behind."""
 
-    lag_ms: float = 0  # how long bytes that arrived at a random moment waited to be read, on average
-    held_ms: float = 0  # the loop spent 1% of the load in hold-ups of this length or more
+    lag_ms: float = 0  # how long a chunk waited to be read, on average
+    held_ms: float = 0  # 1% of the chunks were read after a hold-up of this length or more
     late_ms: float = 0  # how long a due request waited with a connection at hand, on average
     cores: float = 0
 

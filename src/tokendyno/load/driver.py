@@ -51,7 +51,7 @@ class Driver:
             self._running = True
             self._dispatch()
             stopped = await self._supervise(abort, report)
-            strain = self._gauge.stop()
+            self._gauge.stop()
             self._running = False
             if stopped:
                 self._give_up(stopped)
@@ -68,7 +68,7 @@ class Driver:
             rate=workload.rate,
             stopped=stopped,
             api=api,
-            client=strain,
+            client=self._gauge.strain(self._ledger.chunk_times),
         )
         return self._ledger.timings(info, self._zero)
 

@@ -4,7 +4,7 @@ from array import array
 
 import numpy as np
 
-from tokendyno.data.timings import LoadInfo, Timings
+from tokendyno.data.timings import LoadInfo, Times, Timings
 from tokendyno.load.endpoint import Request
 
 _SHORTEST_JUDGED = 16  # a few tokens may well be all punctuation
@@ -47,13 +47,17 @@ class Ledger:
         self._chunks.extend(stream.times)
         self._offsets.append(len(self._chunks))
 
+    @property
+    def chunk_times(self) -> Times:
+        return np.frombuffer(self._chunks)
+
     def timings(self, info: LoadInfo, zero: float) -> Timings:
         """`zero` is the clock's reading at the start of the load. The ledger's memory is handed over."""
         due, sent, first, last = np.frombuffer(self._times).reshape(-1, 4).T
         asked_input, asked_output, inputs, outputs, cached = (
             np.frombuffer(self._counts, np.int64).reshape(-1, 5).T
         )
-        chunks = np.frombuffer(self._chunks)
+        chunks = self.chunk_times
         for readings in (sent, first, last, chunks):
             readings -= zero
         ok = np.ones(len(due), np.bool_)

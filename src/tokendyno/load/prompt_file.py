@@ -15,6 +15,11 @@ _LONGEST_OUTPUT = 10_000_000
 _SHAPE = 'write one entry a line, such as {"prompt": "Hello", "output_tokens": 64}, or use a ShareGPT file'
 _BETWEEN = re.compile(r"[\s,\ufeff]*")  # files joined with `cat` keep their byte-order marks
 
+_PROMPT, _TURNS = ("prompt", "text"), ("conversations", "messages")
+_SPEAKER, _SAID = ("from", "role"), ("value", "content")
+_LENGTH = ("output_tokens", "output_length", "max_tokens", "max_completion_tokens")
+_KEYS = {*_PROMPT, *_TURNS, *_SPEAKER, *_SAID, *_LENGTH}
+
 
 class Entry(NamedTuple):
     place: str
@@ -34,13 +39,14 @@ def read_entries(path: Path, most: int) -> list[Entry]:
 
 
 def _values(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
-    decode = json.JSONDecoder().raw_decode
-    text, at, line, more, in_array = "", 0, 1, True, False
+    decode = json.JSONDecoder(object_pairs_hook=_in_lower_case).raw_decode
+    text, at, line, more = "", 0, 1, True
+    begun = in_array = False
     while True:
         start = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]  # it matches anywhere
         line, at = line + text.count("\n", at, start), start
-        if text[at : at + 1] == ("]" if in_array else "["):
-            at, in_array = at + 1, not in_array
+        if text.startswith("]", at) if in_array else not begun and text.startswith("[", at):
+            at, begun, in_array = at + 1, True, not in_array
             continue
         try:
             value, end = decode(text, at)
@@ -54,19 +60,31 @@ def _values(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
             line += text.count("\n", at, error.pos)
             limit = f", or an entry is above the limit of {_LARGEST_ENTRY // MIB} MiB" if more else ""
             raise InputError(f"{path}:{line}: not JSON ({error.msg}){limit}", _SHAPE) from error
+        except KeyError as error:
+            raise InputError(f"{path}:{line}: a key appears twice: {error}", "keep one of them") from error
         except (RecursionError, ValueError) as error:
             raise InputError(f"{path}:{line}: the entry is too deep or has too long a number") from error
         yield f"{path}:{line}", value
-        line, at = line + text.count("\n", at, end), end
+        line, at, begun = line + text.count("\n", at, end), end, True
+
+
+def _in_lower_case(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        name = key.strip().lower()
+        if name in fields and name in _KEYS:
+            raise KeyError(name)
+        fields[name] = value
+    return fields
 
 
 def _entry(place: str, value: Any) -> Entry | None:
     fields = {"prompt": value} if isinstance(value, str) else _fields(place, value)
-    length = _length(place, _first(fields, "output_tokens", "output_length", "max_tokens"))
-    turns = _first(fields, "conversations", "messages")
+    length = _length(place, _first(fields, _LENGTH))
+    turns = _first(fields, _TURNS)
     if isinstance(turns, list):
         return _exchange(place, turns, length)
-    prompt = _text(place, _first(fields, "prompt", "text"))
+    prompt = _text(place, _first(fields, _PROMPT))
     if not prompt.strip():
         raise InputError(f"{place}: the entry has no `prompt`, `text`, `conversations` or `messages`", _SHAPE)
     return Entry(place, prompt, length)
@@ -78,8 +96,8 @@ def _exchange(place: str, turns: list[Any], length: int | None) -> Entry | None:
     asked = False
     for turn in turns:
         fields = _fields(place, turn)
-        speaker = str(_first(fields, "from", "role")).lower()
-        text = _text(place, _first(fields, "value", "content"))
+        speaker = str(_first(fields, _SPEAKER)).lower()
+        text = _text(place, _first(fields, _SAID))
         if speaker in ("human", "user", "system"):
             said.append(text)
             asked = asked or (speaker != "system" and bool(text.strip()))
@@ -93,13 +111,10 @@ def _exchange(place: str, turns: list[Any], length: int | None) -> Entry | None:
 def _fields(place: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{place}: expected an object, found {json.dumps(value)[:40]}", _SHAPE)
-    fields = {key.strip().lower(): item for key, item in value.items()}
-    if len(fields) < len(value):
-        raise InputError(f"{place}: two keys differ only in letter case", "keep one of them")
-    return fields
+    return value
 
 
-def _first(fields: dict[str, Any], *names: str) -> Any:
+def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
     return next((fields[name] for name in names if fields.get(name) is not None), None)
 
 

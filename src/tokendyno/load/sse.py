@@ -14,7 +14,7 @@ class EventReader:
     __slots__ = ("_after_return", "_begun", "_data", "_kind", "_line", "at_rest", "stray")
 
     def __init__(self) -> None:
-        self.at_rest = True  # between events, where a caller may take a whole event without `feed`
+        self.at_rest = False  # between events, where a caller may take a whole event without `feed`
         self.stray = b""  # the first line that is no field: what a server sent instead of a stream
         self._line = bytearray()
         self._data = bytearray()

@@ -8,7 +8,6 @@ from tokendyno.load.events import Event, decode, decode_leniently, error_message
 from tokendyno.load.sse import EventReader, EventTooLargeError
 
 _FAILED_ENDINGS = ("error", "abort")
-_CARRIAGE_RETURN = ord("\r")
 
 
 class Stream:
@@ -28,14 +27,9 @@ class Stream:
 
     def feed(self, chunk: bytes, now: float) -> None:
         # Nearly every chunk is exactly one `data:` line and a blank one. This runs once a token.
-        if (
-            chunk.find(b"\n") == len(chunk) - 2
-            and chunk[-1] == 10
-            and chunk[:6] == b"data: "
-            and self._reader.at_rest
-            and _CARRIAGE_RETURN not in chunk
-        ):
-            self._take(chunk[6:-2], now)
+        lines = chunk.splitlines()
+        if len(lines) == 2 and not lines[1] and self._reader.at_rest and chunk[:5] == b"data:":
+            self._take(lines[0][5:], now)
             return
         try:
             for kind, data in self._reader.feed(chunk):

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from tokendyno.data.errors import InputError
 
+WORDS = files(__package__).joinpath("words.txt").read_text().split()
 _ENOUGH_WORDS = 100
 _ATTEMPTS = 100
 
@@ -20,9 +21,8 @@ class Writer:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._random = np.random.default_rng()
-        words = files(__package__).joinpath("words.txt").read_text().split()
-        single = [word for word in words if self.count(f"{word} {word}") == 2]
-        self._words = np.array(single if len(single) >= _ENOUGH_WORDS else words, dtype=object)
+        single = [word for word in WORDS if self.count(f"{word} {word}") == 2]
+        self._words = np.array(single if len(single) >= _ENOUGH_WORDS else WORDS, dtype=object)
         self._openers = self._random.permutation(self._words)
         self._written = 0
         # Where a word is always one token, nothing need be encoded, which saves as much CPU as a load takes.

@@ -10,6 +10,7 @@ from tokendyno.diagnosis.wording import number, percent
 # Each error is judged against the size of what was measured. The floors are ordinary jitter.
 _SHARE, _FLOOR_MS = 0.05, 3.0
 _HELD_SHARE, _HELD_FLOOR_MS = 0.5, 100.0
+_DECODE_LEEWAY = 5  # lag adds to TTFT, but moves both ends of a decode, and so only blurs TPOT
 
 
 def find(record: Record) -> Finding | None:
@@ -30,10 +31,10 @@ def _evidence(load: Timings) -> str | None:
     ttft_ms = _median_ms(load, load.first - load.sent)
     if ttft_ms is None:
         return None
-    # A late reading moves one end of a span, so TPOT's error is the lag over all its gaps, not over one.
     decode_ms = _median_ms(load, load.last - load.first) or 0
-    shortest, size_ms = ("decode time", decode_ms) if _FLOOR_MS < decode_ms < ttft_ms else ("TTFT", ttft_ms)
-    against = f"against a median {shortest} of {number(size_ms)} ms"
+    size_ms, against = ttft_ms, f"against a median TTFT of {number(ttft_ms)} ms"
+    if decode_ms > _FLOOR_MS and _DECODE_LEEWAY * decode_ms < ttft_ms:
+        size_ms, against = _DECODE_LEEWAY * decode_ms, f"against {number(decode_ms)} ms of decoding a request"
     if client.held_ms > max(_HELD_FLOOR_MS, _HELD_SHARE * size_ms):
         seen = f"its loop was held up for {number(client.held_ms)} ms, {against}"
     elif client.lag_ms > max(_FLOOR_MS, _SHARE * size_ms):
