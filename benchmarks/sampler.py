@@ -145,7 +145,7 @@ def main():
         ("TPOT error, %", abs(tpot), 1),
         ("throughput short of ideal, %", short, 4),
         ("TTFT error added, ms", ttft - statistics.median(run[0] for run in plain), 1),
-        ("seconds added to a start", statistics.median(added_s), 0.6),
+        ("seconds added to a start", statistics.median(added_s), 0.5),
     ]
     for name, value, most in targets:
         print(f"{'ok    ' if value <= most else 'MISSED'} {name}: {value:.3g} (at most {most})")

@@ -131,5 +131,4 @@ def test_a_thread_inside_a_container_is_seen(docker_client, llamacpp_image, page
         container.remove(force=True)
     assert (evidence.threads[0].process, evidence.threads[0].thread) == ("sh", "main")
     assert evidence.threads[0].pid != root
-    print(evidence.threads)
     assert evidence.threads[0].cores > 0.2

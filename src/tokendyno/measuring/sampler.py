@@ -6,9 +6,9 @@ every token that arrived meanwhile would be timed late.
 
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing import Pipe
 from typing import Self
 
@@ -16,7 +16,7 @@ from tokendyno.data.evidence import Device, Evidence
 from tokendyno.engines import ENGINES
 from tokendyno.measuring import sampler_child
 from tokendyno.measuring.sampler_child import READING_S, Subject
-from tokendyno.measuring.usage import Thread, snapshot, thread_cores
+from tokendyno.measuring.usage import Idle, measure_idle
 
 _IDLE_S = 0.25
 _ANSWER_S = 3 * READING_S
@@ -55,7 +55,6 @@ class Sampler:
         api_key: str | None = None,
     ) -> None:
         engine = ENGINES[engine_name]
-        self._idle_cores: dict[Thread, float] = {}
         self._subject = Subject(
             url=url,
             api_key=api_key,
@@ -64,7 +63,7 @@ class Sampler:
             accelerator=accelerator_name,
             devices=tuple(devices),
             pid=pid,
-            idle_cores=self._idle_cores,
+            idle=Idle(),
         )
         self._child: _Child | None = None
 
@@ -72,9 +71,7 @@ class Sampler:
         self._start()
         if pid := self._subject.pid:
             # While the child starts, see which threads spin with nothing to do.
-            before = snapshot(pid)
-            time.sleep(_IDLE_S)
-            self._idle_cores.update(thread_cores(before, snapshot(pid)))
+            self._subject = replace(self._subject, idle=measure_idle(pid, _IDLE_S))
         return self
 
     def __exit__(self, *error: object) -> None:

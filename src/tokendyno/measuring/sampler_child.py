@@ -14,7 +14,7 @@ from tokendyno.accelerators import ACCELERATORS
 from tokendyno.data.evidence import Counter, Device, DeviceSample, Evidence, Gauge
 from tokendyno.measuring.sampler_series import Series
 from tokendyno.measuring.server_metrics import ServerWatch
-from tokendyno.measuring.usage import Thread, UsageWatch
+from tokendyno.measuring.usage import Idle, UsageWatch
 
 READING_S = 5.0  # how long either end of a load waits for its readings
 
@@ -30,7 +30,7 @@ class Subject:
     accelerator: str
     devices: tuple[Device, ...]
     pid: int | None
-    idle_cores: Mapping[Thread, float]
+    idle: Idle
 
 
 def merged(earlier: DeviceSample, later: DeviceSample) -> DeviceSample:
@@ -54,7 +54,7 @@ class Window:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._server = ServerWatch(subject.url, subject.api_key, subject.counters, subject.gauges)
-        self._usage = UsageWatch(subject.pid, subject.idle_cores)
+        self._usage = UsageWatch(subject.pid, subject.idle)
         self._devices: dict[str, Series[DeviceSample]] = defaultdict(lambda: Series(merged))
         self._over = threading.Event()
         sources = (self._server.read, self._usage.read, self._read_devices)
@@ -100,7 +100,9 @@ class Window:
 
 def serve(descriptor: int) -> None:
     """A Subject begins a window and is answered with None; None ends it and is answered with Evidence."""
-    with suppress(OSError):  # a batch task never takes the CPU from the load's thread on waking
+    # Where it shares a core, it gives way to the load. Not SCHED_IDLE: a CPU engine would starve it.
+    with suppress(OSError):
+        os.nice(10)
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     harness = Connection(descriptor)
     window = None

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -16,8 +16,9 @@ from tokendyno.measuring.sampler_series import Series
 
 Thread = tuple[int, int]  # process id, thread id
 _SHOWN_THREADS = 8
-_STIRRING = 0.1  # cores above its idle use, for a thread to count as working
+_STIRRING = 0.1  # cores above its idle use, for an engine to count as working
 _SHORTEST_S = 0.1  # the kernel counts in steps of 10 ms, so a shorter span says little
+_RELIST_S = 30  # finding the engine's processes means reading all of the host's
 
 
 @dataclass
@@ -28,6 +29,23 @@ class Snapshot:
     processes: dict[int, float] = field(default_factory=dict)
     threads: dict[Thread, float] = field(default_factory=dict)
     memory_bytes: int = 0
+
+    def seconds_since(self, before: "Snapshot") -> float:
+        return sum(max(0.0, used - before.processes.get(pid, 0)) for pid, used in self.processes.items())
+
+
+class Idle(NamedTuple):
+    """Cores in use with no load."""
+
+    cores: float = 0
+    threads: dict[Thread, float] = {}
+
+
+def family_of(pid: int) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        return [root, *root.children(recursive=True)]
+    return []
 
 
 def _thread_seconds(process: psutil.Process) -> dict[int, float]:
@@ -42,11 +60,7 @@ def _thread_seconds(process: psutil.Process) -> dict[int, float]:
     return {thread.id: thread.user_time + thread.system_time for thread in process.threads()}  # no schedstat
 
 
-def snapshot(pid: int) -> Snapshot:
-    family = []
-    with suppress(psutil.Error):
-        root = psutil.Process(pid)
-        family = [root, *root.children(recursive=True)]
+def snapshot(family: Sequence[psutil.Process], *, threads: bool) -> Snapshot:
     seen = Snapshot()
     for process in family:
         with suppress(psutil.Error, OSError), process.oneshot():
@@ -56,17 +70,21 @@ def snapshot(pid: int) -> Snapshot:
             # engine while the kernel walks its page tables.
             seen.memory_bytes += process.memory_info().rss
             seen.processes[process.pid] = sum(process.cpu_times()[:2])
-            for thread_id, seconds in _thread_seconds(process).items():
-                seen.threads[process.pid, thread_id] = seconds
+            if threads:
+                seen.threads |= {(process.pid, one): used for one, used in _thread_seconds(process).items()}
     return seen
 
 
-def thread_cores(before: Snapshot, after: Snapshot) -> dict[Thread, float]:
-    seconds = after.clock - before.clock
-    return {
-        thread: max(0.0, used - before.threads.get(thread, 0.0)) / seconds
-        for thread, used in after.threads.items()
-    }
+def measure_idle(pid: int, seconds: float) -> Idle:
+    family = family_of(pid)
+    before = snapshot(family, threads=True)
+    time.sleep(max(_SHORTEST_S, before.clock + seconds - time.monotonic()))
+    after = snapshot(family, threads=True)
+    span = after.clock - before.clock
+    return Idle(
+        after.seconds_since(before) / span,
+        {one: min(1.0, (used - before.threads.get(one, 0)) / span) for one, used in after.threads.items()},
+    )
 
 
 def _names(thread: Thread) -> tuple[str, str]:
@@ -90,47 +108,64 @@ def _merged(earlier: _Point, later: _Point) -> _Point:
 
 
 class UsageWatch:
-    def __init__(self, pid: int | None, idle: Mapping[Thread, float]) -> None:
+    """Threads are read only at the two ends: there can be thousands, and reading them delays the load."""
+
+    def __init__(self, pid: int | None, idle: Idle) -> None:
         self._pid = pid
         self._idle = idle
+        self._family: list[psutil.Process] = []
+        self._listed_at = 0.0
         self._series = Series(_merged)
         self._cpu_s = 0.0
+        self._first: Snapshot | None = None
         self._latest: Snapshot | None = None
-        self._base: Snapshot | None = None
-        self._working = False
+        self._quiet_until: Snapshot | None = None
         self.threads: tuple[ThreadUsage, ...] = ()  # busiest first
 
     def read(self, first: bool, last: bool) -> None:
-        now = snapshot(self._pid) if self._pid else Snapshot()
+        if self._pid and (first or last or time.monotonic() - self._listed_at > _RELIST_S):
+            self._family, self._listed_at = family_of(self._pid), time.monotonic()
+        now = snapshot(self._family, threads=first or last)
         if not now.processes:
             return
+        self._first = self._first or now
         before, self._latest = self._latest or now, now
-        self._cpu_s += sum(max(0, used - before.processes.get(pid, 0)) for pid, used in now.processes.items())
+        used_s, span = now.seconds_since(before), now.clock - before.clock
+        self._cpu_s += used_s
         self._series.add(_Point(time.time(), now.clock, self._cpu_s, now.memory_bytes))
-        if not self._working and now.clock - before.clock >= _SHORTEST_S:
-            # The client builds its prompts first. Counting that wait would hide a thread at a full core.
-            recent = thread_cores(before, now)
-            if any(cores > self._idle.get(thread, 0) + _STIRRING for thread, cores in recent.items()):
-                self._working, self._base = True, before
-        self._base = self._base or now
-        if now.clock - self._base.clock >= _SHORTEST_S:
-            self._rank(thread_cores(self._base, now))
+        if not self._quiet_until and span >= _SHORTEST_S and used_s / span > self._idle.cores + _STIRRING:
+            self._quiet_until = before
+        if last and now.clock - self._first.clock >= _SHORTEST_S:
+            self.threads = tuple(self._busiest(self._first, now))
 
-    def _rank(self, cores: Mapping[Thread, float]) -> None:
-        """At every reading, since a crashed engine has no threads left to name."""
-        busiest = []
-        for thread in sorted(filter(cores.get, cores), key=lambda thread: -cores[thread])[:_SHOWN_THREADS]:
+    def _busiest(self, first: Snapshot, last: Snapshot) -> Iterator[ThreadUsage]:
+        # The client builds its prompts first. Counting that wait would hide a thread at a full core.
+        # A "wait" that outlasts the rest is more likely an engine that has little to do.
+        quiet = self._quiet_until or first
+        if quiet.clock - first.clock > last.clock - quiet.clock:
+            quiet = first
+        waited_s = quiet.clock - first.clock
+        # Whose the use above idle was meanwhile is not known, so no thread is credited with it.
+        stray_s = max(0.0, quiet.seconds_since(first) - self._idle.cores * waited_s)
+        working_s = {
+            thread: used
+            - first.threads.get(thread, 0)
+            - self._idle.threads.get(thread, 0) * waited_s
+            - stray_s
+            for thread, used in last.threads.items()
+        }
+        for thread in sorted(working_s, key=lambda thread: -working_s[thread])[:_SHOWN_THREADS]:
+            cores = round(min(1.0, working_s[thread] / (last.clock - quiet.clock)), 3)
+            idle = self._idle.threads.get(thread)
             process, name = _names(thread)
-            idle = self._idle.get(thread)
-            usage = ThreadUsage(
-                process=process,
-                pid=thread[0],
-                thread=name,
-                cores=round(min(1.0, cores[thread]), 3),
-                idle_cores=None if idle is None else round(min(1.0, idle), 3),
-            )
-            busiest.append(usage)
-        self.threads = tuple(busiest)
+            if cores > 0:
+                yield ThreadUsage(
+                    process=process,
+                    pid=thread[0],
+                    thread=name,
+                    cores=cores,
+                    idle_cores=idle and round(idle, 3),
+                )
 
     def samples(self) -> tuple[UsageSample, ...]:
         points = list(self._series.items)
