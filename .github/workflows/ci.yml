@@ -28,5 +28,7 @@ jobs:
           "$CONDA/bin/conda" create --yes --quiet --prefix "$RUNNER_TEMP/tools"
           --override-channels --channel conda-forge python=3.11 micromamba
       - name: Lint and test
-        # As root, which the private Docker daemon needs.
-        run: sudo env "PATH=$RUNNER_TEMP/tools/bin:$PATH" PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu .ci/run
+        # As root, which the private Docker daemon needs; with torch's CPU build, which spares the disk.
+        run: >-
+          sudo env "PATH=$RUNNER_TEMP/tools/bin:$PATH"
+          PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu .ci/run

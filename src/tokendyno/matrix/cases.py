@@ -81,7 +81,7 @@ class Expansion:
     def _charge(self, settings: Node) -> None:
         targets = len(_required(settings, "model").items) * max(1, len(settings.listed("devices")))
         each = sum(len(self._workloads[self._family(use)].members) for use in self._used(settings))
-        copied = sum(
+        copied = len(settings.table("overrides")) + sum(
             entry.size
             for key, entry in settings.entries.items()
             if key not in ("model", "devices", "overrides")

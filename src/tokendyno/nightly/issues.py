@@ -133,7 +133,7 @@ class Tracker:
         else:
             issue.memory.outcome = subject.outcome
             self.rewrite(issue, subject, **({"title": _title(subject)} if changed else {}))
-        job.say(f"{'closed' if recovered else 'updated'} #{issue.number}: {_title(subject)}")
+        job.say(f"{'closed' if recovered else 'updated'} #{issue.number}: {subject.name}")
 
     def _body(self, memory: Memory, subject: Subject) -> str:
         mark = memory.model_dump_json().replace(">", "\\u003e")
