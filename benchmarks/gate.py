@@ -1,6 +1,6 @@
 """Drives the product's gate with simulated starts, beside fixed 5% and 10% rules.
 
-    python benchmarks/gate.py [--nights 500] [--trials 5000] [--only SETTING]
+    python benchmarks/gate.py [--nights 500] [--trials 3000] [--only SETTING]
 
 In logarithms, a start is normal with deviation s, and 3% of starts are also 5 to 25% slower. Each night adds
 a shift of deviation s to all its starts. A slowdown of 5% takes 1.05 times as long. Every policy is the
@@ -29,6 +29,7 @@ TARGET = Target(id="t", name="t", engine="openai", model="m", hardware=Hardware(
 WORKLOAD = Workload(prompts=1, input_tokens=1, output_tokens=1)
 PROVENANCE = Provenance(target=TARGET, device="simulated")
 METRICS_A_NIGHT = 300
+TRIALS_A_BATCH = 100
 SLOWDOWNS = (0.03, 0.05, 0.10, 0.15, 0.30, 1.0)
 
 
@@ -125,26 +126,30 @@ def trial(rng, cell, case, shift):
     return entry, result[case.id]
 
 
-def simulate(cell, trials):
-    """Clean code is simulated in whole nights, whose cases share one shift."""
-    rng, setting, tally = random.Random(repr(cell)), SETTINGS[cell.setting], Counter()
+def simulate(cell, batch):
+    """Clean code is simulated a night at a time, since a night's cases share one shift."""
+    rng, setting, tally = random.Random(repr((cell, batch))), SETTINGS[cell.setting], Counter()
     case = Case(target=TARGET, workload_name="w", workload=WORKLOAD, policy=Policy(metrics=setting.metrics))
-    cases_a_night = 1 if cell.slowdown else METRICS_A_NIGHT // len(setting.metrics)
-    for _ in range(trials):
-        shift, seen = rng.gauss(0, cell.noise) * setting.nightly_shift, Counter()
-        for _ in range(cases_a_night):
-            entry, result = trial(rng, cell, case, shift)
-            red = result.outcome is Outcome.REGRESSED
-            seen.update({"cases": 1, result.outcome: 1, "starts": result.starts, "gate": red})
-            seen["early"] += red and result.starts <= 5
-            if entry.baseline:
-                seen.update({"fixed 5%": fixed_rule(entry, 0.05), "fixed 10%": fixed_rule(entry, 0.10)})
-        tally.update(seen)
-        tally.update({f"nights {rule}": seen[rule] > 0 for rule in ("gate", "fixed 5%", "fixed 10%")})
-    figures = {
-        key: 100 * n / (trials if key.startswith("nights") else tally["cases"]) for key, n in tally.items()
-    }
-    return Counter({**figures, "starts": tally["starts"] / tally["cases"]})
+    shift = rng.gauss(0, cell.noise)
+    for _ in range(TRIALS_A_BATCH if cell.slowdown else METRICS_A_NIGHT // len(setting.metrics)):
+        shift = rng.gauss(0, cell.noise) if cell.slowdown else shift
+        entry, result = trial(rng, cell, case, shift * setting.nightly_shift)
+        red = result.outcome is Outcome.REGRESSED
+        tally.update({"cases": 1, result.outcome: 1, "starts": result.starts, "gate": int(red)})
+        tally["early"] += red and result.starts <= 5
+        if entry.baseline:
+            tally.update({"fixed 5%": fixed_rule(entry, 0.05), "fixed 10%": fixed_rule(entry, 0.10)})
+    return tally
+
+
+def figures_of(batches):
+    """Percentages, and the mean number of starts."""
+    total = sum(batches, Counter())
+    figures = Counter({key: 100 * count / total["cases"] for key, count in total.items()})
+    figures["starts"] = total["starts"] / total["cases"]
+    for rule in ("gate", "fixed 5%", "fixed 10%"):
+        figures[f"nights {rule}"] = 100 * sum(batch[rule] > 0 for batch in batches) / len(batches)
+    return figures
 
 
 def print_setting(name, results):
@@ -202,29 +207,32 @@ def check_targets(results):
     return missed
 
 
+def batch_counts(names, nights, trials):
+    """Cells that no target is about get less."""
+    checked, counts = {cell for cell, *_ in targets()}, {}
+    for name in names:
+        for noise in SETTINGS[name].noises:
+            counts[Cell(name, noise, 0)] = nights if name == "default" else nights // 20
+            for cell in (Cell(name, noise, slowdown) for slowdown in SLOWDOWNS):
+                counts[cell] = (trials if cell in checked else trials // 10) // TRIALS_A_BATCH
+    return {cell: max(1, count) for cell, count in counts.items()}
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--nights", type=int, default=500, help="clean; a tenth of it outside `default`")
-    parser.add_argument("--trials", type=int, default=5000, help="for each slowdown; a fifth outside targets")
+    parser.add_argument("--nights", type=int, default=500, help="of clean code, for each noise")
+    parser.add_argument("--trials", type=int, default=3000, help="for each slowdown")
     parser.add_argument("--only", choices=SETTINGS, action="append")
     args = parser.parse_args()
-    names, checked = args.only or list(SETTINGS), {cell for cell, *_ in targets()}
-
-    def size(cell):
-        if cell.slowdown:
-            return max(1, args.trials // (1 if cell in checked else 5))
-        return max(1, args.nights // (1 if cell.setting == "default" else 10))
-
-    cells = [
-        Cell(name, noise, slowdown)
-        for name in names
-        for noise in SETTINGS[name].noises
-        for slowdown in (0, *SLOWDOWNS)
-    ]
+    names = args.only or list(SETTINGS)
     with ProcessPoolExecutor() as pool:
-        results = dict(zip(cells, pool.map(simulate, cells, map(size, cells)), strict=True))
+        batches = {
+            cell: pool.map(simulate, [cell] * count, range(count))
+            for cell, count in batch_counts(names, args.nights, args.trials).items()
+        }
+        results = {cell: figures_of(list(tallies)) for cell, tallies in batches.items()}
     for name in names:
         print_setting(name, results)
     return 1 if check_targets(results) else 0

@@ -123,6 +123,13 @@ def test_what_is_under_test_or_incidental_stays_comparable():
     assert len(caveats(old, now)) == 3
 
 
+def test_a_model_may_move_only_if_its_revision_shows_it_to_be_the_same():
+    for revision, differences in [("local-1", 0), (None, 1)]:
+        old = baseline({RATE: 1}, provenance=provenance(model_revision=revision))
+        moved = provenance(target=target(model="/elsewhere/m"), model_revision=revision)
+        assert len(incomparable(old, case(), moved, None)) == differences
+
+
 def test_a_baseline_is_one_small_file_with_a_line_a_start(tmp_path):
     stored = accept(None, night(0, 100.123456, 101))
     path = update_baseline(tmp_path, case(), "NVIDIA H100 80GB HBM3", lambda old: stored)

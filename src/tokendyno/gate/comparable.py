@@ -40,6 +40,8 @@ def incomparable(
     after = _identity(provenance, case.workload, prompt_file_sha256, DEFINITIONS_VERSION)
     if None in (before["model revision"], after["model revision"]):
         del before["model revision"]  # unknown is not different; `caveats` mentions it
+    elif before["model revision"] == after["model revision"]:
+        del before["model"]  # the same weights, though another checkout keeps them at another path
     return tuple(
         Difference(what=what, before=_shown(value), after=_shown(after[what]))
         for what, value in before.items()
