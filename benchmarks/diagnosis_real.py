@@ -15,12 +15,12 @@ from tests.support import real
 from tokendyno.diagnosis.efficiency import unchecked_efficiency
 from tokendyno.store.results import read_record
 
-LENGTHS = {"input_tokens": 32, "output_tokens": 32}
+LENGTHS = {"input_tokens": 16, "output_tokens": 16}
 WORKLOADS = {
     "single": {"prompts": 3, "concurrency": 1, **LENGTHS},
     "served": {"prompts": 16, "concurrency": 8, **LENGTHS},
     "static": {"prompts": 16, "concurrency": 8, "offline": True, **LENGTHS},
-    "prefill": {"prompts": 2, "concurrency": 1, "input_tokens": 512, "output_tokens": 1},
+    "prefill": {"prompts": 2, "concurrency": 1, "input_tokens": 256, "output_tokens": 1},
 }
 SERVED = ["single", "served", "prefill"]
 UNBATCHED = {"unbatched/cpu/served"}

@@ -69,10 +69,10 @@ def made(*loads, config=None, device=H100, target=None, workload=None, facts=Non
     )
 
 
-def hot_thread(utilization=None, idle_cores=0.0, **more):
+def hot_thread(utilization=None, idle_cores=0.0, threads=1, **more):
     thread = ThreadUsage(process="python", pid=7, thread="main", cores=1.0, idle_cores=idle_cores)
     samples = [DeviceSample(at=at, device="0", utilization=utilization) for at in range(5)]
-    return Evidence(threads=[thread], devices=samples, **more)
+    return Evidence(threads=[thread] * threads, devices=samples, **more)
 
 
 def findings(record):

@@ -81,6 +81,7 @@ def test_a_case_that_never_started_still_gives_a_report(tmp_path):
         ([], "add --case"),
         (["--case", "one/chats"], "did you mean 'one/chat'"),
         (["--case", "two"], "leads outside"),
+        (["--zip", "."], "is a folder"),
     ],
 )
 def test_bad_input(tmp_path, capsys, options, said):

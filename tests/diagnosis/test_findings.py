@@ -10,6 +10,8 @@ from tests.support import factories
 from tokendyno import diagnosis
 from tokendyno.data.evidence import DeviceSample, Evidence, ServerSample, UsageSample
 
+ARRIVALS = np.arange(200) / 200
+JITTERED = ARRIVALS + np.random.default_rng(0).uniform(0.2, 0.23, 200)
 SMALL = models.config("qwen2", 24, 896, 14, 2, 4864, 151936, tie_word_embeddings=True)
 
 
@@ -44,6 +46,11 @@ def test_one_request_at_a_time_is_no_batching(concurrency):
     assert findings(made(load))["no_batching"].message.startswith(f"about 1 of {concurrency} streams")
 
 
+def test_a_few_slots_for_many_streams_is_no_batching():
+    load = admitted(32, 16, every_s=0.2, ttft_s=0.05, tpot_s=0.05, output_tokens=17)
+    assert findings(made(load))["no_batching"].message.startswith("about 4 of 16 streams")
+
+
 def test_a_saturated_memory_bus_does_not_excuse_no_batching():
     load = admitted(32, 8, every_s=0.8, ttft_s=0.01, tpot_s=0.006)
     assert list(findings(made(load, config=models.LLAMA_8B))) == ["no_batching"]
@@ -58,6 +65,7 @@ def test_a_saturated_memory_bus_does_not_excuse_no_batching():
         pytest.param(
             admitted(64, 32, 0.25, 0.25, 0.1, 4, input_tokens=8192), id="long prompts, short answers"
         ),
+        pytest.param(timings(ARRIVALS, JITTERED, JITTERED + 0.003, output_tokens=4), id="jitter"),
         pytest.param(admitted(64, 32, 0.1, 0.1, 0), id="answers in one piece"),
         pytest.param(admitted(64, 32, 0.1, 0.1, 0, output_tokens=1), id="one token"),
         pytest.param(batched(64, 1, 1, 0.01), id="one stream"),
@@ -99,6 +107,7 @@ def test_cpu_bound_for_an_unknown_server_that_holds_no_model():
     [
         pytest.param(on_cpu("llamacpp", 100), id="an engine computing on a CPU"),
         pytest.param(on_cpu("openai", 900), id="an unknown server that holds a model"),
+        pytest.param(on_cpu("openai", 30, threads=2), id="an unknown server with a busy thread pool"),
         pytest.param(on_cpu("openai", 30, idle_cores=1), id="spins with no load too"),
         pytest.param(
             made(SLOW, config=models.LLAMA_8B, evidence=hot_thread(1.0)), id="waits for slow kernels"

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from tokendyno.basics.console import printable
-from tokendyno.data.errors import Exit
+from tokendyno.data.errors import Exit, InputError
 from tokendyno.report.bundle import chosen_case, write_bundle
 from tokendyno.store.results import read_summary
 
@@ -18,6 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.zip.is_dir():
+        raise InputError(f"{args.zip} is a folder", "give --zip the name of a file")
     result = chosen_case(read_summary(args.results), args.case)
     names = write_bundle(args.zip, args.results, result)
     print(printable(f"{args.zip} holds {result.id}: {', '.join(names)}"))

@@ -76,7 +76,7 @@ def _telling_samples(result: CaseResult) -> Iterable[Sample]:
 
 def _issue(result: CaseResult, records: list[Record]) -> Iterator[str]:
     yield f"# {escape(result.id)}: {result.outcome.value}"
-    yield case_markdown(result)
+    yield case_markdown(result).rstrip()
     provenances = {record.start.arm: record.start.provenance for record in records}
     if provenance := provenances.get("candidate", result.provenance):
         interconnect = next((record.start.interconnect for record in records), None)
@@ -89,7 +89,11 @@ def _issue(result: CaseResult, records: list[Record]) -> Iterator[str]:
             fenced(reference.launch),
         )
     if result.case:
-        workload = result.case.workload.model_dump(mode="json", exclude_none=True, exclude={"deadlines"})
+        workload = result.case.workload.model_dump(mode="json", exclude_defaults=True)
+        workload["sampling"] = [
+            {"temperature": one.temperature, **one.model_dump(exclude_defaults=True)}
+            for one in result.case.workload.sampling
+        ]
         yield from ("## Workload", _aligned({name: json.dumps(value) for name, value in workload.items()}))
     known = {name: value for name, value in result.metrics.items() if value is not None and name in METRICS}
     if known:
@@ -107,11 +111,11 @@ def _environment(provenance: Provenance, interconnect: str | None) -> dict[str, 
         "commit": provenance.build.commit or facts.commit,
         "model": target.model,
         "model revision": provenance.model_revision,
-        "quantization": target.quantization,
+        "quantization": None if target.quantization == "none" else target.quantization,
         "devices": f"{target.devices} x {provenance.device}",
         "interconnect": interconnect,
         "driver": provenance.driver,
-        "KV capacity": format_value("kv_capacity_tokens", facts.kv_capacity_tokens),
+        "KV capacity": f"{facts.kv_capacity_tokens:,} tokens" if facts.kv_capacity_tokens else None,
         **facts.choices,
         **{name: facts.packages.get(name) for name in ("torch", "triton", "transformers")},
     }

@@ -6,6 +6,7 @@ a CPU is there to compute. So this looks for a reason to excuse the thread, and 
 
 from statistics import median
 
+from tokendyno.data.evidence import ThreadUsage
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
 from tokendyno.diagnosis.device_samples import samples_by_device
@@ -23,7 +24,7 @@ _HOLDS_A_MODEL_BYTES = 128 << 20
 def find(record: Record) -> Finding | None:
     working = [thread for thread in record.evidence.threads if (thread.idle_cores or 0) < _SPINS_WHEN_IDLE]
     busiest = max(working, key=lambda thread: thread.cores, default=None)
-    if busiest is None or busiest.cores < _FULL_CORE or record.crash or _computes_on_cpu(record):
+    if busiest is None or busiest.cores < _FULL_CORE or record.crash or _computes_on_cpu(record, busiest):
         return None
     found = efficiency(record)
     utilization = _least_utilization(record)
@@ -41,13 +42,14 @@ def find(record: Record) -> Finding | None:
     return Finding(kind="cpu_bound", message=message, advice=advice(record, "cpu", profile))
 
 
-def _computes_on_cpu(record: Record) -> bool:
-    """A server that we know nothing about may only pass requests on; its size tells."""
+def _computes_on_cpu(record: Record, busiest: ThreadUsage) -> bool:
+    """A server that we know nothing about may only pass requests on; its size or a thread pool tells."""
     target = record.case.target
     if target.hardware.accelerator != "cpu":
         return False
     memory = max((sample.memory_bytes or 0 for sample in record.evidence.usage), default=0)
-    return target.engine != "openai" or memory >= _HOLDS_A_MODEL_BYTES
+    pool = [one for one in record.evidence.threads if one.pid == busiest.pid and one.cores >= _FULL_CORE]
+    return target.engine != "openai" or memory >= _HOLDS_A_MODEL_BYTES or len(pool) > 1
 
 
 def _least_utilization(record: Record) -> float | None:

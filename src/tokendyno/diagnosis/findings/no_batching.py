@@ -9,8 +9,9 @@ from tokendyno.diagnosis.streams import Streams, streams_of
 from tokendyno.diagnosis.wording import advice, number
 from tokendyno.engines.options import given_number
 
-_FEW = 1 / 3  # of the streams that could be decoding
+_FEW = 0.4  # of the streams that could be decoding
 _ONE_AT_A_TIME = 1.2
+_QUEUED = 1.5  # times the best TTFT; less may be jitter
 _FULL_BATCH = 32  # an engine that decodes this many does batch; it is only offered more than it admits
 _USUAL_PREFILL_BUDGET = 1024  # tokens a step
 _COMPUTE_SATURATED = 0.3  # of peak FLOPS: requests then wait for the device, not for the scheduler
@@ -49,9 +50,9 @@ def _few_decoding(streams: Streams) -> str | None:
     sustainable = (streams.output_tokens - 1) * _USUAL_PREFILL_BUDGET / max(1, streams.input_tokens)
     could = min(streams.open, streams.decoding + streams.waiting, sustainable)
     serial = streams.decoding < _ONE_AT_A_TIME and could >= 1.75 * streams.decoding
-    if not (serial or streams.decoding < _FEW * could):
-        return None
     typical, best = 1000 * float(np.median(streams.ttft_s)), 1000 * float(streams.ttft_s.min())
+    if typical < _QUEUED * best or not (serial or streams.decoding < _FEW * could):
+        return None
     return (
         f"about {streams.decoding:.0f} of {streams.most_open:,} streams were decoding at a time "
         f"while the rest waited (median TTFT {number(typical)} ms, best {number(best)} ms)"
