@@ -31,11 +31,16 @@ CRASHING = """#!/bin/bash
 strike() {
   while IFS= read -r line; do
     echo "$line"
-    [[ $line == *launch_slot* ]] && ((++requests == 6)) && kill -SEGV $$
+    [[ $line == *launch_slot* ]] && ((++requests == 6)) && kill -SEGV $server
   done
 }
-((RANDOM % 2)) && exec > >(strike) 2>&1
-exec llama-server "$@"
+trap exit TERM
+(  # in a child, as a container's first process ignores the signal
+  server=$BASHPID
+  ((RANDOM % 2)) && exec > >(strike) 2>&1
+  exec llama-server "$@"
+) &
+wait $!
 """
 BUILD = "bash -n serve && install -D serve bin/serve"
 DOCKERFILE = f"""ARG BASE

@@ -22,10 +22,12 @@ class Registry(ThreadingHTTPServer):
         self.content, self.requests, self.status = {}, [], 200
 
     def publish(self, tag, labels=None):
-        """A new image of one empty file; returns its digest."""
+        """A new image of one small file; returns its digest."""
         layer = io.BytesIO()
         with tarfile.open(fileobj=layer, mode="w") as archive:
-            archive.addfile(tarfile.TarInfo(uuid.uuid4().hex))
+            member = tarfile.TarInfo(uuid.uuid4().hex)
+            member.size = 1
+            archive.addfile(member, io.BytesIO(b"x"))
         root = {"type": "layers", "diff_ids": [digest_of(layer.getvalue())]}
         config = {"architecture": "amd64", "os": "linux", "config": {"Labels": labels}, "rootfs": root}
         manifest = {

@@ -148,8 +148,9 @@ def test_two_at_once_share_one_build(tmp_path):
 
 def test_a_build_dies_with_a_killed_harness(tmp_path):
     script = (
-        "import sys, pathlib; from tokendyno.builds.steps import run_step, Progress; "
-        "run_step(['sh', '-c', 'sleep 60 & echo $! > new; mv new pid; wait'], '.', pathlib.Path('log'), '', Progress())"
+        "from tokendyno.builds.steps import Path, Progress, run_step\n"
+        "command = ['sh', '-c', 'sleep 60 & echo $! > new; mv new pid; wait']\n"
+        "run_step(command, Path(), Path('log'), 'it', Progress())"
     )
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as harness:
         while not (tmp_path / "pid").exists() and harness.poll() is None:

@@ -88,7 +88,7 @@ def _differences(
 def _reason(question: Question, result: Result) -> str:
     trail = result.trail
     for end, position in (("good", 0), ("bad", trail.last)):
-        if position in trail.skipped:
+        if position in trail.skipped and not result.confidence:
             return f"the {end} end cannot be judged: {trail.skipped[position]}"
     if result.ending == "does_not_reproduce":
         crashes = [probe.crash for probe in trail.probes if probe.crash and probe.revision == trail.line[0]]

@@ -79,7 +79,7 @@ def most_informative(trail: Trail, costs: Costs, built: Sequence[int]) -> int | 
     step = trail.belief.step
     # A build serves all the starts of one halving. Charged in full, the search would stall on what is built.
     build = min(max(costs.build_s / max(costs.start_s, 1e-3), 2), 20)
-    cost = np.full(len(trail.line), 1 + build / step.starts_per_halving)
+    cost = np.full(len(trail.line), 1 + build / min(step.starts_per_halving, 4.5))
     if trail.skipped:  # broken commits come in runs
         distance = np.abs(np.arange(len(cost))[:, None] - list(trail.skipped)).min(axis=1)
         cost *= 1 + 0.3 / np.maximum(distance, 1)

@@ -44,7 +44,7 @@ def _inside(
     merge, caveat = found.line.revisions[found.result.candidates[0]], None
     for branch in branches_of(merge.name):
         result = Search(branch.names, [found.result.trail.symptom]).run(measure_on(branch))
-        if result.trail.skipped.keys() & {0, result.trail.last}:
+        if result.trail.skipped.keys() & {0, result.trail.last} and not result.confidence:
             caveat = "this is a merge whose branch could not be measured by itself"
         elif result.ending == "does_not_reproduce":
             caveat = (

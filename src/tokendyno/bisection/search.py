@@ -1,5 +1,6 @@
 """The search over one line of revisions. Starts come from a callable, so it also runs under simulation."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from tokendyno.bisection import choice, ends
 from tokendyno.bisection.choice import Bracket, Costs
 from tokendyno.bisection.symptoms import Trail
-from tokendyno.data.bisection import Ending, Probe
+from tokendyno.data.bisection import CRASH, Ending, Probe
 
 _SECOND_THOUGHTS = 0.3  # when "no change" is this likely again, it is back to the ends
 
@@ -94,11 +95,16 @@ class Search:
         if self._symptom:
             trail = self._trail(self._symptom)
             return Result(ending, trail, None, *choice.candidates(trail), self._drifts)
-        trail = max(
-            map(self._trail, self._symptoms), key=lambda trail: (trail.gap is not None, trail.gap or 0)
-        )
+        trail = max(map(self._trail, self._symptoms), key=_nearness)
         everything = () if ending == "does_not_reproduce" else range(1, len(self._line))
         return Result(ending, trail, None, everything, 0, self._drifts)
+
+
+def _nearness(trail: Trail) -> tuple[bool, float]:
+    """How much a symptom that was never established has to show."""
+    if trail.symptom == CRASH:
+        return any(reading.badness for reading in trail.readings), math.inf
+    return trail.gap is not None, trail.gap or 0
 
 
 def _outlook(trail: Trail, costs: Costs) -> Outlook:
