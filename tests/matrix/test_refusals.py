@@ -98,6 +98,7 @@ def test_a_mistake_in_a_workload(load_target, entry, message):
         ("- a\n", "1:1: `the matrix` must be a mapping"),
         ("targets: {}\n", "1:1: the matrix has no cases"),
         ("a: 1\n---\nb: 2\n", "3:1: a second YAML document"),
+        ("a:\n  b:\xa01\n  c: 2\n", "no-break space"),
         ("targets: {a: 1\n", "from line 1"),
         ("hardware: {skip: {accelerator: cpu}}\n", "1:12: hardware names become pytest markers"),
         ("hardware: {h100: }\n", "1:12: `accelerator` is missing"),

@@ -45,9 +45,10 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> InputEr
     mark, opened = error.problem_mark, error.context_mark
     place = Place(str(path), mark.line + 1, mark.column + 1) if mark else Place(str(path), 1, 1)
     context = f" ({error.context} from line {opened.line + 1})" if opened else ""
-    line = "".join(text.split("\n")[place.line - 1 : place.line])
+    # The parser often notices one line after the cause.
+    line = "".join(text.split("\n")[max(0, place.line - 2) : place.line])
     if "\t" in line or "\xa0" in line:
-        remedy = "indent with plain spaces: this line holds a tab or a no-break space"
+        remedy = "use plain spaces: this line or the one above holds a tab or a no-break space"
     elif "${" in line or "{port}" in line or "{checkout}" in line:
         remedy = "put quotes around a value that holds braces"
     else:

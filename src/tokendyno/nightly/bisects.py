@@ -46,8 +46,11 @@ def order_bisects(
     for result in summary.cases:
         issue = tracker.open.get(result.id)
         unexplained = issue and (not issue.memory.bisected or issue.memory.bisected_in == run)
-        if unexplained and (ends := range_of(result, history.get(result.id, ()))):
-            by_range[ends].append(result)
+        if unexplained and result.outcome in (Outcome.REGRESSED, Outcome.CRASHED):
+            if ends := _range_of(result, history.get(result.id, ())):
+                by_range[ends].append(result)
+            else:
+                job.say(f"{result.id} is not bisected: that takes a `build.repo`, and a commit that changed")
     by_name = {subject.name: subject for subject in subjects}
     orders: list[Order] = []
     for (good, bad), results in by_range.items():
@@ -90,11 +93,10 @@ def _order(
     )
 
 
-def range_of(result: CaseResult, points: Sequence[Point]) -> tuple[str, str] | None:
+def _range_of(result: CaseResult, points: Sequence[Point]) -> tuple[str, str] | None:
     """The last good revision and tonight's; None where there is nothing to search."""
-    if not (result.outcome in (Outcome.REGRESSED, Outcome.CRASHED) and result.case and result.provenance):
-        return None
-    if not (result.case.target.build and result.case.target.build.repo):
+    recipe = result.case.target.build if result.case else None
+    if not (recipe and recipe.repo and result.provenance):
         return None
     builds = [
         point.build for point in reversed(points) if point.outcome in GOOD and _was_better(point, result)
