@@ -61,8 +61,8 @@ def run(command, folder):
 
 def ours(url, folder, api="completions"):
     """Tokens a second, and whether the counts are the server's."""
-    options = f"""bench --url {url} --model {MODEL} --api {api} --prompts {PROMPTS} --concurrency {CONCURRENCY}
-        --input-tokens {INPUT} --output-tokens {OUTPUT} --json out.json"""
+    options = f"""bench --url {url} --model {MODEL} --api {api} --prompts {PROMPTS}
+        --concurrency {CONCURRENCY} --input-tokens {INPUT} --output-tokens {OUTPUT} --json out.json"""
     before = counters(url)
     out = run([sys.executable, "-m", "tokendyno", *options.split()], folder)
     prompt, generated, cached = (after - then for after, then in zip(counters(url), before, strict=True))
@@ -96,9 +96,7 @@ def main():
     spread, their_spread = statistics.stdev(speeds), statistics.stdev(their_speeds)
     noise = math.hypot(spread, their_spread)  # of the difference between one run of each
     print(f"token counts equal the server's in {sum(exact) + chat_exact} of {runs + 1} runs")
-    print(
-        f"tokendyno {mean:.1f} ± {spread:.1f}, vllm bench serve {their_mean:.1f} ± {their_spread:.1f} tokens/s"
-    )
+    print(f"tokens/s: ours {mean:.1f} ± {spread:.1f}, theirs {their_mean:.1f} ± {their_spread:.1f}")
     print(f"they differ by {mean / their_mean - 1:+.1%}; the noise between runs is {noise / their_mean:.1%}")
     return not (chat_exact and all(exact) and abs(mean - their_mean) <= 2 * noise)
 

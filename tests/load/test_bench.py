@@ -94,6 +94,7 @@ def test_a_sweep_with_ranges_goodput_and_a_warm_up(arguments, result):
         (f"{SMALL} --input-tokens many", "--input-tokens: Input should be a valid integer"),
         (f"{SMALL} --input-tokens 9-3", "--input-tokens: min (9) is above max (3)"),
         (f"{SMALL} --concurrency 1,x", "--concurrency: Input should be a valid integer"),
+        (f"{SMALL} --input-tokens 99999999999", "above the limit of 10,000,000"),
         (f"{SMALL} --rate nan", "--rate: "),
         (f"{SMALL} --progress-s 0", "--progress-s: "),
         (f"{SMALL} --sampling hot", "--sampling is not JSON"),

@@ -17,6 +17,7 @@ from tests.support import factories
 from tokendyno.data.errors import InputError
 from tokendyno.data.specs import Deadlines, Sampling, Sweep
 from tokendyno.load.run import run_workload
+from tokendyno.load.stream import Stream
 
 
 def errors(timings):
@@ -190,6 +191,15 @@ def test_abort_ends_the_load(load):
     with serve(lambda _: forever()) as server:
         timings = load(server.url, prompts=5, concurrency=2, abort=lambda: len(server.requests) == 2)
     assert (timings.info.stopped, timings.ok.tolist()) == ("aborted", [False] * 5)
+
+
+def test_an_interrupt_in_the_middle_of_parsing_is_not_taken_for_a_failed_request(load, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Stream, "feed", interrupted)
+    with serve() as server, pytest.raises(KeyboardInterrupt):
+        load(server.url)
 
 
 def chunked(*chunks):

@@ -5,7 +5,7 @@ import socket
 from time import perf_counter
 from typing import Protocol, cast
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from tokendyno.load.endpoint import Request
 from tokendyno.load.events import error_message
@@ -56,6 +56,8 @@ class Connection(asyncio.Protocol):
             return
         try:
             self._parser.feed_data(data)
+        except HttpParserCallbackError as error:  # not the server's doing: an interrupt, above all
+            raise error.__context__ or error from None
         except (HttpParserError, HttpParserUpgrade) as error:
             self.usable = False
             if not self._complete:

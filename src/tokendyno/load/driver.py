@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import inf
 from time import perf_counter
+from typing import Any
 
 from tokendyno.data.specs import Api, Workload
 from tokendyno.data.timings import LoadInfo, Timings
@@ -40,8 +41,10 @@ class Driver:
         self._timer: asyncio.TimerHandle | None = None
         self._running = False
         self._failures_in_a_row = 0
+        self._fault: BaseException | None = None
 
     async def run(self, api: Api, abort: Callable[[], bool], report: Callable[[int], None]) -> Timings:
+        asyncio.get_running_loop().set_exception_handler(self._note_fault)
         try:
             await self._connect_first()
             gc.freeze()  # what exists by now is not walked again, so a collection takes microseconds
@@ -61,6 +64,8 @@ class Driver:
             for connection in self._busy:
                 connection.close()
             await self._pool.close()
+        if self._fault:
+            raise self._fault
         workload = self._workload
         info = LoadInfo(
             started_at=started_at,
@@ -91,6 +96,12 @@ class Driver:
         if connection in self._pool.idle:
             self._pool.idle.remove(connection)
 
+    def _note_fault(self, _loop: object, context: dict[str, Any]) -> None:
+        """The loop would only log what a callback raises, a signal's KeyboardInterrupt included."""
+        if not isinstance(error := context.get("exception"), OSError):
+            self._fault = self._fault or error
+            self._wake.set()
+
     async def _connect_first(self) -> None:
         wanted = int(min(self._limit, self._backlog.due_by(_CONNECT_AHEAD_S)))
         self._pool.keep(wanted)
@@ -106,8 +117,6 @@ class Driver:
         if not self._running:
             self._failures_in_a_row += bool(failure)
             self._wake.set()
-        elif self._pool.fault:
-            self._wake.set()
         elif not failure:
             self._dispatch()
         elif self._next_is_due():
@@ -122,10 +131,11 @@ class Driver:
         return bool(queue) and len(self._busy) < self._limit and self._zero + queue[0].due <= perf_counter()
 
     def _dispatch(self) -> None:
-        if not self._running:
+        if not self._running or self._fault:
             return
         backlog, workload = self._backlog, self._workload
-        if workload.duration_s and perf_counter() - self._zero > workload.duration_s:
+        begun = self._busy or self._ledger.settled  # a soak that sent nothing must not end as a success
+        if workload.duration_s and begun and perf_counter() - self._zero > workload.duration_s:
             backlog.end_soak()
         while self._next_is_due() and (connection := self._pool.take(fresh=backlog.queue[0].resent)):
             self._send(connection, backlog.pop())
@@ -161,9 +171,7 @@ class Driver:
         """Returns why the load had to be stopped, or None once it has run out."""
         workload = self._workload
         last_moment = self._zero + (workload.duration_s or 0) + workload.deadlines.total_s
-        while self._backlog.queue or self._busy:
-            if self._pool.fault:
-                raise self._pool.fault
+        while (self._backlog.queue or self._busy) and not self._fault:
             if abort():
                 return "aborted"
             if perf_counter() > last_moment:

@@ -24,7 +24,6 @@ class Pool:
         """`settled` hears of each attempt to connect: None, or why it failed."""
         self.idle: deque[Connection] = deque()  # oldest first, the order in which a server takes them up
         self.opening: set[asyncio.Task[None]] = set()
-        self.fault: RunnerError | None = None
         self._endpoint, self._owner, self._settled = endpoint, owner, settled
         self._address = endpoint.host
 
@@ -64,7 +63,8 @@ class Pool:
             reason = os.strerror(error.errno or 0) if plain else str(error) or type(error).__name__
             failure = f"cannot connect to {endpoint.host}:{endpoint.port}: {reason}"
             if error.errno in _OUR_FAULT:
-                self.fault = RunnerError(f"the client {failure}", "raise `ulimit -n`, or lower the load")
+                fault = RunnerError(f"the client {failure}", "raise `ulimit -n`, or lower the load")
+                asyncio.get_running_loop().call_exception_handler({"message": failure, "exception": fault})
         else:
             if peer := transport.get_extra_info("peername"):
                 self._address = peer[0]  # the name is looked up once

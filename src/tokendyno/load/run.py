@@ -9,10 +9,10 @@ from pathlib import Path
 import uvloop
 from tokenizers import Tokenizer
 
-from tokendyno.data.errors import RunnerError
+from tokendyno.data.errors import InputError, RunnerError
 from tokendyno.data.launch import Dialect
 from tokendyno.data.progress import Progress
-from tokendyno.data.specs import Workload
+from tokendyno.data.specs import Workload, longest
 from tokendyno.data.timings import Timings
 from tokendyno.load.arrivals import due_times
 from tokendyno.load.driver import Driver
@@ -21,6 +21,7 @@ from tokendyno.load.prompts import Prompts
 
 _SILENT = Progress()
 _SPARE_FILES = 16
+_LARGEST_COUNT = 10_000_000
 
 
 def run_workload(
@@ -37,6 +38,9 @@ def run_workload(
 
     Whatever the server does wrong is in the result; only the client's own trouble is raised.
     """
+    for key in ("prompts", "input_tokens", "output_tokens", "shared_prefix_tokens"):
+        if longest(getattr(workload, key)) > _LARGEST_COUNT:
+            raise InputError(f"`{key}` is above the limit of {_LARGEST_COUNT:,}")
     endpoint = Endpoint(url, dialect, api_key)
     steps = _steps(workload)
     loads = []
