@@ -39,6 +39,7 @@ FATAL = {
     "hang": ["TimeoutError: RPC call to execute_model timed out.", "Scheduler watchdog timeout (self.t=300)"],
     "engine_death": [
         DEAD,
+        "ERROR Worker VllmWorkerProcess pid 77 died, exit code: -9",
         "ERROR text_generation_launcher: Shard 0 crashed",
         "ggml.c:1: GGML_ASSERT(n > 0) failed",
     ],
@@ -100,6 +101,7 @@ def test_every_kind_has_an_example():
         "ERROR [serving.py:7]     except torch.OutOfMemoryError:",
         "ERROR [serving.py:7] ValueError: This model's maximum context length is 2048 tokens.",
         "WARNING Sequence group 1 is preempted because there is not enough KV cache space.",
+        "ERROR Worker VllmWorkerProcess pid 77 died, exit code: -15",
         "INFO # GPU blocks: 1024, # CPU blocks: 0",
         "NCCL INFO NET/Plugin: Plugin load returned 2 : libnccl-net.so: cannot open shared object file",
     ],

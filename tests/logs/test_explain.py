@@ -23,6 +23,7 @@ AS_SAVED = {
     "utf-16 without bom": LOG.encode("utf-16-be"),
     "latin-1": f"caf\xe9\n{LOG}".encode("latin-1"),
     "coloured": LOG.replace("illegal", "\x1b[1;31millegal\x1b[0m").encode(),
+    "from a web page": LOG.replace(" ", "\xa0").encode(),
     "upper case": LOG.upper().encode(),
     "compose prefix": "".join(f"vllm-1  | {line}\n" for line in LOG.splitlines()).encode(),
     "docker json": "".join(
@@ -48,10 +49,13 @@ def test_a_log_reads_the_same_however_it_was_saved(tmp_path, capsys, form):
     assert capsys.readouterr().out.startswith("CRASHED  illegal_memory_access\n")
 
 
-@pytest.mark.parametrize("content", [b"", b"Using default MoE config. Performance might be sub-optimal!"])
-def test_a_clean_log_has_no_crash_and_no_guessed_engine(tmp_path, content):
+@pytest.mark.parametrize(
+    ("content", "said"), [(b"", "is empty"), (b"Using default MoE config.", "no known crash")]
+)
+def test_a_clean_log_has_no_crash_and_no_guessed_engine(tmp_path, capsys, content, said):
     status, result = explain(tmp_path, content)
     assert (status, result["crash"], result["engine"]) == (0, None, None)
+    assert said in capsys.readouterr().out
 
 
 def test_secrets_and_workflow_commands_do_not_get_out(tmp_path, capsys):

@@ -24,7 +24,10 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         write_model(args.json, explanation)
     crash = explanation.crash
-    print(f"CRASHED  {crash.kind}" if crash else "no known crash in this log")
+    empty = args.log.is_file() and not args.log.stat().st_size
+    print(
+        f"CRASHED  {crash.kind}" if crash else "the log is empty" if empty else "no known crash in this log"
+    )
     for heading, text in _rows(explanation):
         print(printable(f"  {heading:<15} {text}"))
     return Exit.RED if crash else Exit.FINE

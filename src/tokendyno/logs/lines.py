@@ -54,7 +54,7 @@ def _plain(text: str) -> str:
         text = _TERMINAL_CODE.sub("", text)
     if "\\" in text:
         text = _ESCAPED_COLOUR.sub("", text)
-    return text
+    return text.replace("\xa0", " ")  # as in a log copied from a web page
 
 
 def _pieces(line: str) -> list[str]:

@@ -209,13 +209,15 @@ KINDS = {
             r"terminate called (?:after throwing|without an active)",
             r"GGML_ASSERT[:(]|\.(?:c|cpp|cu):\d+: fatal error",
             r"error loading model: ",
-            r"died unexpectedly",
+            r"died unexpectedly|ActorDiedError: ",
+            r"pid \d+ died, exit code: (?:[1-9]|-[4-9]|-11)\b",  # -15 ends every orderly shutdown
             r"^Killed$|line \d+: +\d+ Killed ",
             r"Shard process was signaled to shutdown with signal",
             r"The engine of \S+ died: ",
         ),
         aftermath=(
-            r"EngineCore (?:encountered a fatal error|failed to start)",
+            r"EngineCore (?:encountered a fatal error|failed to start|hit an exception)",
+            r"Exception in worker \w+ while processing method",
             r"WorkerProc (?:failed to start|hit an exception|initialization failed)",
             r"EngineDeadError|Engine loop has died|Engine background task failed",
             r"is already dead, terminating server process",
