@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -57,6 +58,17 @@ def test_printed_text_cannot_steer_the_terminal_or_the_workflow():
         printable("\x1b[31m::error::x\n  ::add-mask::y ##[group]z\x07")
         == ": :error::x\n  : :add-mask::y # #[group]z"
     )
+
+
+def test_a_link_or_a_pipe_is_written_through_and_not_replaced(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "file")
+    files.write_text(tmp_path / "link", "text")
+    assert (tmp_path / "file").read_text() == "text"
+    reader, writer = os.pipe()
+    files.write_text(Path(f"/dev/fd/{writer}"), "piped")
+    assert os.read(reader, 100) == b"piped"
+    os.close(reader)
+    os.close(writer)
 
 
 def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):

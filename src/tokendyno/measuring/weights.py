@@ -113,7 +113,9 @@ def _config(path: Path) -> dict[str, object]:
     if path.suffix == ".gguf":
         return gguf_config(path)
     with suppress(OSError, ValueError):
-        config = json.loads((path if path.is_file() else path / "config.json").read_bytes())
+        config = json.loads(
+            (path if path.is_file() else path / "config.json").read_bytes(), parse_constant=str
+        )
         if isinstance(config, dict):
             return config
     return {}

@@ -34,6 +34,7 @@ class Container:
             status = self._container.wait()["StatusCode"]
             time.sleep(0.3)  # a daemon that shuts down stops its containers first: that is no crash
             self._container.reload()
+        status = 128 - status if status > 128 else status  # a signal, as subprocess writes it
         return {"status": status, "out_of_memory": self._container.attrs["State"]["OOMKilled"]}
 
     def remove(self, grace_s: int) -> None:

@@ -43,6 +43,7 @@ def container_options(launch: Launch) -> dict[str, Any]:
         "environment": environment(launch),
         "network_mode": "host",  # no proxy in the measured path; engines bind to loopback
         "ipc_mode": "host",  # workers share tensors through /dev/shm, which is 64 MB otherwise
+        "init": True,  # as process 1, an engine would ignore the signals with which it aborts itself
         "volumes": _volumes(launch),
         "device_requests": [request for request in requests if request["DeviceIDs"]],
         "devices": grant.device_files,
@@ -98,7 +99,7 @@ def pasteable(launch: Launch) -> str:
         "-v": _volumes(launch),
         "--entrypoint": [program],
     }
-    words = ["docker run --rm --network host --ipc host"]
+    words = ["docker run --rm --init --network host --ipc host"]
     words += [f"{flag} {shlex.quote(str(one))}" for flag, values in flags.items() for one in values if one]
     words += [f"-e {word}" for word in _assignments(launch)]
     return scrub(" ".join([*words, shlex.join([launch.image, *map(str, before), *launch.argv])]))

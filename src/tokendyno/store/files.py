@@ -19,8 +19,13 @@ LARGEST_FILE = 512 * MIB
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    temporary = Path(f".{uuid.uuid4().hex}.tmp")
     try:
+        if path.exists() and not path.is_file():  # /dev/null or a pipe must be written to, not replaced
+            path.write_bytes(content)
+            return
+        path = path.resolve()  # and so must a link
+        temporary = path.with_name(temporary.name)
         path.parent.mkdir(parents=True, exist_ok=True)
         with temporary.open("wb") as file:
             file.write(content)

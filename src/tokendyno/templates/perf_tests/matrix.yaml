@@ -6,7 +6,7 @@ hardware: # each name is a pytest marker: pytest perf_tests -m h100
   h100: {accelerator: nvidia, device: H100}
 
 workloads: # with no concurrency or rate, all prompts are sent at once
-  tiny-chat: {prompts: 24, input_tokens: 16, output_tokens: 24, concurrency: 8}
+  tiny-chat: {prompts: 24, input_tokens: 16, output_tokens: 16, concurrency: 8}
   tiny-burst-1024: {prompts: 1024, input_tokens: 16, output_tokens: 8, stability: true}
   chat: {prompts: 256, input_tokens: 128, output_tokens: 128, concurrency: 32}
   burst-1024: {prompts: 1024, input_tokens: 128, output_tokens: 512, stability: true}
