@@ -74,6 +74,17 @@ def test_skips_give_candidates_and_status_3(project, commits, capsys):
     assert "Commit 6 (Test Author)" in capsys.readouterr().out
 
 
+def test_after_a_dead_end_the_same_command_tries_again_what_may_have_been_mended(project, paper_probes):
+    good, broken = project.history.commit(), project.history.commit(broken="")
+    project.history.git("rm", "--quiet", "broken")
+    bad, later = project.history.commit(slow=""), project.history.commit()
+    for ends, again in (((good, bad), {broken}), ((bad, later), {bad, later})):
+        assert project.bisect(*ends) == 3
+        paper_probes.clear()
+        assert project.bisect(*ends) == 3
+        assert set(paper_probes) == again
+
+
 def test_a_spent_budget_is_resumed_and_a_finished_search_is_free(project, commits, paper_probes):
     assert project.bisect(commits[0], "HEAD", "--max-starts=5") == 3
     assert commits[5] in project.answer["candidates"]

@@ -131,6 +131,6 @@ def _next_steps(question: Question, hunt: Hunt, rest: Sequence[tuple[str, str]])
     elif result.ending == "out_of_budget":
         yield "run the same command again: it goes on from here with a new budget"
     elif result.ending == "hidden_by_skips":
-        yield "read the candidates' changes, or mend what stops them and run again with --fresh"
+        yield "read the candidates' changes, or mend what stops them and run the same command again"
     elif result.ending == "does_not_reproduce":
         yield "check that this is the runner and case that failed; a longer workload shows a smaller change"

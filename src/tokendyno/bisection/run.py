@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tokendyno.basics.folders import cache_folder
 from tokendyno.bisection.answer import answer
-from tokendyno.bisection.hunt import hunt
+from tokendyno.bisection.hunt import Hunt, hunt
 from tokendyno.bisection.journal import Journal
 from tokendyno.bisection.probe import Prober
 from tokendyno.bisection.question import Question
@@ -65,6 +65,11 @@ def run_bisect(
             )
         finally:
             cache.release()
+        # Asking again after a dead end means that something was mended, or that a missing build has arrived.
+        if found.result.ending == "does_not_reproduce":
+            write_probes(folder, key, [])
+        elif found.result.ending == "hidden_by_skips":
+            write_probes(folder, key, [probe for probe in probes if probe.revision not in _unjudged(found)])
     return answer(question, found, probes, partial(_provenance, folder)).model_copy(
         update={"folder": str(folder)}
     )
@@ -79,6 +84,10 @@ def _skipped(question: Question, skip: Sequence[str]) -> set[str]:
     if {names[0], names[-1]} & set(skip):
         raise InputError("--skip names an end of the range", "choose another --good or --bad instead")
     return set(skip)
+
+
+def _unjudged(found: Hunt) -> set[str]:
+    return {found.line.names[position] for position in found.result.trail.skipped}
 
 
 def _provenance(folder: Path, record: str) -> Provenance | None:

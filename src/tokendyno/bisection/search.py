@@ -88,7 +88,9 @@ class Search:
             built = [trail.position_of[probe.revision] for probe in self._probes]
             position = choice.most_informative(trail, costs, built) or ends.next_end([trail])
         if position is None:
-            return self._unfinished("hidden_by_skips")
+            if not trail.skipped:  # neighbouring ends that never came clearly apart
+                self._symptom = None
+            return self._unfinished("hidden_by_skips" if trail.skipped else "does_not_reproduce")
         return other_end if ends.recheck_due(trail) else position, _outlook(trail, costs)
 
     def _unfinished(self, ending: Ending) -> Result:
