@@ -39,7 +39,8 @@ def measure(cases: int, nights: int) -> tuple[float, float, float]:
         prepare(folder, cases, nights)
         command = [sys.executable, "-m", "tokendyno", "report", ".", "--history=history", "--html=page.html"]
         began, cpu_before = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        subprocess.run(command, cwd=folder, check=True, stderr=subprocess.DEVNULL)
+        if (done := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
+            sys.exit(done.stderr)
         wall, cpu = (
             time.perf_counter() - began,
             sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu_before,

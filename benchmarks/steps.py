@@ -20,7 +20,7 @@ from tokendyno.history.steps import find_steps
 
 METRIC = "output_tokens_per_s"
 FIRST_NIGHT = datetime(2026, 1, 1, tzinfo=UTC)
-TRIALS = 500
+TRIALS = 200
 
 
 def steps_of(values: Iterable[float]) -> dict[int, float]:

@@ -33,7 +33,7 @@ class Document:
 
     def text(self, key: str) -> str | None:
         value = self.content.get(key)
-        return None if value is None else str(value)
+        return None if value is None else str(value).strip()
 
     def number(self, key: str) -> float | None:
         """None for what is absent, infinite or NaN."""

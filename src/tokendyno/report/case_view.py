@@ -9,14 +9,14 @@ from pathlib import Path
 from tokendyno.data.errors import InputError
 from tokendyno.data.history import Point
 from tokendyno.data.records import Arm, Record
-from tokendyno.data.verdicts import CaseResult, Outcome
+from tokendyno.data.verdicts import CaseResult
 from tokendyno.diagnosis.efficiency import Efficiency, efficiency
 from tokendyno.gate.wording import label
 from tokendyno.history.steps import Step, find_steps
 from tokendyno.logs.lines import read_lines
 from tokendyno.report import load_charts, verdict_charts
 from tokendyno.report.charts import Figure
-from tokendyno.report.overview import gated_metrics
+from tokendyno.report.overview import deciding_metrics, gated_metrics
 from tokendyno.report.text import Row, case_rows
 from tokendyno.store.results import inside, read_record
 
@@ -40,14 +40,7 @@ class CaseView:
     @property
     def stressed(self) -> set[str]:
         """The headings of the rows that decided the outcome."""
-        judged = [(v.metric, v.outcome) for v in self.result.verdicts]
-        judged += [(limit.metric, limit.outcome) for limit in self.result.limits]
-        return {
-            label(metric)
-            for metric, outcome in judged
-            if outcome not in (Outcome.PASS, Outcome.ACCEPTED, Outcome.NO_BASELINE)
-            and outcome is self.result.outcome
-        }
+        return set(map(label, deciding_metrics(self.result)))
 
 
 def view_of(
@@ -56,6 +49,7 @@ def view_of(
     """A missing or damaged record or log costs its own charts, never the page."""
     steps = {metric: find_steps(points, metric) for metric in gated_metrics(result)}
     figures = [verdict_charts.trend(result, points, steps), verdict_charts.starts(result)]
+    rows = case_rows(result)
     absent, excerpt, reached = [], [], None
     try:
         if record := _telling_record(result, "candidate", folder):
@@ -67,13 +61,13 @@ def view_of(
     except InputError as error:
         absent.append(f"No charts of the requests: {error.problem.replace(f'{folder}/', '')}")
     try:
-        if result.log and result.crash:
+        if result.log and result.crash and "end of log" not in dict(rows):
             excerpt = read_excerpt(inside(folder, result.log), result.crash.line)
     except InputError as error:
         absent.append(f"No log: {error.problem.replace(f'{folder}/', '')}")
     return CaseView(
         result,
-        rows=[(heading, text) for heading, text in case_rows(result) if heading not in ("log", "reproduce")],
+        rows=[(heading, text) for heading, text in rows if heading not in ("log", "reproduce")],
         streak=len(list(takewhile(lambda point: point.outcome is result.outcome, reversed(points)))),
         steps=[step for found in steps.values() for step in found],
         figures=[figure for figure in figures if figure.charts],

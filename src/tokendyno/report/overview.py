@@ -57,6 +57,18 @@ def gated_metrics(result: CaseResult) -> list[str]:
     return [name for name in names if name in METRICS]
 
 
+def deciding_metrics(result: CaseResult) -> list[str]:
+    """Those that made the outcome other than a plain pass."""
+    if not (
+        result.outcome.red
+        or result.outcome in (Outcome.INCONCLUSIVE, Outcome.ENVIRONMENT_SHIFTED, Outcome.IMPROVED)
+    ):
+        return []
+    judged = [(verdict.metric, verdict.outcome) for verdict in result.verdicts]
+    judged += [(limit.metric, limit.outcome) for limit in result.limits]
+    return [metric for metric, outcome in judged if outcome is result.outcome and metric in METRICS]
+
+
 def change_of(result: CaseResult, metric: str) -> float | None:
     verdicts = () if result.crash else result.verdicts
     return next((verdict.change for verdict in verdicts if verdict.metric == metric), None)

@@ -109,7 +109,12 @@ def _setup(result: CaseResult) -> str:
     workload = result.case.workload.model_dump_json(
         exclude={"deadlines", "prompt_file"}, exclude_defaults=True
     )
-    parts = (provenance.device, provenance.target.devices, provenance.target.model, provenance.model_revision)
+    # The revision, where there is one: a local model's path differs from runner to runner.
+    parts = (
+        provenance.device,
+        provenance.target.devices,
+        provenance.model_revision or provenance.target.model,
+    )
     return hashlib.sha256(json.dumps([*parts, workload, DEFINITIONS_VERSION]).encode()).hexdigest()[:8]
 
 
