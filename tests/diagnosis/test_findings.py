@@ -176,6 +176,12 @@ def test_one_throttled_device_disturbs_the_start():
     assert findings(two_devices(throttled_by=[()] * 99 + [("hardware_thermal",)])) == {}
 
 
+def test_dense_early_samples_do_not_inflate_a_blip():
+    hot = [DeviceSample(at=at / 4, device="0", throttled_by=["hardware_thermal"]) for at in range(8)]
+    cool = [DeviceSample(at=at, device="0") for at in range(2, 100, 2)]
+    assert findings(made(evidence=Evidence(devices=hot + cool))) == {}
+
+
 def test_device_errors_say_whom_to_suspect():
     assert "suspect the device" in findings(two_devices(ecc_errors=[3, 5]))["device_errors"].advice
     assert "Xid 79" in findings(two_devices(xids=[(), (79,)]))["device_errors"].message

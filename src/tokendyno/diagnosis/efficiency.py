@@ -12,8 +12,7 @@ from tokendyno.diagnosis.streams import streams_of
 # With speculative decoding a pass yields several tokens, and how many is not known.
 _SPECULATION = re.compile(r"--(\w+[-_])*(speculat|spec-|draft)|-(md|hfd|sc)$|SPECULATE$")
 
-# Healthy engines reach 30 to 80% of the ceiling on an accelerator. On a CPU, whose peaks are those of tuned
-# kernels on all cores, general-purpose builds reach far less.
+# On a CPU, whose peaks are those of tuned kernels on all cores, ordinary builds stay far from the ceiling.
 _FAR_BELOW = 0.2
 _FAR_BELOW_ON_CPU = 0.05
 # Launching a layer's kernels takes time however little they read, which keeps a small model on a large
@@ -80,9 +79,8 @@ def work_done(record: Record) -> tuple[Work, float] | None:
     if offline and not record.crash and min(offline.requests, offline.output_tokens, offline.seconds) > 0:
         count = offline.requests
         batch = min(count, workload.concurrency or count)
-        return Work(
-            count, offline.input_tokens / count, offline.output_tokens / count, batch
-        ), offline.seconds
+        work = Work(count, offline.input_tokens / count, offline.output_tokens / count, batch)
+        return work, offline.seconds
     streams = streams_of(record)
     if streams is None or not streams.input_tokens:
         return None

@@ -10,7 +10,8 @@ from tokendyno.diagnosis.efficiency import efficiency, work_done
 from tokendyno.diagnosis.findings import slow_interconnect, slow_path
 from tokendyno.diagnosis.wording import number, percent
 
-_NOTICEABLE = 0.02  # of a request's time
+_NEGLIGIBLE = 0.002  # of a request's time
+_NOTICEABLE = 0.02  # of a phase's own time
 _GAIN = 0.1  # a smaller difference between two single starts is not worth a word
 _POOR_SCALING = 0.3  # of the gain that the added devices could bring
 _POOR_SERVING = 0.7  # of the static throughput
@@ -24,8 +25,8 @@ def where_time_went(before: Values, after: Values) -> str | None:
     if not (old and new):
         return None
     growth = {phase: new[phase] - old[phase] for phase in old}
-    noticeable = _NOTICEABLE * sum(old.values())
-    slower = [phase for phase in old if growth[phase] > min(noticeable, _GAIN * old[phase] + noticeable / 10)]
+    negligible = _NEGLIGIBLE * sum(old.values())
+    slower = [phase for phase in old if growth[phase] > max(negligible, _NOTICEABLE * old[phase])]
     if not slower:
         return None
     changes = (f"{phase} {number(old[phase])} -> {number(new[phase])} ms" for phase in old)

@@ -9,7 +9,7 @@ from statistics import median
 from tokendyno.data.evidence import ThreadUsage
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
-from tokendyno.diagnosis.device_samples import samples_by_device
+from tokendyno.diagnosis.samples import samples_by_device
 from tokendyno.diagnosis.efficiency import efficiency
 from tokendyno.diagnosis.wording import advice, percent
 

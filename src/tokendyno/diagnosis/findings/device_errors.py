@@ -2,7 +2,7 @@
 
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
-from tokendyno.diagnosis.device_samples import samples_by_device
+from tokendyno.diagnosis.samples import samples_by_device
 
 _RAISED_BY_KERNELS = {13, 31, 43, 45}  # Xids that follow an illegal access or a killed process
 

@@ -2,23 +2,24 @@
 
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
+from tokendyno.diagnosis.samples import share_of_time
 from tokendyno.diagnosis.wording import advice, percent
 
 _FULL = 0.95
-_OFTEN = 0.2  # of the samples
+_OFTEN = 0.2  # of the load
 
 
 def find(record: Record) -> Finding | None:
     evidence = []
     if (preemptions := record.evidence.counters.get("preemptions", 0)) >= 1:
         evidence.append(f"the engine ran out of KV cache and preempted a request {preemptions:,.0f} times")
-    samples = [sample.gauges for sample in record.evidence.server]
+    samples = record.evidence.server
     blocked = [
-        one["waiting"] for one in samples if one.get("kv_used", 0) >= _FULL and one.get("waiting", 0) >= 1
+        one.gauges.get("waiting", 0) if one.gauges.get("kv_used", 0) >= _FULL else 0 for one in samples
     ]
-    if blocked and len(blocked) >= _OFTEN * len(samples):
+    if (share := share_of_time(samples, [count >= 1 for count in blocked])) >= _OFTEN:
         evidence.append(
-            f"the KV cache was full for {percent(len(blocked) / len(samples))} of the load, "
+            f"the KV cache was full for {percent(share)} of the load, "
             f"with up to {max(blocked):,.0f} requests waiting"
         )
     if not evidence:

@@ -8,7 +8,7 @@ import numpy as np
 from tokendyno.data.evidence import DeviceSample, UsageSample
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
-from tokendyno.diagnosis.device_samples import samples_by_device
+from tokendyno.diagnosis.samples import samples_by_device
 from tokendyno.diagnosis.wording import number
 
 _PARTS = 5  # of the soak; the first is left out as warm-up
@@ -38,7 +38,11 @@ def _growth(samples: Sequence[UsageSample | DeviceSample]) -> str | None:
     points = np.array([(sample.at, sample.memory_bytes) for sample in samples if sample.memory_bytes])
     if len(points) < 2 * _PARTS:
         return None
-    times, sizes = np.array([np.median(part, axis=0) for part in np.array_split(points, _PARTS)[1:]]).T
+    edges = np.linspace(points[0, 0], points[-1, 0], _PARTS + 1)[1:-1]
+    parts = np.split(points, np.searchsorted(points[:, 0], edges))[1:]
+    if not all(map(len, parts)):
+        return None
+    times, sizes = np.array([np.median(part, axis=0) for part in parts]).T
     grown, minutes = sizes[-1] - sizes[0], (times[-1] - times[0]) / 60
     steady = all(after - before >= _STEADY * grown / (len(sizes) - 1) for before, after in pairwise(sizes))
     if not steady or minutes <= 0 or grown < max(_LEAST_BYTES, _LEAST_SHARE * sizes[0]):

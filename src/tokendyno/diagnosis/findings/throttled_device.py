@@ -3,10 +3,10 @@
 from tokendyno.data.evidence import DeviceSample
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
-from tokendyno.diagnosis.device_samples import samples_by_device
+from tokendyno.diagnosis.samples import samples_by_device, share_of_time
 from tokendyno.diagnosis.wording import percent
 
-_MORE_THAN_A_BLIP = 0.05  # of a device's samples
+_MORE_THAN_A_BLIP = 0.05  # of the load
 
 
 def find(record: Record) -> Finding | None:
@@ -23,7 +23,7 @@ def find(record: Record) -> Finding | None:
 
 def _throttling(samples: list[DeviceSample]) -> str | None:
     throttled = [sample for sample in samples if sample.throttled_by]
-    share = len(throttled) / len(samples)
+    share = share_of_time(samples, [bool(sample.throttled_by) for sample in samples])
     if share < _MORE_THAN_A_BLIP:
         return None
     reasons = ", ".join(sorted({reason for sample in throttled for reason in sample.throttled_by}))
