@@ -9,8 +9,8 @@ from statistics import median
 from tokendyno.data.evidence import ThreadUsage
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
-from tokendyno.diagnosis.samples import samples_by_device
 from tokendyno.diagnosis.efficiency import efficiency
+from tokendyno.diagnosis.samples import samples_by_device
 from tokendyno.diagnosis.wording import advice, percent
 
 _FULL_CORE = 0.8
