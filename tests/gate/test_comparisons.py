@@ -67,6 +67,7 @@ def test_a_claim_out_of_budget_is_inconclusive(starts):
         ([100, 101, 99], [140, 141, 139], Outcome.IMPROVED, "3 against 3 runs"),
         ([100, 101, 99], [100, 99, 99], Outcome.PASS, "3 against 3 runs"),
         ([100, 110, 90], [90, 80, 99], Outcome.INCONCLUSIVE, "a verdict needs"),
+        ([100, 110, 90], [90, 110, 100], Outcome.INCONCLUSIVE, "a verdict needs"),
     ],
 )
 def test_finished_runs(before, after, outcome, method):

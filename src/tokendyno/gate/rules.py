@@ -8,7 +8,7 @@ from tokendyno.data.verdicts import Outcome
 from tokendyno.gate.estimate import Estimate
 
 FEWEST_STARTS = 3  # two slow starts in a row happen every night in a large matrix
-_ALARM_INTERLEAVED = 1e-5
+_ALARM_INTERLEAVED = 5e-6
 _ALARM_APART = 1e-3  # looser, because the allowance for drift is already in the error
 _UNAIDED, _FAR = 1e-3, 0.2
 _GAIN = 0.005

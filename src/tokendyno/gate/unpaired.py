@@ -31,6 +31,9 @@ def compare_values(
         verdict = standing._replace(outcome=Outcome.INCONCLUSIVE, method=method).verdict()
         # From one run a side, an interval would show the assumed noise and nothing else.
         return verdict if starts > 2 else verdict.model_copy(update={"interval": None, "detectable": None})
+    if standing.outcome is Outcome.PASS and standing.estimate.interval[1] > 2 * standing.margin:
+        # The gate's screen trades this doubt for starts. Here the question is asked outright.
+        standing = standing._replace(outcome=Outcome.INCONCLUSIVE, wants_more=True)
     if standing.outcome is Outcome.INCONCLUSIVE:
         needed = f"about {2 * len(after)} runs on each side" if standing.wants_more else "interleaved runs"
         method = f"{method}; a verdict needs {needed}"
