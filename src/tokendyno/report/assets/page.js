@@ -80,6 +80,7 @@ function layout(chart, legend) {
     xaxis: { showgrid: false, zeroline: false, linecolor: rule, automargin: true, tickangle: 0, ...axis },
     yaxis: {
       ticklabelstandoff: 5, gridcolor: rule, zeroline: false, nticks: 5, fixedrange: true, separatethousands: true, exponentformat: "none",
+      showgrid: !chart.traces.some(([, style]) => style === "waiting"), // it would pass for a waiting request
       automargin: true, rangemode: chart.from_zero ? "tozero" : "normal",
     },
   };
