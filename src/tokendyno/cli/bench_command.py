@@ -78,8 +78,8 @@ def main(args: argparse.Namespace) -> int:
         raise InputError("--api-key-env must name an environment variable that is set")
     if args.warm_up < 0:
         raise InputError("--warm-up cannot be negative")
-    if args.json and args.json.exists() and not args.json.is_file():
-        raise InputError(f"--json must name an ordinary file, and {args.json} is none")
+    if args.json and args.json.is_dir():
+        raise InputError(f"--json must name a file, and {args.json} is a folder")
     server = Server(args.url, args.model, args.tokenizer, args.engine, api_key)
     with _interruption() as interrupted:
         result = result_of(send(server, workload, args.warm_up, progress, interrupted.is_set))

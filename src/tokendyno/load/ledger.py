@@ -1,5 +1,6 @@
 """Keeps what finished requests leave behind: 8 bytes a chunk and about 70 a request."""
 
+import mmap
 from array import array
 
 import numpy as np
@@ -18,7 +19,9 @@ class Ledger:
         self._example = ""
         self._early: dict[int, Request] = {}  # finished before an earlier request; rows are in request order
         self._times, self._counts = array("d"), array("q")
-        self._chunks, self._offsets = array("d"), array("q", [0])
+        self._offsets = array("q", [0])
+        # Grows in place. On the heap, each enlargement leaves a hole behind that still counts as memory.
+        self._chunks = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE)
 
     def add(self, request: Request) -> None:
         stream = request.stream
@@ -44,12 +47,14 @@ class Ledger:
         self._times.extend((request.due, request.sent, first, last))
         self._counts.extend((request.asked_input, request.asked_output))
         self._counts.extend((stream.input_tokens, stream.output_tokens, stream.cached_tokens))
-        self._chunks.extend(stream.times)
-        self._offsets.append(len(self._chunks))
+        self._offsets.append(self._offsets[-1] + len(stream.times))
+        if (size := stream.times.itemsize * self._offsets[-1]) > len(self._chunks):
+            self._chunks.resize(2 * size)
+        self._chunks.write(stream.times)
 
     @property
     def chunk_times(self) -> Times:
-        return np.frombuffer(self._chunks)
+        return np.frombuffer(self._chunks, count=self._offsets[-1])
 
     def timings(self, info: LoadInfo, zero: float) -> Timings:
         """`zero` is the clock's reading at the start of the load. The ledger's memory is handed over."""

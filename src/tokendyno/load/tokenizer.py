@@ -13,7 +13,7 @@ _NAME_ONE = f"name a Hub repository or a folder that has a {_FILE} (`tokenizer:`
 def open_tokenizer(name_or_path: str, revision: str | None = None) -> Tokenizer:
     """Takes a Hub id, a folder or a tokenizer.json."""
     local = Path(name_or_path).expanduser()
-    if local.exists():
+    if local.exists() or local.suffix == ".json":
         path = local / _FILE if local.is_dir() else local
     else:
         path = _from_hub(name_or_path, revision)
@@ -39,6 +39,8 @@ def _from_hub(name: str, revision: str | None) -> Path:
         raise RunnerError(f"the tokenizer of '{name}' is gated", remedy) from error
     except errors.LocalEntryNotFoundError as error:
         problem = f"the tokenizer of '{name}' is not in the cache, and the Hub does not give it"
+        if "/" not in name:  # far more likely a served name than a repository
+            raise InputError(problem, _NAME_ONE) from error
         raise RunnerError(problem, f"check the network and HF_HUB_OFFLINE, or {_NAME_ONE}") from error
     except (
         errors.HFValidationError,
