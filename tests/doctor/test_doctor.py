@@ -113,7 +113,7 @@ def test_a_program_without_its_extra(doctor, tmp_path, monkeypatch):
     status, said = doctor(t={"engine": "transformers", "model": str(tmp_path)})
     assert status == 4
     assert "needs torch, fastapi" in said
-    assert "pip install 'tokendyno[cpu]'" in said
+    assert "pip install 'tokendyno[cpu]" in said
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from tokendyno.basics.installation import with_origin
 from tokendyno.builds.recipes import uses_checkout
 from tokendyno.data.errors import DynoError, RunnerError
 from tokendyno.data.launch import Build
@@ -81,5 +82,5 @@ def _check_libraries(target: Target, program: Path) -> None:
     python = python_of(program) if usual else None
     if python and (missing := missing_libraries(python, _LIBRARIES[target.engine])):
         raise RunnerError(
-            f"{target.id} needs {', '.join(missing)}, which {python} lacks", engine.install_hint
+            f"{target.id} needs {', '.join(missing)}, which {python} lacks", with_origin(engine.install_hint)
         )
