@@ -9,6 +9,7 @@ from tests.diagnosis.made_records import admitted, batched, findings, hot_thread
 from tests.support import factories
 from tokendyno import diagnosis
 from tokendyno.data.evidence import DeviceSample, Evidence, ServerSample, UsageSample
+from tokendyno.data.specs import Peaks
 
 ARRIVALS = np.arange(200) / 200
 JITTERED = ARRIVALS + np.random.default_rng(0).uniform(0.2, 0.23, 200)
@@ -90,6 +91,14 @@ SLOW = batched(8, 1, 0.1, 0.05)
 def on_cpu(engine, memory_mb, **thread):
     evidence = hot_thread(usage=[UsageSample(at=0, memory_bytes=memory_mb << 20)], **thread)
     return made(SLOW, device="CPU", target={"engine": engine, "hardware": factories.CPU}, evidence=evidence)
+
+
+@pytest.mark.parametrize(("tpot_s", "kinds"), [(0.2, []), (2, ["below_roofline"])])
+def test_a_few_percent_of_the_ceiling_is_usual_on_a_cpu(tpot_s, kinds):
+    start = {"measured_peaks": Peaks(bandwidth_gb_s=100, tflops=2)}
+    load = batched(8, 8, 1, tpot_s)
+    record = made(load, config=SMALL, device="CPU", target={"hardware": factories.CPU}, start=start)
+    assert list(findings(record)) == kinds
 
 
 def test_cpu_bound_far_below_the_ceiling_comes_before_the_symptom():

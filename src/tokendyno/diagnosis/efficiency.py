@@ -12,9 +12,9 @@ from tokendyno.diagnosis.streams import streams_of
 # With speculative decoding a pass yields several tokens, and how many is not known.
 _SPECULATION = re.compile(r"--(\w+[-_])*(speculat|spec-|draft)|-(md|hfd|sc)$|SPECULATE$")
 
-# On a CPU, whose peaks are those of tuned kernels on all cores, ordinary builds stay far from the ceiling.
+# On a CPU, whose peaks are those of tuned kernels on all cores, healthy engines reach a few percent.
 _FAR_BELOW = 0.2
-_FAR_BELOW_ON_CPU = 0.05
+_FAR_BELOW_ON_CPU = 0.01
 # Launching a layer's kernels takes time however little they read, which keeps a small model on a large
 # device far from its ceiling. So the time lost per step must be large as well.
 _LAYER_OVERHEAD_S = 250e-6

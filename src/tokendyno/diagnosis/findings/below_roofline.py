@@ -14,9 +14,12 @@ def find(record: Record) -> Finding | None:
     if not (found and found.far_below):
         return None
     ceiling, batch = found.ceiling_tokens_per_s, round(found.work.batch, 1)
+    speed = f"{number(found.share * ceiling)} output tokens/s"
+    if record.case.workload.rate:  # the headline figure includes the time between requests
+        speed += " while busy"
     return Finding(
         kind="below_roofline",
-        message=f"{number(found.share * ceiling)} output tokens/s is {percent(found.share)} of the ceiling "
+        message=f"{speed} is {percent(found.share)} of the ceiling "
         f"of {number(ceiling)} tokens/s at batch size {number(batch)} ({percent(found.bandwidth_share)} of "
         f"peak memory bandwidth, {percent(found.flops_share)} of peak FLOPS)",
         advice=_remedy(record, found),
