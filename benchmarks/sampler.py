@@ -48,6 +48,7 @@ from tokendyno.metrics import load_values
 PAGE = Path(__file__).parents[1] / "tests/captures/vllm-0.32.0-metrics.txt"
 WATCHED = """
 import http.server, os, sys, threading, time
+os.nice(19)  # it shares the timing server's core, and must not delay it
 root = os.getpid()
 for _ in range(3):
     os.fork()

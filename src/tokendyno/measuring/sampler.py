@@ -32,7 +32,9 @@ class _Child:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C must leave it to hand over what it has
+                # Ctrl-C must leave it to hand over what it has. Not a session of its own: Linux gives each
+                # session an equal share of a core (autogroup), whatever its niceness.
+                process_group=0,
             )
 
     def stop(self) -> None:
