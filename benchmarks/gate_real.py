@@ -1,6 +1,6 @@
 """Tries the gate on real llama.cpp in real containers, through `tokendyno run`.
 
-    python benchmarks/gate_real.py [--runs 10] [--keep DIR]
+    python benchmarks/gate_real.py [--runs 10] [--confirm-starts 6] [--keep DIR]
 
 Needs Docker, llama.cpp (see tests/support/real.py), two cores and an idle machine. The engine gets the last
 core to itself. The tolerance is the default. The exit status is 1 if an outcome is not the expected one.
@@ -28,8 +28,6 @@ from tokendyno.store.results import read_summary
 *OTHER_CORES, CORE = sorted(os.sched_getaffinity(0))
 PINNED = ["taskset", "--cpu-list", str(CORE)]
 RATE = "output_tokens_per_s"
-# With the default budget of 40, one noisy run could take minutes to end as `inconclusive`.
-CONFIRM_STARTS = 10
 
 
 class Experiments:
@@ -55,7 +53,6 @@ class Experiments:
     def run(self, name, targets, *options, **sections):
         matrix, results = self._folder / f"{name}.yaml", self._folder / name
         content = {
-            "defaults": {"confirm_starts": CONFIRM_STARTS},
             "hardware": {"cpu": {"accelerator": "cpu"}},
             "workloads": {"short": {"prompts": 2, "input_tokens": 16, "output_tokens": 8, "concurrency": 1}},
             "targets": targets,
@@ -77,8 +74,8 @@ class Experiments:
         cells = f"{name:<14}{result.outcome:<21}{result.starts:>6}{self._seconds:>9.0f}   {figures}"
         print(cells if as_expected else f"{cells}   UNEXPECTED", flush=True)
 
-    def judge(self, name, expected, *options, **limits):
-        (result,) = self.run(name, {"llama": self.target(**limits)}, *options).cases
+    def judge(self, name, expected, *options, policy=None, **limits):
+        (result,) = self.run(name, {"llama": self.target(**limits) | (policy or {})}, *options).cases
         rate = result.metrics.get(RATE)
         change = next((one.change for one in result.verdicts if one.metric == RATE), None)
         figures = f"{rate:.1f} tokens/s" if rate else result.reason
@@ -122,6 +119,8 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--runs", type=int, default=10, help="of the unchanged target")
+    # With the usual 40, each noisy run could take minutes to end as `inconclusive`.
+    parser.add_argument("--confirm-starts", type=int, default=6, help="the budget of each unchanged run")
     parser.add_argument("--keep", type=Path, help="an empty folder for the matrices, baselines and results")
     args = parser.parse_args()
     os.sched_setaffinity(0, OTHER_CORES or [CORE])
@@ -132,8 +131,9 @@ def main():
         experiments = Experiments(folder.resolve())
         print(f"{'run':<14}{'outcome':<21}{'starts':>6}{'seconds':>9}", flush=True)
         experiments.judge("baseline", {Outcome.ACCEPTED}, "--accept")
+        not_red = {outcome for outcome in Outcome if not outcome.red}
         for number in range(1, args.runs + 1):
-            experiments.judge(f"unchanged-{number}", {outcome for outcome in Outcome if not outcome.red})
+            experiments.judge(f"unchanged-{number}", not_red, policy={"confirm_starts": args.confirm_starts})
         experiments.judge("half-cpu", {Outcome.REGRESSED}, cpus=0.5)
         with busy_loop(experiments.image):
             experiments.judge("busy-loop", {Outcome.ENVIRONMENT_SHIFTED})

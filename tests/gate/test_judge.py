@@ -84,6 +84,12 @@ def test_a_noisy_cpu_shows_a_twofold_slowdown_in_three_starts(starts, slowed):
     assert "weaker" in result.caveats[0]
 
 
+def test_a_gross_loss_on_a_very_noisy_runner_costs_few_pairs(starts):
+    restart = starts([7.7, 8.2, 7.4, 9.5], [13.9, 15.6, 16.2])
+    result = judged(restart, (20.3, 12.8, 15.3, 13.1, 14.2), reference=True)
+    assert (result.outcome, result.starts) == (Outcome.REGRESSED, 5)
+
+
 def test_starts_stop_when_more_would_not_help(starts):
     result = judged(starts([90, 84, 97]), (88, 100, 112, 95, 107))
     assert (result.outcome, result.starts) == (Outcome.INCONCLUSIVE, 6)

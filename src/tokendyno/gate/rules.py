@@ -10,7 +10,7 @@ from tokendyno.gate.estimate import Estimate
 FEWEST_STARTS = 3  # two slow starts in a row happen every night in a large matrix
 _ALARM_INTERLEAVED = 5e-6
 _ALARM_APART = 1e-3  # looser, because the allowance for drift is already in the error
-_UNAIDED, _FAR = 1e-3, 0.2
+_UNAIDED, _FAR, _GROSS = 1e-3, 0.2, 0.4
 _GAIN = 0.005
 _GAIN_STARTS = 4  # good news is not worth more
 _BORDERLINE_STARTS, _BORDERLINE_SHARE = 6, 0.75
@@ -60,9 +60,12 @@ def rule_interleaved(estimate: Estimate, margin: float, before: int, after: int)
         return Outcome.PASS
     # A true loss of just the margin is estimated below it half the time, and would never be settled.
     large = margin * (_BORDERLINE_SHARE if fewest >= _BORDERLINE_STARTS else 1)
-    if after >= FEWEST_STARTS and estimate.loss > large and _clear(estimate, _ALARM_INTERLEAVED):
-        return Outcome.REGRESSED
-    return None
+    if after < FEWEST_STARTS or estimate.loss <= large:
+        return None
+    # Few runners are noisy enough to fake a gross loss, so it needs less proof to keep a matrix quiet.
+    unaided = estimate.unaided
+    gross = unaided is not None and unaided.loss > max(_GROSS, unaided.reach(_UNAIDED))
+    return Outcome.REGRESSED if gross or _clear(estimate, _ALARM_INTERLEAVED) else None
 
 
 def rule_apart(estimate: Estimate, margin: float, starts: int) -> Outcome | None:
