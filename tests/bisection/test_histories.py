@@ -6,8 +6,10 @@ import shlex
 import pytest
 
 from tests.support import factories
+from tokendyno.bisection.question import Request, pose
 from tokendyno.cli import main
 from tokendyno.data.launch import Build
+from tokendyno.data.progress import Progress
 from tokendyno.data.verdicts import CaseResult, MetricVerdict, Outcome, Summary
 from tokendyno.running.project import open_matrix
 from tokendyno.store.results import write_summary
@@ -205,3 +207,13 @@ def test_a_target_that_ignores_the_revision_is_refused(project, commits, capsys)
     project.write_matrix()
     assert project.bisect(commits[0], "HEAD") == 2
     assert "the same code for every revision" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("revisions", "image"), [(("v1", "v2"), "engine:{revision}"), (("old:1", "new:2"), "{revision}")]
+)
+def test_a_list_of_tags_or_images_needs_no_recipe(project, revisions, image):
+    project.target["image"] = "engine:v2"
+    project.write_matrix()
+    question = pose(Request(project.matrix, revisions=revisions), Progress())
+    assert (question.case.target.build.image, question.line.names) == (image, list(revisions))

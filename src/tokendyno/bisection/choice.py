@@ -10,6 +10,7 @@ from tokendyno.bisection.symptoms import Trail
 from tokendyno.data.bisection import CRASH, Probe
 
 CONFIDENCE = 0.96
+CRASH_CONFIDENCE = 0.975  # the prior flatters a history whose good end also crashes now and then
 _RECENT = 5  # readings
 
 
@@ -63,6 +64,10 @@ def unconfirmed(trail: Trail, bracket: Bracket) -> int | None:
             return side
     recent = {reading.position for reading in trail.readings[-_RECENT:]}
     if trail.symptom == CRASH:
+        if (
+            bracket.after in sides and sum(trail.at(bracket.after)) < 2
+        ):  # good code may crash now and then too
+            return bracket.after
         return bracket.before if bracket.before in sides and bracket.before not in recent else None
     if len(sides) < 2:
         return None
@@ -75,8 +80,10 @@ def unconfirmed(trail: Trail, bracket: Bracket) -> int | None:
 
 
 def most_informative(trail: Trail, costs: Costs, built: Sequence[int]) -> int | None:
-    """The inner position with the most information a minute, or None if none is left."""
-    step = trail.belief.step
+    """The position with the most information a minute, or None if only the ends are left."""
+    step, parent, bad_end = trail.belief.step, trail.at(trail.last - 1), trail.at(trail.last)
+    if trail.symptom == CRASH and all(bad_end) and not any(parent) and len(parent) >= len(bad_end):
+        return trail.last  # what is in doubt is whether the crash ever misses
     # A build serves all the starts of one halving. Charged in full, the search would stall on what is built.
     build = min(max(costs.build_s / max(costs.start_s, 1e-3), 2), 20)
     cost = np.full(len(trail.line), 1 + build / min(step.starts_per_halving, 4.5))

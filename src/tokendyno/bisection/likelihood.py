@@ -76,11 +76,12 @@ def crash_grid(readings: Sequence[Reading]) -> Grid:
     crashed = np.array([reading.badness for reading in readings]) > 0
     flat = np.full(len(_RATES), 1 / len(_RATES))
     never, always = np.eye(len(_RATES))[[0, -1]]
+    seldom = np.exp(-_RATES / 0.15) * (1 - never)
     return Grid(
         levels=_RATES,
         scales=np.zeros(1),
         scale_prior=np.ones(1),
-        good_prior=0.8 * never + 0.2 * flat,
+        good_prior=0.65 * never + 0.25 * seldom / seldom.sum() + 0.1 * flat,
         bad_prior=0.55 * always + 0.45 * flat,
         middle_prior=2 * flat,
         least_step=4,

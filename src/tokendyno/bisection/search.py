@@ -79,7 +79,7 @@ class Search:
         other_end = trail.last if trail.probes[-1].revision == self._line[0] else 0
         if fresh == 1 or (fresh in (2, 3) and ends.drifted(trail, fresh)):
             position: int | None = other_end
-        elif bracket.chance >= choice.CONFIDENCE:
+        elif bracket.chance >= (choice.CRASH_CONFIDENCE if trail.symptom == CRASH else choice.CONFIDENCE):
             if (position := choice.unconfirmed(trail, bracket)) is None:
                 suspects = range(bracket.before + 1, bracket.after + 1)
                 ending: Ending = "found" if len(suspects) == 1 else "hidden_by_skips"
