@@ -48,6 +48,7 @@ targets:
     model: HuggingFaceTB/SmolLM2-135M-Instruct
     args: [--continuous-batching, --cb-num-blocks, "256", --cb-max-batch-tokens, "512"]
     hardware: cpu
+    tolerance: 30% # a shared CPU varies by 10% or more from start to start
     workloads: [tiny-chat, tiny-burst-1024]
 
   # Every night, on one device and an ungated model. A base model seldom ends its answer early,
@@ -92,6 +93,7 @@ targets:
       - {name: q8_0, model_file: SmolLM2-135M-Instruct-Q8_0.gguf}
       - {name: q4_0, model_file: SmolLM2-135M-Instruct-Q4_0.gguf}
     hardware: cpu
+    tolerance: 30%
     workloads: [tiny-chat]
 
   # The founding cases: five bug reports with a bad number and no earlier good one.

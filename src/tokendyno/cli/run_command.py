@@ -3,7 +3,7 @@
 import argparse
 import shutil
 
-from tokendyno.basics.console import ConsoleProgress, printable
+from tokendyno.basics.console import ConsoleProgress, print_verdicts
 from tokendyno.cli.options import add_run_options, add_selection_options, run_options
 from tokendyno.data.verdicts import Outcome
 from tokendyno.report.text import describe, describe_comparison, table
@@ -38,5 +38,5 @@ def main(args: argparse.Namespace) -> int:
         *(describe_comparison(one) for one in summary.comparisons if one.outcome is not Outcome.SKIPPED),
         table(summary, shutil.get_terminal_size((120, 24)).columns),
     ]
-    print(printable("\n" + "\n\n".join(blocks)))
+    print_verdicts("\n" + "\n\n".join(blocks))
     return run.exit_status()

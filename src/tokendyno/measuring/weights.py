@@ -37,7 +37,9 @@ def hub_cache() -> Path:
 def fetch_weights(target: Target, patterns: Sequence[str], progress: Progress) -> Weights:
     """`patterns` are the files that the engine will load; with none, the model is only a served name."""
     if Path(target.model).is_absolute() and not target.url:
-        return _local(Path(target.model) / (target.model_file or ""), required=bool(patterns))
+        return _local(
+            Path(target.model) / (target.model_file or ""), required=bool(patterns and not target.mounts)
+        )
     if not patterns or target.url:
         return Weights(target.model, target.revision, target.revision)
     with _reporting(target.model, progress):

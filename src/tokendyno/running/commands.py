@@ -48,7 +48,8 @@ class Commands:
 
     def after(self, result: CaseResult) -> tuple[str, ...]:
         case, has_baselines = result.id, not self.options.against
-        accept = self.run(case, "accept")
+        # Added to the old starts, a new level would only look like noise.
+        accept = self.run(case, "accept", *["replace"] * (result.outcome is not Outcome.NO_BASELINE))
         match result.outcome:
             case Outcome.REGRESSED:
                 return (self.bisect(case), *[f"if the change is intended: {accept}"] * has_baselines)

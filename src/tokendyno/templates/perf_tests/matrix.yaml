@@ -17,6 +17,7 @@ targets:
     model: HuggingFaceTB/SmolLM2-135M-Instruct
     args: [--continuous-batching, --cb-num-blocks, "256", --cb-max-batch-tokens, "512"]
     hardware: cpu
+    tolerance: 30% # a shared CPU varies by 10% or more from start to start; the default is 5%
     workloads: [tiny-chat, tiny-burst-1024]
 
   qwen-7b: # a container
