@@ -42,7 +42,7 @@ def test_a_clean_load_has_no_finding():
         (ClientStrain(lag_ms=12, held_ms=400, late_ms=30), answer(ttft_ms=4000, gap_ms=90), 2, False),
         (ClientStrain(lag_ms=40), answer(ttft_ms=4000, gap_ms=1), None, True),
         (ClientStrain(late_ms=200), answer(), 500, True),
-        (ClientStrain(late_ms=20), answer(), None, False),
+        (ClientStrain(late_ms=200), answer(), None, False),
     ],
 )
 def test_the_clients_error_is_judged_against_what_was_measured(strain, stream, rate, limited):

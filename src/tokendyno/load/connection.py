@@ -9,7 +9,6 @@ from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrad
 
 from tokendyno.load.endpoint import Request
 from tokendyno.load.events import error_message
-from tokendyno.load.inbox import Inbox
 from tokendyno.load.stream import Stream
 
 _LONGEST_REFUSAL = 1 << 16
@@ -17,8 +16,6 @@ _RESET_WAIT_S = 0.1
 
 
 class Owner(Protocol):
-    inbox: Inbox
-
     def finished(self, connection: "Connection", request: Request) -> None: ...
     def unread(self, connection: "Connection", request: Request) -> None: ...
     def lost(self, connection: "Connection") -> None: ...
@@ -33,7 +30,7 @@ class Connection(asyncio.Protocol):
         self.usable = True
         self.heard_at = 0.0  # when the current request's bytes last came; 0 before the first
         self.free_at = 0.0
-        self._owner, self._inbox = owner, owner.inbox
+        self._owner = owner
         self._parser = HttpResponseParser(self)
         self.used = self._framed = self._complete = self._streaming = False
         self._status = 0
@@ -53,19 +50,10 @@ class Connection(asyncio.Protocol):
         self._transport.write(request.wire)
 
     def data_received(self, data: bytes) -> None:
-        now = perf_counter()
+        self.heard_at = perf_counter()
         if self.request is None:  # a 408 on an idle connection
             self.close()
             return
-        waiting = self._inbox.waiting
-        if not waiting:
-            self._inbox.schedule()
-        waiting.append((now, self._parse, data))
-
-    def _parse(self, data: bytes, stamp: float) -> None:
-        if self.request is None or stamp < self.request.sent:  # the leavings of a request that has ended
-            return
-        self.heard_at = stamp
         try:
             self._parser.feed_data(data)
         except HttpParserCallbackError as error:  # not the server's doing: an interrupt, above all
@@ -100,7 +88,6 @@ class Connection(asyncio.Protocol):
 
     def eof_received(self) -> bool:
         self.usable = False
-        self._inbox.parse_all()
         if self.request is None or self.heard_at:
             return False
         if self._transport.get_extra_info("sslcontext"):  # TLS hides what became of the bytes
@@ -112,8 +99,6 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self.usable = False
-        if self.request:
-            self._inbox.parse_all()
         if self.request is None:
             self._owner.lost(self)
         elif not self.heard_at:
@@ -133,7 +118,7 @@ class Connection(asyncio.Protocol):
         if failure:
             self._stream.fail(failure)
         self._stream.close()
-        self.used, self.free_at = True, self.heard_at if self._complete else perf_counter()
+        self.used, self.free_at = True, perf_counter()
         if not (self.usable and self._complete):
             self.close()
         self._owner.finished(self, request)

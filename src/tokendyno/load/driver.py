@@ -15,7 +15,6 @@ from tokendyno.data.timings import LoadInfo, Timings
 from tokendyno.load.backlog import Backlog
 from tokendyno.load.connection import Connection
 from tokendyno.load.endpoint import Endpoint, Request
-from tokendyno.load.inbox import Inbox
 from tokendyno.load.ledger import Ledger
 from tokendyno.load.pool import Pool
 from tokendyno.load.strain import StrainGauge
@@ -30,7 +29,6 @@ _HOPELESS_FAILURES = 1000  # in a row; a soak on a dead server would otherwise f
 
 class Driver:
     def __init__(self, endpoint: Endpoint, requests: Iterator[Request], workload: Workload) -> None:
-        self.inbox = Inbox()
         self._workload = workload
         self._limit = workload.concurrency or inf
         first_wave = workload.concurrency or (0 if workload.rate else workload.prompts or 0)
@@ -158,9 +156,8 @@ class Driver:
             request.due = max(request.due, self._freed_at.popleft() - self._zero)
         self._busy.add(connection)
         connection.send(request)
-        # The opening writes cannot but follow one another, and a wait to be accepted is the server's doing.
-        if request.due:
-            self._gauge.sent(request.sent - max(self._zero + request.due, connection.free_at))
+        # A wait for the server to accept the connection is not the client's doing.
+        self._gauge.sent(request.sent - max(self._zero + request.due, connection.free_at))
         self._backlog.top_up()
 
     def _settle(self, request: Request) -> None:

@@ -39,11 +39,16 @@ def _evidence(load: Timings) -> str | None:
         seen = f"its loop was held up for {number(client.held_ms)} ms, {against}"
     elif client.lag_ms > max(_FLOOR_MS, _SHARE * size_ms):
         seen = f"tokens waited about {number(client.lag_ms)} ms to be read, {against}"
-    elif client.late_ms > max(_FLOOR_MS, _SHARE * (ttft_ms + decode_ms)):
+    elif _sent_late(load, ttft_ms + decode_ms):
         seen = f"requests of {number(ttft_ms + decode_ms)} ms left {number(client.late_ms)} ms late"
     else:
         return None
     return f"{seen} (it used {percent(client.cores)} of a core)"
+
+
+def _sent_late(load: Timings, request_ms: float) -> bool:
+    """Only a rate has a timetable to miss. The writes of a burst cannot but follow one another."""
+    return bool(load.info.rate) and load.info.client.late_ms > max(_FLOOR_MS, _SHARE * request_ms)
 
 
 def _median_ms(load: Timings, spans: Times) -> float | None:
