@@ -131,6 +131,7 @@ def main():
         subprocess.run([sys.executable, "-c", "import tokendyno.measuring.sampler_child"], check=True)
         os.sched_setaffinity(0, {CLIENT_CORE})
         for _ in range(runs):
+            time.sleep(0.4)  # as the sampler's start does, so that both loads begin after a pause
             plain.append(one_load(url, tokenizer))
             sampler = Sampler(page_url, "vllm", "nvidia", ACCELERATORS["nvidia"].detect(), pid)
             sampled.append(sampled_load(url, tokenizer, sampler))
