@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from math import inf
 from time import perf_counter
 from typing import Protocol, cast
 
@@ -9,10 +10,12 @@ from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrad
 
 from tokendyno.load.endpoint import Request
 from tokendyno.load.events import error_message
+from tokendyno.load.lookout import Lookout, Mark
 from tokendyno.load.stream import Stream
 
 _LONGEST_REFUSAL = 1 << 16
 _RESET_WAIT_S = 0.1
+_LAST_CHUNKS = 2
 
 
 class Owner(Protocol):
@@ -25,12 +28,15 @@ class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
     _stream: Stream
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: Owner, lookout: Lookout) -> None:
         self.request: Request | None = None
         self.usable = True
         self.heard_at = 0.0  # when the current request's bytes last came; 0 before the first
         self.free_at = 0.0
-        self._owner = owner
+        self._owner, self._lookout = owner, lookout
+        self._marks: list[Mark] = []
+        self._socket = -1  # stays so under TLS, where the kernel's byte counts are not ours
+        self._turning_point = inf  # chunks at which the lookout next stops or starts watching
         self._parser = HttpResponseParser(self)
         self.used = self._framed = self._complete = self._streaming = False
         self._status = 0
@@ -40,6 +46,8 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         # Otherwise uvloop holds writes until the end of the loop's turn, long after `sent` was stamped.
         self._transport.set_write_buffer_limits(0)
+        if not transport.get_extra_info("sslcontext") and (raw := transport.get_extra_info("socket")):
+            self._socket = raw.fileno()
         self.free_at = perf_counter()
 
     def send(self, request: Request) -> None:
@@ -48,6 +56,11 @@ class Connection(asyncio.Protocol):
         self.heard_at, self._status, self._refusal = 0.0, 0, b""
         request.sent = perf_counter()
         self._transport.write(request.wire)
+        if self._socket >= 0:
+            self._lookout.watch(self._socket, self._marks)
+            self._turning_point = 1
+        if request.sent > self._lookout.due:  # a burst of writes keeps the loop from reading too
+            self._lookout.glance()
 
     def data_received(self, data: bytes) -> None:
         self.heard_at = perf_counter()
@@ -55,7 +68,7 @@ class Connection(asyncio.Protocol):
             self.close()
             return
         try:
-            self._parser.feed_data(data)
+            self._parser.feed_data(self._after_marks(data) if self._marks else data)
         except HttpParserCallbackError as error:  # not the server's doing: an interrupt, above all
             raise error.__context__ or error from None
         except (HttpParserError, HttpParserUpgrade) as error:
@@ -64,6 +77,28 @@ class Connection(asyncio.Protocol):
                 self._stream.fail(f"the reply is not valid HTTP: {error}")
         if self._complete or self._stream.error:
             self.end()
+        elif len(self._stream.times) >= self._turning_point:
+            self._turn(self.request.asked_output - _LAST_CHUNKS)
+        if self.heard_at > self._lookout.due:
+            self._lookout.glance()
+
+    def _after_marks(self, data: bytes) -> bytes:
+        """Parses the bytes that the lookout saw, each at its own time, and returns the rest."""
+        now, parsed = self.heard_at, 0
+        for waiting, self.heard_at in self._marks:
+            self._parser.feed_data(data[parsed:waiting])
+            parsed = waiting
+        self._marks.clear()
+        self.heard_at = now
+        return data[parsed:]
+
+    def _turn(self, nearly_over: int) -> None:
+        if len(self._stream.times) < nearly_over:
+            self._lookout.forget(self._socket)
+            self._turning_point = nearly_over
+        else:
+            self._lookout.watch(self._socket, self._marks)
+            self._turning_point = inf
 
     def on_header(self, name: bytes, _value: bytes) -> None:
         self._framed = self._framed or name.lower() in (b"content-length", b"transfer-encoding")
@@ -99,6 +134,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self.usable = False
+        self._unwatch()
         if self.request is None:
             self._owner.lost(self)
         elif not self.heard_at:
@@ -125,7 +161,13 @@ class Connection(asyncio.Protocol):
 
     def close(self) -> None:
         self.usable = False
+        self._unwatch()
         self._transport.abort()
+
+    def _unwatch(self) -> None:
+        """For good, since the descriptor's number may soon be another connection's."""
+        self._lookout.forget(self._socket)
+        self._socket, self._turning_point = -1, inf
 
     def _refused(self) -> str:
         return f"HTTP {self._status}: {error_message(self._refusal)}".removesuffix(": ")
