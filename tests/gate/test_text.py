@@ -82,7 +82,7 @@ def test_the_table_puts_the_worst_first_and_gives_up_metrics_before_ids():
     summary = Summary(started_at=NOON, cases=cases, comparisons=[CLAIM])
     wide, narrow = table(summary, 120).splitlines(), table(summary, 40).splitlines()
     assert wide[1].split()[:5] == ["REGRESSED", "llama/h100/chat", "11", "4,630", "(-11.1%)"]
-    assert wide[-1] == "1 regressed, 1 failed, 1 pass"
+    assert wide[-1] == "1 regressed, 1 failed, 1 passed"
     assert narrow[1].split() == ["REGRESSED", "llama/h100/chat", "11"]
     assert max(map(len, narrow)) <= 40
 

@@ -14,8 +14,9 @@ from tests.support.project import wait_for
 from tests.support.real_runs import CHAT, WORKLOADS, assert_measured
 from tokendyno.accelerators import ACCELERATORS
 from tokendyno.data.evidence import Device
-from tokendyno.data.launch import Command, Launch
+from tokendyno.data.launch import Command, Launch, Mount
 from tokendyno.data.specs import Hardware
+from tokendyno.runtimes.leftovers import find_leftovers
 from tokendyno.runtimes.server import Server
 from tokendyno.runtimes.terminal import run_in_terminal
 
@@ -132,6 +133,22 @@ def test_a_container_with_gaudis_run_options_starts(docker_client, llamacpp_imag
     assert (options["Runtime"], options["IpcMode"]) == ("habana", "host")
     assert "SYS_NICE" in options["CapAdd"][0].upper()
     assert "HABANA_VISIBLE_DEVICES=0" in (tmp_path / "log").read_text()
+
+
+def test_a_kernel_cache_outlives_its_container_but_not_its_image(docker_client, llamacpp_image, tmp_path):
+    name = f"tokendyno-kernels-test-{os.getpid()}"
+    image = docker_client.images.get(llamacpp_image)
+    image.tag(name)
+    mounts = (Mount(host=name, inside="/cache", writable=True),)
+    for argv in (("touch", "/cache/kernel"), ("test", "-e", "/cache/kernel")):
+        with Server(
+            Launch(image=name, entrypoint=("env",), argv=argv, mounts=mounts), tmp_path / "log"
+        ) as server:
+            assert server.ending(wait_s=60).status == 0
+    assert not any(name in str(leftover) for leftover in find_leftovers())
+    docker_client.images.remove(name)
+    next(leftover for leftover in find_leftovers() if name in str(leftover)).remove()
+    assert docker_client.volumes.list(filters={"name": name}) == []
 
 
 def test_a_full_screen_program_gets_a_terminal_and_its_quit_key(docker_client, llamacpp_image, tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.project import BURST, CHAT
+from tests.support.project import BURST, CHAT, wait_for
 from tokendyno.store.results import read_record
 
 
@@ -86,6 +86,18 @@ def test_baselines_that_cannot_be_written_cost_no_start(dyno_project):
     (project.folder / "baselines").write_text("a file is in the way")
     assert "not a writable folder" in project.tokendyno("run", "--accept", expect=4)
     assert project.starts == []
+
+
+def test_starts_that_could_not_be_stored_are_accepted_later(dyno_project):
+    project = dyno_project
+    project.write({"a": project.scripted("--say", "loading", "--startup-s", 1, baseline_starts=1)})
+    with project.begin("tokendyno", "run", "--accept") as harness:
+        wait_for(lambda: project.logs)
+        (project.folder / "baselines").write_text("a file is in the way")
+        assert "tokendyno accept results --case a/cpu/chat" in harness.communicate(timeout=120)[0]
+    assert harness.returncode == 4
+    (project.folder / "baselines").unlink()
+    assert "new baseline of 1 start" in project.tokendyno("accept", "results", "--case", "a/cpu/chat")
 
 
 def test_a_secret_appears_in_no_file_or_output(dyno_project):

@@ -78,6 +78,14 @@ def test_a_build_is_judged_against_a_named_reference_with_no_baseline(dyno_proje
     assert "--itl-ms" in output
 
 
+def test_a_reference_that_cannot_be_had_is_an_error_and_costs_no_start(dyno_project):
+    project = dyno_project
+    project.env["DOCKER_HOST"] = f"unix://{project.folder.parent}/no.sock"
+    project.write({"a": project.scripted(reference={"image": "old:1"})})
+    project.tokendyno("run", "--against", "reference", expect=4)
+    assert (project.outcomes, project.starts) == ({"a/cpu/chat": "error"}, [])
+
+
 def test_floors_comparisons_and_required_facts_need_no_baseline(dyno_project):
     project = dyno_project
     project.write(

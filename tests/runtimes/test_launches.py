@@ -86,4 +86,4 @@ def test_cached_weights_serve_when_the_hub_is_unreachable(tokenizer_path):
             [sys.executable, "-c", FETCH], env=env, cwd=ROOT, capture_output=True, text=True
         )
     assert done.stdout.strip() == tokenizer_path.parent.name
-    assert "RunnerError: cannot fetch not/cached" in done.stderr
+    assert "RunnerError: not/cached is not in the cache" in done.stderr

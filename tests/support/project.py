@@ -46,7 +46,7 @@ class Project:
         return subprocess.Popen(
             [sys.executable, "-m", module, *map(str, arguments)],
             cwd=self.folder,
-            env=os.environ | self.env,
+            env={name: value for name, value in os.environ.items() if "XDIST" not in name} | self.env,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

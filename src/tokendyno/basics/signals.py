@@ -2,21 +2,22 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 
 @contextmanager
-def interruptible() -> Iterator[None]:
+def interruptible(
+    handler: Callable[[int, FrameType | None], object] = signal.default_int_handler,
+) -> Iterator[None]:
     numbers = [signal.SIGTERM, signal.SIGINT]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # under nohup, the user asked to outlive it
         numbers.append(signal.SIGHUP)
     on_main_thread = threading.current_thread() is threading.main_thread()
-    before = {
-        number: signal.signal(number, signal.default_int_handler) for number in numbers if on_main_thread
-    }
+    before = {number: signal.signal(number, handler) for number in numbers if on_main_thread}
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier)

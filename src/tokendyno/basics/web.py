@@ -3,7 +3,9 @@
 import http.client
 from contextlib import closing
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
+
+from tokendyno.data.errors import InputError
 
 _LARGEST_REPLY = 16 << 20
 
@@ -25,3 +27,20 @@ def get(url: str, api_key: str | None = None, timeout_s: float = 5) -> Reply | N
             return Reply(response.status, response.read(_LARGEST_REPLY).decode(errors="replace"))
     except (OSError, http.client.HTTPException):
         return None
+
+
+def server_root(url: str) -> str:
+    """OpenAI's own clients take a URL that ends in /v1, so people paste that."""
+    try:
+        parts = urlsplit(url.strip())
+        valid = (
+            parts.scheme in ("http", "https") and parts.port != 0 and (parts.hostname or "").encode("idna")
+        )
+    except ValueError:
+        valid = False
+    if not valid or parts.query or parts.fragment or " " in parts.netloc or not parts.netloc.isascii():
+        raise InputError(f"'{url}' is not the address of a server", "write it like http://127.0.0.1:8000")
+    if "@" in parts.netloc:
+        raise InputError("the URL holds a user name or password", "pass an API key through the environment")
+    path = quote(parts.path, safe="/%:@").rstrip("/").removesuffix("/v1")
+    return f"{parts.scheme}://{parts.netloc}{path}"

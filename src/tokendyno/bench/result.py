@@ -8,11 +8,12 @@ from typing import Literal
 import numpy as np
 
 from tokendyno import metrics
-from tokendyno.data.catalog import LATENCIES, STATISTICS, format_value
+from tokendyno.data.catalog import LATENCIES, STATISTICS
 from tokendyno.data.records import Record
 from tokendyno.data.specs import Api, Goodput, Spec, Workload
 from tokendyno.data.timings import ClientStrain, Timings
 from tokendyno.data.verdicts import Finding, Values
+from tokendyno.data.wording import number
 from tokendyno.diagnosis import diagnose
 
 _MOST_ERRORS = 20  # kinds; a server may put a request id in each message
@@ -137,12 +138,12 @@ def _describe_step(step: Step) -> Iterator[str]:
         return
     estimated = " (estimated)" if step.output_tokens_estimated else ""
     yield f"  {'tokens':<17}{step.input_tokens:,} in, {step.output_tokens:,} out{estimated}"
-    yield f"  {'output tokens/s':<17}{format_value('', step.output_tokens_per_s)}"
-    good = "" if step.goodput_per_s is None else f", {format_value('', step.goodput_per_s)} good"
-    yield f"  {'requests/s':<17}{format_value('', step.requests_per_s)}{good}"
+    yield f"  {'output tokens/s':<17}{number(step.output_tokens_per_s)}"
+    good = "" if step.goodput_per_s is None else f", {number(step.goodput_per_s)} good"
+    yield f"  {'requests/s':<17}{number(step.requests_per_s)}{good}"
     yield _row("ms", STATISTICS)
     for name, label in {**LATENCIES, **({"late_ms": "sent late"} if step.rate else {})}.items():
-        yield _row(label, [format_value("", value) for value in getattr(step, name).values()])
+        yield _row(label, [number(value) for value in getattr(step, name).values()])
 
 
 def _row(label: str, cells: Sequence[str]) -> str:

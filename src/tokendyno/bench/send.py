@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
+from tokendyno.basics.web import server_root
 from tokendyno.bench.identify import identify
 from tokendyno.data.launch import Site
 from tokendyno.data.progress import Progress
 from tokendyno.data.records import Provenance, Record, Start
 from tokendyno.data.specs import Case, Hardware, Target, Workload
 from tokendyno.engines import ENGINES
-from tokendyno.load.endpoint import checked_key, server_root
+from tokendyno.load.endpoint import checked_key
 from tokendyno.load.run import run_workload
 from tokendyno.load.tokenizer import open_tokenizer
 

@@ -10,10 +10,11 @@ from tokendyno.bisection.levels import Levels
 from tokendyno.bisection.question import Question
 from tokendyno.bisection.search import Result
 from tokendyno.data.bisection import CRASH, Answer, Probe
+from tokendyno.data.catalog import label
 from tokendyno.data.records import Provenance
 from tokendyno.data.verdicts import Difference
+from tokendyno.data.wording import counted
 from tokendyno.diagnosis.differences import differences
-from tokendyno.gate.wording import counted, label
 
 _LEAST_REST = 0.1  # of the gap
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokendyno.data.bisection import CRASH
-from tokendyno.data.errors import InputError, suggest
+from tokendyno.data.errors import InputError
 from tokendyno.data.records import Provenance
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
@@ -31,16 +31,17 @@ def read_failure(results: Path, case_id: str | None) -> Failure:
         raise InputError(f"{results} does not say how {result.id} was run", "bisect without --from")
     good = _known_good(summary, result, results)
     return Failure(
-        result.case, summary.matrix, _symptoms(result), _revision(good), _revision(result.provenance)
+        result.case,
+        summary.matrix,
+        _symptoms(result),
+        good.revision if good else None,
+        result.provenance.revision if result.provenance else None,
     )
 
 
 def _chosen(summary: Summary, case_id: str | None, results: Path) -> CaseResult:
     if case_id:
-        by_id = {result.id.casefold(): result for result in summary.cases}
-        if case_id.casefold() not in by_id:
-            raise InputError(f"{results} has no case '{case_id}'; {suggest(case_id, by_id)}")
-        return by_id[case_id.casefold()]
+        return summary.case_named(case_id)
     if failed := [result for result in summary.cases if result.outcome in _BISECTABLE]:
         return min(failed, key=lambda result: result.outcome.rank)
     raise InputError(f"no case in {results} regressed, crashed or failed", "name one with --case")
@@ -61,16 +62,8 @@ def _known_good(summary: Summary, result: CaseResult, results: Path) -> Provenan
         for sample in one.samples:
             if sample.arm == "reference" and sample.record:
                 with suppress(InputError):  # a summary may travel without its records
-                    if _revision(reference := read_record(results, sample.record).start.provenance):
+                    if (reference := read_record(results, sample.record).start.provenance).revision:
                         return reference
         if one.baseline:
             return one.baseline.provenance
     return None
-
-
-def _revision(provenance: Provenance | None) -> str | None:
-    if provenance is None:
-        return None
-    build = provenance.build
-    # A release image names no commit, but vLLM, TGI and SGLang all tag a release so.
-    return build.commit or provenance.facts.commit or (build.version and f"v{build.version}")

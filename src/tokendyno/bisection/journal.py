@@ -11,9 +11,9 @@ from tokendyno.bisection.choice import Costs
 from tokendyno.bisection.revisions import Line
 from tokendyno.bisection.search import Measure, Outlook
 from tokendyno.data.bisection import CRASH, Probe
-from tokendyno.data.catalog import GATED_BY_DEFAULT, format_value
+from tokendyno.data.catalog import GATED_BY_DEFAULT, format_value, label
 from tokendyno.data.progress import Progress
-from tokendyno.gate.wording import counted, label
+from tokendyno.data.wording import counted
 
 
 @dataclass

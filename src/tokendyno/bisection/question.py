@@ -20,6 +20,7 @@ from tokendyno.data.options import DEFAULT_MATRIX
 from tokendyno.data.progress import Progress
 from tokendyno.data.specs import Case, Matrix, Recipe, Target
 from tokendyno.matrix.select import select
+from tokendyno.running.accepting import prompt_file_sha256
 from tokendyno.running.project import open_matrix
 
 
@@ -59,7 +60,7 @@ class Question:
 
     def key(self, device: str) -> str:
         """Probes are shared only by bisects that agree on all of this."""
-        target, prompts = self.case.target, self.case.workload.prompt_file
+        target = self.case.target
         names = self.line.names
         identity = [
             DEFINITIONS_VERSION,
@@ -68,7 +69,7 @@ class Question:
             str(self.matrix.resolve()),
             self.case.model_dump(mode="json"),
             {name: os.environ.get(name) for name in VARIABLE.findall(target.model_dump_json())},
-            hashlib.sha256(prompts.read_bytes()).hexdigest() if prompts and prompts.is_file() else None,
+            prompt_file_sha256(self.case.workload),
             self.symptoms,
             names,
             [self.repository.find(name) for name in self.request.revisions] if self.repository else None,

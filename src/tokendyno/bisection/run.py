@@ -20,7 +20,7 @@ from tokendyno.data.bisection import Answer
 from tokendyno.data.errors import InputError, RunnerError, suggest
 from tokendyno.data.progress import Progress
 from tokendyno.data.records import Provenance
-from tokendyno.gate.wording import counted
+from tokendyno.data.wording import counted
 from tokendyno.measuring.stand import Stand
 from tokendyno.running.presence import look_for
 from tokendyno.store.bisection import read_probes, write_probes

@@ -20,10 +20,6 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\{(commit|short|revision|checkout)\}")
 _RELEASE = re.compile(r"\w[\w.+@:/=-]*", re.ASCII)  # nothing that a shell would act on
 
 
-def _makes_image(recipe: Recipe) -> bool:
-    return bool(recipe.image or recipe.wheels or recipe.dockerfile)
-
-
 def uses_checkout(target: Target) -> bool:
     texts = (*target.command, *target.args, *target.env.values(), *target.mounts, target.model)
     return any("{checkout}" in text for text in texts)
@@ -49,7 +45,7 @@ def check_recipe(target: Target) -> Recipe:
             f"`build.image` of {whose} names the same image for every revision",
             "put {commit}, {short} or {revision} in its tag",
         )
-    if not _makes_image(recipe) and not uses_checkout(target):
+    if not recipe.makes_image and not uses_checkout(target):
         raise InputError(
             f"{whose} would start the same code for every revision",
             "put {checkout}, the revision's work tree, in its `command`, `args`, `env` or `mounts`; "
@@ -90,7 +86,7 @@ class Job:
             self.repository.check_out(str(self.commit), tree)
         tree.mkdir(exist_ok=True)
         name = self._fill(recipe.image) if recipe.image else f"tokendyno-build:{self.folder.name}"
-        ours = _makes_image(recipe) and not (recipe.image and images.find(name))  # else it is the user's
+        ours = recipe.makes_image and not (recipe.image and images.find(name))  # else it is the user's
         if recipe.command:
             self._run([shutil.which("bash") or "sh", "-c", self._fill(recipe.command, shlex.quote)], progress)
         if recipe.dockerfile:
@@ -99,7 +95,7 @@ class Job:
             self._build_image(
                 name, _WHEEL_DOCKERFILE, {"BASE": recipe.wheels, "COMMIT": "{commit}"}, progress
             )
-        build = (images.find(name) or images.pull(name, None, progress)) if _makes_image(recipe) else Build()
+        build = (images.find(name) or images.pull(name, None, progress)) if recipe.makes_image else Build()
         labelled = self.repository and build.commit and self.repository.find(build.commit)
         if labelled and labelled != self.commit:
             raise BuildError(f"the image {name} holds commit {labelled[:10]}, not {str(self.commit)[:10]}")

@@ -3,20 +3,17 @@
 import hashlib
 import os
 import re
-import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 from tokendyno.basics.folders import cache_folder
+from tokendyno.basics.git import REMOTE, git
 from tokendyno.builds.locks import exclusive
 from tokendyno.data.errors import BuildError, InputError, RunnerError
 from tokendyno.data.progress import Progress
 
-_REMOTE = re.compile(r"\w+://|[^/]+:")  # a URL, or scp's host:path
 _FULL_SHA = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _CHECK_ACCESS = "check the repository's address, and that `git ls-remote` works on this runner"
-# Set inside git hooks and aliases, where they would turn every command on the user's own repository.
-_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 
 
 class Commit(NamedTuple):
@@ -26,32 +23,15 @@ class Commit(NamedTuple):
     subject: str
 
 
-def environment() -> dict[str, str]:
-    """For git, and for build commands that may call it."""
-    kept = {name: value for name, value in os.environ.items() if name not in _REDIRECTS}
-    return {**kept, "GIT_TERMINAL_PROMPT": "0"}
-
-
-def _git(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
-    command = ["git", "-c", "core.hooksPath=/dev/null", *arguments]
-    try:
-        return subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace",
-            env=environment(),
-        )  # fmt: skip
-    except FileNotFoundError as error:
-        raise RunnerError("git is not installed", "install git on this runner") from error
-
-
 def _output(doing: str, *arguments: str | Path, remedy: str = "") -> str:
-    done = _git(*arguments)
+    done = git(*arguments)
     if done.returncode:
         raise RunnerError(f"cannot {doing}: {done.stderr.strip()[-500:]}", remedy)
     return done.stdout
 
 
 def is_remote(address: str) -> bool:
-    return bool(_REMOTE.match(address)) and not os.path.isdir(address)  # noqa: PTH112
+    return bool(REMOTE.match(address)) and not os.path.isdir(address)  # noqa: PTH112
 
 
 def branch_tip(address: str, branch: str) -> str:
@@ -76,7 +56,7 @@ class Repository:
             return
         self._folder = Path(address).expanduser().resolve()
         self.address = str(self._folder)
-        if (found := _git("-C", self._folder, "rev-parse", "--git-dir")).returncode:
+        if (found := git("-C", self._folder, "rev-parse", "--git-dir")).returncode:
             raise InputError(
                 f"{address} is not a git repository: {found.stderr.strip()}",
                 "give the folder of a clone, or a URL",
@@ -84,7 +64,7 @@ class Repository:
 
     def find(self, revision: str) -> str | None:
         """The full name of a commit that is at hand."""
-        found = _git(
+        found = git(
             "-C",
             self._folder,
             "rev-parse",
@@ -115,7 +95,7 @@ class Repository:
 
     def version(self, sha: str) -> str | None:
         """The latest release before a commit, as `0.31.0`, or `0.31.0+12` twelve commits later."""
-        described = _git("-C", self._folder, "describe", "--tags", "--long", "--match=v[0-9]*.*", sha).stdout
+        described = git("-C", self._folder, "describe", "--tags", "--long", "--match=v[0-9]*.*", sha).stdout
         if not (parts := re.fullmatch(r"v(.+)-(\d+)-g\w+\n", described)):
             return None
         return parts[1] if parts[2] == "0" else f"{parts[1]}+{parts[2]}"
@@ -127,7 +107,7 @@ class Repository:
         _output(
             doing, "clone", "--quiet", "--no-checkout", "--origin=origin", "--", self._folder / source, tree
         )
-        if _git("-C", tree, "cat-file", "-e", sha).returncode:  # a shallow source passes on only its branches
+        if git("-C", tree, "cat-file", "-e", sha).returncode:  # a shallow source passes on only its branches
             _output(doing, "-C", tree, "fetch", "--quiet", "--update-shallow", "origin", sha)
         _output(doing, "-C", tree, "checkout", "--quiet", "--detach", sha)
         if (tree / ".gitmodules").exists():
@@ -135,10 +115,10 @@ class Repository:
 
     def _add_submodules(self, tree: Path) -> None:
         # Relative addresses start from where the repository really lives.
-        upstream = _git("-C", self._folder, "config", "remote.origin.url").stdout.strip() or self.address
-        _git("-C", tree, "remote", "set-url", "--", "origin", upstream)
-        done = _git("-C", tree, "submodule", "update", "--quiet", "--init", "--recursive")
-        _git("-C", tree, "remote", "remove", "origin")  # its address may hold a password
+        upstream = git("-C", self._folder, "config", "remote.origin.url").stdout.strip() or self.address
+        git("-C", tree, "remote", "set-url", "--", "origin", upstream)
+        done = git("-C", tree, "submodule", "update", "--quiet", "--init", "--recursive")
+        git("-C", tree, "remote", "remove", "origin")  # its address may hold a password
         if done.returncode:
             raise BuildError(f"cannot fetch the submodules: {done.stderr.strip()[-500:]}")
 
@@ -162,9 +142,9 @@ class Repository:
             if not self._fetched:
                 self._progress.note(f"fetching {self.address}")
                 _output("make a mirror", "init", "--quiet", "--bare", self._folder)
-                _git("-C", self._folder, "symbolic-ref", "HEAD", "refs/default")
+                git("-C", self._folder, "symbolic-ref", "HEAD", "refs/default")
                 wanted = ("+HEAD:refs/default", "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
                 _output(f"fetch {self.address}", *fetch, *wanted, remedy=_CHECK_ACCESS)
                 self._fetched = True
             if _FULL_SHA.fullmatch(revision) and not self.find(revision):  # on no branch: a pull request's
-                _git(*fetch, f"{revision}:refs/wanted/{revision}")
+                git(*fetch, f"{revision}:refs/wanted/{revision}")

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from tokendyno.basics.git import environment
 from tokendyno.basics.secrets import scrub
-from tokendyno.builds.repository import environment
 from tokendyno.data.errors import BuildError, RunnerError
 from tokendyno.data.progress import Progress
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from tokendyno import __version__
 from tokendyno.basics.secrets import scrub
 from tokendyno.basics.signals import interruptible
-from tokendyno.data.errors import DynoError, Exit
+from tokendyno.data.errors import DynoError, system_faults
 
 # Only the chosen module is imported, which keeps `--help` instant.
 COMMANDS = {
@@ -29,7 +29,7 @@ COMMANDS = {
     "nightly": "the steps of the nightly workflow",
     "clean": "remove what dead runs left behind",
 }
-_INTERRUPTED = 130
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     args = _parser(arguments[0] if arguments else None).parse_args(arguments)
     try:
-        with interruptible():
+        with interruptible(), system_faults():
             return int(args.main(args))
     except DynoError as error:
         print(f"tokendyno: {scrub(str(error))}", file=sys.stderr)
@@ -65,7 +65,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     except BrokenPipeError:  # `tokendyno list | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return Exit.FINE
-    except OSError as error:
-        print(f"tokendyno: {scrub(str(error))}", file=sys.stderr)
-        return Exit.RUNNER_FAULT
+        return _PIPE_CLOSED

@@ -2,14 +2,14 @@
 
 import argparse
 import sys
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tokendyno.basics.console import ConsoleProgress
 from tokendyno.cli.options import add_run_options
-from tokendyno.data.errors import Exit, InputError, suggest
+from tokendyno.data.errors import Exit, InputError
 from tokendyno.data.options import DEFAULT_BASELINES
-from tokendyno.data.verdicts import CaseResult, Outcome
+from tokendyno.data.patterns import matching_ids
+from tokendyno.data.verdicts import Outcome
 from tokendyno.gate.collect import needs_baseline
 from tokendyno.running.accepting import store_baseline
 from tokendyno.store.results import read_summary
@@ -18,35 +18,21 @@ from tokendyno.store.results import read_summary
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("results", type=Path, metavar="RESULTS", help="the results folder of a run")
     add_run_options(parser, "baselines", "case", "replace")
-    parser.add_argument("--only-missing", action="store_true", help="only cases that had no baseline")
-
-
-def _named(results: tuple[CaseResult, ...], patterns: list[str]) -> list[CaseResult]:
-    named: dict[str, CaseResult] = {}
-    for pattern in patterns:
-        found = [
-            one for one in results if fnmatchcase(one.id, pattern) or fnmatchcase(one.id, f"{pattern}/*")
-        ]
-        if not found:
-            raise InputError(
-                f"the run has no case '{pattern}'; {suggest(pattern, (one.id for one in results))}"
-            )
-        named |= {one.id: one for one in found}
-    return list(named.values())
 
 
 def main(args: argparse.Namespace) -> int:
     results, progress = read_summary(args.results).cases, ConsoleProgress(sys.stdout)
+    named = matching_ids((result.id for result in results), args.case or ["*"]) if results else set()
     chosen = [
         result
-        for result in (_named(results, args.case) if args.case else results)
-        if result.case and needs_baseline(result.case) and result.outcome is not Outcome.SKIPPED
-        if result.outcome is Outcome.NO_BASELINE or not args.only_missing
+        for result in results
+        if result.id in named
+        and result.case
+        and needs_baseline(result.case)
+        and result.outcome is not Outcome.SKIPPED
     ]
     if not chosen:
-        if not args.only_missing:
-            raise InputError(f"{args.results} holds no measured case that takes a baseline")
-        progress.note("no baseline is missing")
+        raise InputError(f"{args.results} holds no measured case that takes a baseline")
     status = Exit.FINE
     for result in chosen:
         try:

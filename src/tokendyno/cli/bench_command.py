@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from tokendyno.basics.console import ConsoleProgress, printable
+from tokendyno.basics.signals import interruptible
 from tokendyno.data.errors import Exit, InputError
 from tokendyno.data.specs import Api, Workload
 from tokendyno.engines import ENGINES
@@ -140,12 +140,5 @@ def _interruption() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         interrupted.set()
 
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    before = {
-        number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if on_main_thread
-    }
-    try:
+    with interruptible(note):
         yield interrupted
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -3,12 +3,12 @@
 import argparse
 import math
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tokendyno.basics.console import ConsoleProgress, printable
 from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
-from tokendyno.data.errors import InputError, suggest
+from tokendyno.data.errors import suggest
+from tokendyno.data.patterns import matching_ids
 from tokendyno.data.specs import Policy
 from tokendyno.data.verdicts import Summary
 from tokendyno.peers.comparing import compare_sides
@@ -43,12 +43,9 @@ def main(args: argparse.Namespace) -> int:
 
 def _runs(path: Path, pattern: str | None) -> list[Run]:
     runs = read_side(path, ConsoleProgress())
-    chosen = [run for run in runs if not (pattern and run.case) or fnmatchcase(run.case, pattern)]
-    if pattern and not chosen:
-        raise InputError(
-            f"{path} has no case '{pattern}'", suggest(pattern, {run.case or "" for run in runs})
-        )
-    return chosen
+    ids = [run.case for run in runs if run.case]
+    named = matching_ids(ids, [pattern]) if pattern and ids else set(ids)
+    return [run for run in runs if not run.case or run.case in named]
 
 
 def _metric(text: str) -> str:

@@ -7,12 +7,12 @@ from tokendyno.basics.console import printable
 from tokendyno.data.errors import Exit, InputError
 from tokendyno.data.records import ModelInfo
 from tokendyno.data.specs import Hardware, Peaks, Target
+from tokendyno.data.wording import number
 from tokendyno.diagnosis.expectation import expectation
 from tokendyno.diagnosis.peaks import DEVICE_NAMES, listed_name, peaks_of
 from tokendyno.diagnosis.roofline import Work, roofline_of
 from tokendyno.diagnosis.served_model import ServedModel, served_model
 from tokendyno.diagnosis.shapes import FAMILIES, shape_of
-from tokendyno.diagnosis.wording import number
 from tokendyno.measuring.weights import model_info
 from tokendyno.store.peaks import read_peaks
 

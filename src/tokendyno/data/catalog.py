@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from tokendyno.data.wording import number
+
 # Raise when a definition in docs/metrics.md changes: older baselines become incomparable.
 DEFINITIONS_VERSION = 1
 
@@ -38,9 +40,10 @@ METRICS: dict[str, Metric] = {
 GATED_BY_DEFAULT = ("output_tokens_per_s", "ttft_ms.p50", "tpot_ms.p50")
 
 
+def label(metric: str) -> str:
+    return METRICS[metric].label if metric in METRICS else metric
+
+
 def format_value(metric: str, value: float | None) -> str:
-    """Three significant digits or more, with the unit; what was not measured is a dash."""
-    if value is None:
-        return "-"
-    number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    return f"{number} {METRICS[metric].unit if metric in METRICS else ''}".rstrip()
+    unit = METRICS[metric].unit if value is not None and metric in METRICS else ""
+    return f"{number(value)} {unit}".rstrip()

@@ -1,7 +1,8 @@
 """Failures that are not a verdict, sorted by whose fault they are."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 
@@ -38,6 +39,16 @@ class RunnerError(DynoError):
 
 class BuildError(RunnerError):
     """One revision cannot be built or found. A bisect skips it; a run cannot go on without it."""
+
+
+@contextmanager
+def system_faults() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # whoever read our output has left
+        raise
+    except OSError as error:
+        raise RunnerError(str(error), "check disk space and permissions; run `tokendyno doctor`") from error
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

@@ -60,7 +60,7 @@ class Grant(Spec):
 
 
 class Mount(Spec):
-    host: str
+    host: str  # a path, or the name of a Docker volume
     inside: str
     writable: bool = False
 

@@ -32,7 +32,9 @@ class RunOptions:
     @classmethod
     def given(cls, values: dict[str, Any]) -> "RunOptions":
         """From parsed arguments, in which None means not given."""
-        lists = {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
+        lists: dict[str, Any] = {
+            name: tuple(value) for name, value in values.items() if isinstance(value, list)
+        }
         return cls(**{name: value for name, value in (values | lists).items() if value is not None})
 
 

@@ -25,6 +25,11 @@ class Provenance(Spec):
     host: str = ""
     driver: str | None = None
 
+    @property
+    def revision(self) -> str | None:
+        """A release image names no commit, but vLLM, TGI and SGLang all tag a release `vVERSION`."""
+        return self.build.commit or self.facts.commit or (self.build.version and f"v{self.build.version}")
+
 
 class ModelInfo(Spec):
     config: dict[str, JsonValue] = {}  # config.json

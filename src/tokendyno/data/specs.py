@@ -141,6 +141,10 @@ class Recipe(Spec):
     stage: str | None = None
     build_args: dict[str, str] = {}
 
+    @property
+    def makes_image(self) -> bool:
+        return bool(self.image or self.wheels or self.dockerfile)
+
 
 class Track(Spec):
     """Something that moves, resolved once per run."""
@@ -199,6 +203,10 @@ class Target(Spec):
     require: dict[str, str] = {}  # fact: text that it must contain
     tags: tuple[str, ...] = ()  # a tagged target runs only when one of them is asked for
     demand: Demand = Demand()
+
+    @property
+    def in_container(self) -> bool:
+        return bool(self.image or (self.build and self.build.makes_image)) and not self.url
 
 
 class Policy(Spec):

@@ -1,5 +1,7 @@
 """What records come to: samples, baselines, verdicts and the summary of a run."""
 
+import statistics
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Literal
@@ -9,6 +11,7 @@ from pydantic import Field
 from tokendyno.data.catalog import DEFINITIONS_VERSION, GATED_BY_DEFAULT, METRICS, format_value
 from tokendyno.data.errors import Exit
 from tokendyno.data.evidence import Crash
+from tokendyno.data.patterns import one_id
 from tokendyno.data.records import Arm, Provenance
 from tokendyno.data.specs import Case, Comparison, Spec, Workload
 
@@ -74,6 +77,10 @@ class Sample(Spec):
         return any(finding.disturbs for finding in self.findings)
 
     @property
+    def sound(self) -> bool:
+        return not (self.broken or self.disturbed)
+
+    @property
     def headline(self) -> str:
         if self.crash:
             return f"crashed ({self.crash.kind})"
@@ -81,6 +88,15 @@ class Sample(Spec):
             f"{METRICS[name].label} {format_value(name, self.values.get(name))}" for name in GATED_BY_DEFAULT
         ]
         return f"{self.completed} of {self.completed + self.failed} requests, {', '.join(shown)}"
+
+
+def medians(starts: Sequence[Mapping[str, float | None]]) -> Values:
+    """Of each metric, over the starts that have it."""
+    found: Values = {}
+    for metric in dict.fromkeys(metric for values in starts for metric in values):
+        known = [value for values in starts if (value := values.get(metric)) is not None]
+        found[metric] = statistics.median(known) if known else None
+    return found
 
 
 class BaselineStart(Spec):
@@ -144,6 +160,9 @@ class Difference(Spec):
     before: str | None = None
     after: str | None = None
 
+    def __str__(self) -> str:
+        return f"{self.what} {self.before or '(none)'} -> {self.after or '(none)'}"
+
 
 class CaseResult(Spec):
     id: str
@@ -175,6 +194,10 @@ class Summary(Spec):
     matrix: str = ""
     cases: tuple[CaseResult, ...] = ()
     comparisons: tuple[ComparisonResult, ...] = ()
+
+    def case_named(self, pattern: str) -> CaseResult:
+        by_id = {result.id: result for result in self.cases}
+        return by_id[one_id(by_id, pattern)]
 
     def exit_status(self, strict: bool = False) -> Exit:
         outcomes = {result.outcome for result in self.cases} | {result.outcome for result in self.comparisons}

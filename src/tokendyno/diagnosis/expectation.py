@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from tokendyno.data.wording import number
 from tokendyno.diagnosis.roofline import Roofline, Work
 from tokendyno.diagnosis.served_model import ServedModel
-from tokendyno.diagnosis.wording import gigabytes, number
+from tokendyno.diagnosis.wording import gigabytes
 
 _USABLE = 0.9  # engines keep the rest for activations and graphs
 _GIB_PER_GB = 2**30 / 1e9  # a device sold as 80 GB may hold 80 GiB

@@ -6,9 +6,10 @@ from tokendyno import metrics
 from tokendyno.data.catalog import format_value
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Values
+from tokendyno.data.wording import number
 from tokendyno.diagnosis.efficiency import efficiency, work_done
 from tokendyno.diagnosis.findings import slow_interconnect, slow_path
-from tokendyno.diagnosis.wording import number, percent
+from tokendyno.diagnosis.wording import percent
 
 _NEGLIGIBLE = 0.002  # of a request's time
 _NOTICEABLE = 0.02  # of a phase's own time

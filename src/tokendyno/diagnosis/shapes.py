@@ -41,7 +41,6 @@ class Shape:
     """Counts of values, not bytes."""
 
     layers: int
-    hidden: int
     shared: int  # the layers' parameters that every token uses
     routed: int  # the parameters of all routed experts
     routed_share: float  # of those, what one token uses
@@ -103,7 +102,6 @@ def _shape(config: Config, family: _Family) -> Shape:
     window = _size(config, "sliding_window", default=0) if config.get("use_sliding_window", True) else 0
     return Shape(
         layers=layers,
-        hidden=hidden,
         shared=layers * attention + mlp,
         routed=routed,
         routed_share=routed_share,

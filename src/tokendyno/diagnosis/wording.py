@@ -1,12 +1,8 @@
 """Numbers and advice as findings word them."""
 
 from tokendyno.data.records import Record
+from tokendyno.data.wording import number
 from tokendyno.engines import ENGINES
-
-
-def number(value: float) -> str:
-    """Three significant digits, or all of a whole number."""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def percent(share: float) -> str:

@@ -15,7 +15,7 @@ from tokendyno.accelerators import ACCELERATORS
 from tokendyno.accelerators.matching import matching_devices
 from tokendyno.data.errors import RunnerError
 from tokendyno.data.launch import Grant, Launch
-from tokendyno.data.specs import Hardware, Recipe, Target
+from tokendyno.data.specs import Hardware, Target
 from tokendyno.doctor.check import Check, failed, size_text
 from tokendyno.doctor.host import free_bytes
 from tokendyno.runtimes.daemon import connect, docker_faults
@@ -25,14 +25,9 @@ _ROOM_FOR_IMAGE = 30e9  # an engine's CUDA image, with the layers that it is unp
 _NVIDIA_HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
 
 
-def in_container(target: Target) -> bool:
-    recipe = target.build or Recipe()
-    return bool(target.image or recipe.image or recipe.wheels or recipe.dockerfile) and not target.url
-
-
 def checks(targets: Sequence[Target]) -> Iterator[Check]:
     images: dict[Hardware, dict[str | None, None]] = defaultdict(dict)
-    for target in filter(in_container, targets):
+    for target in (one for one in targets if one.in_container):
         images[target.hardware][target.image] = None
     try:
         with closing(connect()) as client, docker_faults("reach Docker"):

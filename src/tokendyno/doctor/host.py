@@ -1,12 +1,11 @@
 """Disk space, the open-file limit, and what dead runs left behind."""
 
-import os
 import resource
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tokendyno.basics.folders import cache_folder
+from tokendyno.basics.folders import cache_folder, nearest_existing
 from tokendyno.data.specs import Target
 from tokendyno.doctor.check import Check, size_text
 from tokendyno.measuring.weights import hub_cache
@@ -15,11 +14,6 @@ from tokendyno.runtimes.leftovers import find_leftovers
 _FULL_BYTES = 20e6  # not enough for a start's log and records
 _LOW_BYTES = 5e9
 _SPARE_FILES = 64
-
-
-def nearest_existing(path: Path) -> Path:
-    path = path.absolute()
-    return next(one for one in (path, *path.parents) if os.path.exists(one))  # noqa: PTH110  (never raises)
 
 
 def free_bytes(path: Path) -> int:

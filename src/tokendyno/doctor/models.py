@@ -5,23 +5,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import errors, get_token, snapshot_download
+from huggingface_hub import snapshot_download
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
+from tokendyno.basics.folders import nearest_existing
 from tokendyno.data.errors import DynoError, RunnerError
 from tokendyno.data.specs import Target
 from tokendyno.doctor.check import Check, failed, size_text
-from tokendyno.doctor.host import free_bytes, nearest_existing
+from tokendyno.doctor.host import free_bytes
 from tokendyno.engines import ENGINES
 from tokendyno.load.tokenizer import open_tokenizer
-from tokendyno.measuring.weights import hub_cache
+from tokendyno.measuring.weights import hub_cache, hub_fault
 
 
 def checks(targets: Sequence[Target]) -> Iterator[Check]:
     disable_progress_bars()
     downloads: dict[tuple[str, str | None, str], int] = {}
     refused = set()
-    wanted = [(one.model, one.revision, ENGINES[one.engine].weight_patterns(one)) for one in targets]
+    on_host = [one for one in targets if not (one.mounts and Path(one.model).is_absolute())]
+    wanted = [(one.model, one.revision, ENGINES[one.engine].weight_patterns(one)) for one in on_host]
     for model, revision, patterns in dict.fromkeys(wanted):
         if not patterns or "{checkout}" in model or model in refused:
             continue
@@ -56,31 +58,8 @@ def _to_download(model: str, revision: str | None, patterns: Sequence[str]) -> d
         with suppress(Exception):  # as in a run, cached weights need neither the Hub nor a token
             snapshot_download(model, revision=revision, allow_patterns=list(patterns), local_files_only=True)
             return {}
-        raise _explained(model, error) from error
+        raise hub_fault(model, error) from error
     return {file.filename: file.file_size or 0 for file in files if file.will_download}
-
-
-def _explained(model: str, error: BaseException) -> RunnerError:
-    while isinstance(error, errors.DryRunError) and error.__cause__:
-        error = error.__cause__
-    if isinstance(error, errors.GatedRepoError):
-        terms = f"accept its terms at https://huggingface.co/{model}"
-        if get_token():
-            return RunnerError(
-                f"{model} is gated, and the Hub token has no access to it", f"{terms}, or renew it"
-            )
-        return RunnerError(f"{model} is gated, and no Hub token is set", f"{terms} and set HF_TOKEN")
-    if isinstance(error, errors.RevisionNotFoundError):
-        return RunnerError(f"the Hub has no such revision of {model}", "correct the target's `revision`")
-    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
-        return RunnerError(
-            f"the Hub has no model {model}", "correct the name, or set HF_TOKEN if it is private"
-        )
-    reason = (str(error).strip() or repr(error)).splitlines()[0]
-    return RunnerError(
-        f"{model} is not in the cache, and the Hub does not give it: {reason}",
-        "check that the Hub can be reached, and that HF_HUB_OFFLINE is not set",
-    )
 
 
 def _room(needed: int) -> Iterator[Check]:

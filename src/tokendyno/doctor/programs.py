@@ -12,7 +12,6 @@ from tokendyno.data.errors import DynoError, RunnerError
 from tokendyno.data.launch import Build
 from tokendyno.data.specs import Target
 from tokendyno.doctor.check import Check, failed
-from tokendyno.doctor.containers import in_container
 from tokendyno.engines import ENGINES
 from tokendyno.measuring.endpoint import api_key_of
 from tokendyno.measuring.launching import SHOWN_PORT, compose, made_ready, site_of
@@ -46,7 +45,7 @@ def program_of(target: Target) -> Path | None:
     site = site_of(target, build, weights, SHOWN_PORT)
     launch = compose(target, build, weights, (), site, ENGINES[target.engine].command(target, site))
     environment(launch)
-    if (target.build and uses_checkout(target)) or (in_container(target) and not target.image):
+    if (target.build and uses_checkout(target)) or (target.in_container and not target.image):
         return None  # a build will make it
     # Without the caches, which a run creates.
     own = tuple(mount for mount in launch.mounts if not mount.writable)

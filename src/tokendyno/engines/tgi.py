@@ -173,7 +173,7 @@ class Tgi(Engine):
 
     def _check_offline(self, target: Target, workload: Workload) -> None:
         super()._check_offline(target, workload)
-        if not (target.image or (target.build and (target.build.image or target.build.dockerfile))):
+        if not target.in_container:
             refuse(target, "runs its offline benchmark in a container only", "give the target an `image`")
 
     def _check_launch(self, target: Target) -> None:

@@ -3,14 +3,15 @@
 import statistics
 from collections.abc import Sequence
 
-from tokendyno.data.catalog import GATED_BY_DEFAULT, format_value
+from tokendyno.data.catalog import GATED_BY_DEFAULT, format_value, label
 from tokendyno.data.errors import InputError
 from tokendyno.data.specs import Policy
 from tokendyno.data.verdicts import Baseline, BaselineStart, CaseResult, Outcome, Sample
+from tokendyno.data.wording import counted
 from tokendyno.gate.comparable import incomparable
 from tokendyno.gate.trial import usable
 from tokendyno.gate.unpaired import compare_values
-from tokendyno.gate.wording import counted, disturbance, label
+from tokendyno.gate.wording import disturbance
 
 KEPT_STARTS = 20
 _CHANGED = (Outcome.REGRESSED, Outcome.IMPROVED)
@@ -47,7 +48,9 @@ def accepted(
 
 def _unfit(result: CaseResult) -> str | None:
     own = [sample for sample in result.samples if sample.arm == "candidate"]
-    if result.outcome in (Outcome.CRASHED, Outcome.FAILED, Outcome.ERROR) or any(one.broken for one in own):
+    # An `error` alone is no bar: the starts before a fault of the runner are as good as any.
+    outcomes = {result.outcome, *(limit.outcome for limit in result.limits)}
+    if outcomes & {Outcome.CRASHED, Outcome.FAILED} or any(one.broken for one in own):
         return result.reason or "it missed a floor or ceiling"
     if not usable(own):
         return f"every start was disturbed: {disturbance(own[0])}" if own else "it has no starts"

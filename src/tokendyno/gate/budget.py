@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tokendyno.gate.wording import counted
+from tokendyno.data.wording import counted
 
 
 class Budget:

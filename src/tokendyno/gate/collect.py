@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import CaseResult, Outcome
+from tokendyno.data.wording import counted
 from tokendyno.gate.judge import Restart, start_for
 from tokendyno.gate.trial import Entry, Trial, usable
-from tokendyno.gate.wording import counted
 
 
 def needs_baseline(case: Case) -> bool:

@@ -4,15 +4,17 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import cycle
 
+from tokendyno.data.catalog import label
 from tokendyno.data.errors import DynoError
 from tokendyno.data.specs import Comparison
 from tokendyno.data.verdicts import ComparisonResult, Outcome, Sample
+from tokendyno.data.wording import counted
 from tokendyno.gate import rules
 from tokendyno.gate.budget import Budget
 from tokendyno.gate.estimate import Estimate, exact, interleaved, noise_of
 from tokendyno.gate.scale import scale_of
 from tokendyno.gate.trial import REDOS, usable, values_of
-from tokendyno.gate.wording import breakage, counted, disturbance, label
+from tokendyno.gate.wording import breakage, disturbance
 
 
 def judge_comparison(

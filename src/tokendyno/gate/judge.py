@@ -42,7 +42,7 @@ def start_for(trials: Sequence[Trial], arm: Arm, restart: Restart) -> None:
         samples = restart(arm, [trial.case for trial in trials])
     except DynoError as error:
         for trial in trials:
-            if arm == "reference":
+            if arm == "reference" and not trial.pull_request:
                 trial.lose_reference(error.problem)
             else:
                 trial.end(Outcome.ERROR, "; ".join(filter(None, (error.problem, error.remedy))))

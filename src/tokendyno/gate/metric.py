@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokendyno.data.verdicts import MetricVerdict, Outcome
+from tokendyno.data.wording import counted
 from tokendyno.gate import rules
 from tokendyno.gate.estimate import Estimate, Losses, apart, exact, interleaved, noise_of
 from tokendyno.gate.scale import scale_of
-from tokendyno.gate.wording import counted
 
 
 class Standing(NamedTuple):

@@ -4,13 +4,22 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tokendyno.data.catalog import GATED_BY_DEFAULT
+from tokendyno.data.catalog import GATED_BY_DEFAULT, label
 from tokendyno.data.records import Arm
 from tokendyno.data.specs import Case
-from tokendyno.data.verdicts import Baseline, CaseResult, LimitVerdict, MetricVerdict, Outcome, Sample, Values
+from tokendyno.data.verdicts import (
+    Baseline,
+    CaseResult,
+    LimitVerdict,
+    MetricVerdict,
+    Outcome,
+    Sample,
+    medians,
+)
+from tokendyno.data.wording import counted
 from tokendyno.gate.limits import judge_limit, limits_of
 from tokendyno.gate.metric import Standing, judge_metric
-from tokendyno.gate.wording import breakage, counted, disturbance, label
+from tokendyno.gate.wording import breakage, disturbance
 
 REDOS = 2  # of starts that were disturbed or gave nothing, for each case
 
@@ -27,7 +36,7 @@ class Entry(NamedTuple):
 
 
 def usable(samples: Sequence[Sample], arm: Arm = "candidate") -> list[Sample]:
-    return [sample for sample in samples if sample.arm == arm and not sample.broken and not sample.disturbed]
+    return [sample for sample in samples if sample.arm == arm and sample.sound]
 
 
 def values_of(samples: Sequence[Sample], metric: str) -> list[float]:
@@ -40,7 +49,7 @@ class Trial:
     def __init__(self, entry: Entry, *, reference: bool = False, pull_request: bool = False) -> None:
         self.case = entry.case
         self._baseline = None if pull_request else entry.baseline
-        self._paired, self._pull_request = reference, pull_request
+        self._paired, self.pull_request = reference, pull_request
         self.samples: list[Sample] = []
         self._spoiled = 0
         self._ended: tuple[Outcome, str] | None = None
@@ -144,7 +153,7 @@ class Trial:
             outcome, why = Outcome.INCONCLUSIVE, f"{label(metric)} was measured before, but not in this run"
         elif not values:  # TPOT of one-token answers
             outcome, why = Outcome.SKIPPED, f"{label(metric)} was not measured"
-        elif self._pull_request:
+        elif self.pull_request:
             outcome, why = Outcome.INCONCLUSIVE, "the reference build gave nothing to compare with"
             self._awaits_reference |= paired
         else:
@@ -219,18 +228,10 @@ class Trial:
             reason=reason,
             starts=len(self.samples),
             crash=broken.crash if broken else None,
-            metrics=_medians(measured or self.samples[:1]),
+            metrics=medians([sample.values for sample in measured or self.samples[:1]]),
             findings=(broken or measured[0]).findings,
             verdicts=verdicts,
             limits=tuple(verdict for verdict, _ in self._limits),
             caveats=tuple(self._all_caveats(verdicts)),
             samples=tuple(self.samples),
         )
-
-
-def _medians(samples: Sequence[Sample]) -> Values:
-    medians: Values = {}
-    for metric in dict.fromkeys(metric for sample in samples for metric in sample.values):
-        known = [value for sample in samples if (value := sample.values.get(metric)) is not None]
-        medians[metric] = statistics.median(known) if known else None
-    return medians

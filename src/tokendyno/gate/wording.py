@@ -1,15 +1,6 @@
 """Phrases that several of the gate's verdicts share."""
 
-from tokendyno.data.catalog import METRICS
 from tokendyno.data.verdicts import Outcome, Sample
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" + ("" if number == 1 else "s")
-
-
-def label(metric: str) -> str:
-    return METRICS[metric].label if metric in METRICS else metric
 
 
 def disturbance(sample: Sample) -> str:

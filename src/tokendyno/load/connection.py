@@ -85,7 +85,8 @@ class Connection(asyncio.Protocol):
     def _after_marks(self, data: bytes) -> bytes:
         """Parses the bytes that the lookout saw, each at its own time, and returns the rest."""
         now, parsed = self.heard_at, 0
-        for waiting, self.heard_at in self._marks:
+        for waiting, seen_at in self._marks:
+            self.heard_at = seen_at
             self._parser.feed_data(data[parsed:waiting])
             parsed = waiting
         self._marks.clear()

@@ -3,12 +3,13 @@
 import ssl
 from collections.abc import Iterator
 from itertools import cycle
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import msgspec
 
 from tokendyno import __version__
 from tokendyno.basics.secrets import remember
+from tokendyno.basics.web import server_root
 from tokendyno.data.errors import InputError
 from tokendyno.data.launch import Dialect
 from tokendyno.data.specs import Sampling
@@ -27,23 +28,6 @@ class Request:
         self.sent = float("nan")
         self.resent = False
         self.stream = Stream()
-
-
-def server_root(url: str) -> str:
-    """OpenAI's own clients take a URL that ends in /v1, so people paste that."""
-    try:
-        parts = urlsplit(url.strip())
-        valid = (
-            parts.scheme in ("http", "https") and parts.port != 0 and (parts.hostname or "").encode("idna")
-        )
-    except ValueError:
-        valid = False
-    if not valid or parts.query or parts.fragment or " " in parts.netloc or not parts.netloc.isascii():
-        raise InputError(f"'{url}' is not the address of a server", "write it like http://127.0.0.1:8000")
-    if "@" in parts.netloc:
-        raise InputError("the URL holds a user name or password", "pass an API key through the environment")
-    path = quote(parts.path, safe="/%:@").rstrip("/").removesuffix("/v1")
-    return f"{parts.scheme}://{parts.netloc}{path}"
 
 
 def checked_key(api_key: str | None) -> str | None:

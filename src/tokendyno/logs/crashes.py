@@ -44,11 +44,12 @@ def crash_of(kind: str, line: str) -> Crash:
     return Crash(kind=kind, line=line, remedy=known.remedy, runner_fault=known.runner_fault)
 
 
-def classify(lines: Iterable[str]) -> Crash | None:
+def classify(lines: Iterable[str], *, only_fatal: bool = False) -> Crash | None:
+    """`only_fatal` leaves out what an engine may yet recover from, such as running out of memory."""
     reader = CrashReader()
     for block in blocks(lines):
         reader.read(block)
-    return reader.crash
+    return reader.crash if reader.fatal or not only_fatal else None
 
 
 class CrashReader:
@@ -57,7 +58,7 @@ class CrashReader:
     def __init__(self) -> None:
         self.crash: Crash | None = None
         self._depth: int = len(Depth)
-        self._fatal = False  # no later sign of life can take the crash back
+        self.fatal = False  # no later sign of life can take the crash back
         self._stopping = False
         self._tracebacks = 0
 
@@ -71,7 +72,7 @@ class CrashReader:
             return _BEYOND_DOUBT + STARTING + READY
         if self.crash is None:
             return _PATTERNS + ASKED_TO_STOP
-        if not self._fatal:
+        if not self.fatal:
             return _better_than(self._depth, or_fatal=True) + READY + CARRYING_ON
         return _better_than(self._depth) + (_EXCEPTION.pattern,) * self._wants_exception
 
@@ -86,7 +87,7 @@ class CrashReader:
             self._note(_SIGNATURES[found[0]], line)
         elif self.crash is None:
             self._stopping = not was_stopping
-        elif self._fatal:
+        elif self.fatal:
             self._note(_EXCEPTION, line)
         else:
             self.crash, self._depth = None, len(Depth)
@@ -98,7 +99,7 @@ class CrashReader:
             return
         if signature.depth < self._depth:
             self.crash, self._depth = crash_of(signature.kind, excerpt(line, position)), signature.depth
-        self._fatal |= not signature.survivable
+        self.fatal |= not signature.survivable
 
 
 @cache

@@ -106,6 +106,11 @@ class Expansion:
                 if member in uses:
                     raise use.error(f"the workload '{name}' is listed twice")
                 uses[member] = _Use(name, member, workload, policy)
+                own = use.over(family.policy)  # a target's or the defaults' limits are for its timed cases
+                if workload.stability and (limit := own.get("at_least") or own.get("at_most")):
+                    raise limit.key_place.error(
+                        "a stability workload is judged on survival alone", "put limits on a timed workload"
+                    )
         # A stability workload may leave the engine dead, so nothing comes after it.
         return sorted(uses.values(), key=lambda use: use.workload.stability)
 

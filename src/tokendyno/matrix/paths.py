@@ -1,13 +1,12 @@
 """Relative paths in a matrix start at its folder, wherever the command is run from."""
 
 import os
-import re
 from pathlib import Path
 
+from tokendyno.basics.git import REMOTE
 from tokendyno.matrix.nodes import Node
 
 _FILLED_LATER = ("{checkout}", "$")
-_REMOTE = re.compile(r"[\w+]+://|[^/]+:")
 
 
 def beside(folder: Path, text: str) -> str:
@@ -28,7 +27,7 @@ def checkpoint(folder: Path, text: str) -> str:
 
 
 def repository(folder: Path, text: str) -> str:
-    return text if _REMOTE.match(text) else beside(folder, text)
+    return text if REMOTE.match(text) else beside(folder, text)
 
 
 def program(folder: Path, command: tuple[str, ...]) -> tuple[str, ...]:

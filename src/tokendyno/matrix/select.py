@@ -1,14 +1,13 @@
 """Chooses the cases of a run by hardware, id and tag."""
 
-import fnmatch
 import re
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 # Private to pytest, but a copy could disagree with `pytest -m`, and both front ends must choose alike.
 from _pytest.mark.expression import Expression
 
 from tokendyno.data.errors import InputError, suggest
+from tokendyno.data.patterns import matching_ids
 from tokendyno.data.specs import Case, Matrix
 
 
@@ -65,19 +64,5 @@ def _wanted(case: Case, tags: set[str]) -> bool:
 
 
 def _named(matrix: Matrix, patterns: Sequence[str]) -> list[Case]:
-    """A pattern is a whole id, its first parts, or a glob over either."""
-    ids = {case.id.casefold() for case in matrix.cases}
-    by_prefix: dict[str, list[str]] = defaultdict(list)
-    for case_id in ids:
-        parts = case_id.split("/")
-        for length in range(1, len(parts) + 1):
-            by_prefix["/".join(parts[:length])].append(case_id)
-    named: set[str] = set()
-    for pattern in patterns:
-        text = pattern.strip().rstrip("/").casefold()
-        prefixes = [text] if text in by_prefix else fnmatch.filter(by_prefix, text)
-        if not prefixes:
-            nearest = suggest(pattern, by_prefix)
-            raise InputError(f"no case matches '{pattern}'; {nearest}", "`tokendyno list` shows every id")
-        named.update([text] if text in ids else (one for prefix in prefixes for one in by_prefix[prefix]))
-    return [case for case in matrix.cases if case.id.casefold() in named]
+    named = matching_ids((case.id for case in matrix.cases), patterns, "`tokendyno list` shows every id")
+    return [case for case in matrix.cases if case.id in named]

@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from tokendyno.basics.secrets import remember_in
+from tokendyno.basics.web import server_root
+from tokendyno.data.errors import InputError
 from tokendyno.data.specs import Target
 from tokendyno.matrix import paths
 from tokendyno.matrix.convert import build
@@ -39,8 +40,13 @@ def _refuse_together(node: Node, key: str, others: tuple[str, ...], why: str) ->
 
 def _check_serving(node: Node) -> None:
     _refuse_together(node, "url", LAUNCH_KEYS, "a server at a URL is already running")
-    if (url := node.get("url")) and not _is_server_url(url.text):
-        raise url.error("`url` should look like http://127.0.0.1:8000")
+    if url := node.get("url"):
+        try:
+            server_root(url.text)
+        except InputError:  # its message quotes the URL, which may hold a secret
+            raise url.error(
+                "`url` should look like http://127.0.0.1:8000", "a key goes in `api_key_env`"
+            ) from None
     for name, value in node.table("env").items():
         if not re.fullmatch(r"[^\s=\0]+", name):
             raise value.key_place.error("not the name of a variable", "write `NAME: value`")
@@ -48,14 +54,6 @@ def _check_serving(node: Node) -> None:
         raise key.error("`api_key_env` takes the name of the variable that holds the key, with no `$`")
     if (command := node.listed("command")) and (setting := re.match(r"(\w+)=", command[0].text)):
         raise command[0].error(f"`command` is not run by a shell, so it cannot set {setting[1]}", "use `env`")
-
-
-def _is_server_url(text: str) -> bool:
-    try:
-        parts = urlsplit(text)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
 
 
 def _check_builds(settings: Node) -> None:
@@ -81,7 +79,7 @@ def _check_builds(settings: Node) -> None:
 def _with_paths(target: Target, settings: Node, folder: Path) -> dict[str, Any]:
     recipe, reference = target.build, target.reference
     image = target.image or (target.track.image if target.track else None)
-    builds_images = recipe and (recipe.image or recipe.wheels or recipe.dockerfile)
+    builds_images = recipe and recipe.makes_image
     in_container = image or builds_images  # where `./program` is the image's
     if recipe and recipe.repo:
         recipe = recipe.model_copy(update={"repo": paths.repository(folder, recipe.repo)})

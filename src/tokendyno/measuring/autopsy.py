@@ -13,12 +13,11 @@ from tokendyno.logs.lines import read_lines
 from tokendyno.measuring.endpoint import Refusal
 from tokendyno.runtimes.server import Ending
 
-# The same line appears when an engine recovers by retrying with less.
-_SURVIVABLE = ("device_out_of_memory", "no_room_for_kv")
 
-
-def logged_crash(log: Path | None, offset: int = 0) -> Crash | None:
-    return classify(read_lines(log, offset)) if log else None
+def logged_crash(log: Path | None, offset: int = 0, *, ailing: bool = True) -> Crash | None:
+    """In the log of an engine that shows no other trouble, only a line beyond recovery counts."""
+    crash = classify(read_lines(log, offset), only_fatal=not ailing) if log else None
+    return crash if crash and (ailing or not crash.runner_fault) else None
 
 
 def log_tail(log: Path, lines: int = 15) -> list[str]:
@@ -26,22 +25,13 @@ def log_tail(log: Path, lines: int = 15) -> list[str]:
     return [line[:300] for line in deque(filter(str.strip, recent), lines)]
 
 
-def root_cause(
-    logged: Crash | None,
-    ending: Ending | None,
-    *,
-    symptom: Crash | None = None,
-    requests_failed: bool = False,
-) -> Crash | None:
-    """`symptom` is how a live engine failed to generate. With neither that nor `ending`, it works."""
+def root_cause(logged: Crash | None, ending: Ending | None, symptom: Crash | None = None) -> Crash | None:
+    """`symptom` is how an engine that is still running failed to generate."""
     if ending and ending.out_of_memory:
         return crash_of("host_out_of_memory", f"the kernel killed the container's process, and it {ending}")
     if ending:
         return logged or crash_of("engine_death", f"the engine {ending}")
-    if symptom:
-        return logged or symptom
-    recovered = logged and not requests_failed and (logged.kind in _SURVIVABLE or logged.runner_fault)
-    return None if recovered else logged
+    return logged or symptom
 
 
 def refused(refusal: Refusal) -> Crash:

@@ -42,8 +42,10 @@ def api_key_of(target: Target) -> str | None:
     return key
 
 
-def warm_up_for(workload: Workload) -> Workload:
+def warm_up_for(workload: Workload, startup_s: float) -> Workload:
     """A short load of the same shape, since engines compile kernels per batch size and length."""
+    # Such a compile can take minutes, like the start-up before it, and must not pass for a hang.
+    patience_s = max(workload.deadlines.progress_s, round(3 * startup_s))
     steps = workload.sweep.concurrency if workload.sweep else ()
     streams = max(
         steps, default=workload.concurrency or (4 if workload.rate or workload.sweep else _WARM_UP_STREAMS)
@@ -54,7 +56,7 @@ def warm_up_for(workload: Workload) -> Workload:
         output_tokens=_WARM_UP_TOKENS,
         sampling=workload.sampling,
         api=workload.api,
-        deadlines=workload.deadlines.model_copy(update={"first_token_s": None}),
+        deadlines=Deadlines(progress_s=patience_s, total_s=max(patience_s, workload.deadlines.total_s)),
     )
 
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tokendyno.accelerators import ACCELERATORS
-from tokendyno.basics.folders import cache_folder
 from tokendyno.basics.installation import with_origin
 from tokendyno.data.errors import BuildError, RunnerError
 from tokendyno.data.evidence import Device
@@ -72,10 +71,13 @@ def compose(
 
 def _compile_caches(image: str, command: Command) -> list[Mount]:
     """Per image: a cold compile takes minutes, and another build's kernels must never be reused."""
-    home = cache_folder("kernels", hashlib.sha256(image.encode()).hexdigest()[:12])
-    return [
-        Mount(host=str(home / Path(inside).name), inside=inside, writable=True)
+    volumes = {
+        inside: hashlib.sha256(f"{image} {inside}".encode()).hexdigest()[:16]
         for inside in command.compile_caches
+    }
+    return [
+        Mount(host=f"tokendyno-kernels-{name}", inside=inside, writable=True)
+        for inside, name in volumes.items()
     ]
 
 
@@ -108,9 +110,7 @@ def shown_launch(
 def made_ready(launch: Launch, target: Target) -> Launch:
     """Finds a local launch's program, or makes sure of a container's mounts."""
     for mount in launch.mounts:
-        if mount.writable:
-            Path(mount.host).mkdir(parents=True, exist_ok=True)
-        elif not Path(mount.host).exists():  # Docker would make an empty folder of it
+        if not mount.writable and not Path(mount.host).exists():  # Docker would make an empty folder of it
             raise RunnerError(f"the mount {mount.host} does not exist", "correct the target's `mounts`")
     if launch.image:
         return launch

@@ -4,6 +4,7 @@ import time
 
 from tokenizers import Tokenizer
 
+from tokendyno.basics.web import server_root
 from tokendyno.data.evidence import Crash, Evidence
 from tokendyno.data.progress import Progress
 from tokendyno.data.records import Record
@@ -29,11 +30,7 @@ class LiveEngine:
         target, self.berth, self._progress = berth.target, berth, progress
         api_key = api_key_of(target)
         self.server = None if target.url else berth.launch(ENGINES[target.engine].command(target, berth.site))
-        url = (
-            target.url.rstrip("/").removesuffix("/v1")
-            if target.url
-            else f"http://127.0.0.1:{berth.site.port}"
-        )
+        url = server_root(target.url) if target.url else f"http://127.0.0.1:{berth.site.port}"
         abort = self.server.is_over if self.server else lambda: False
         self.endpoint = Endpoint(url, target, berth.site, tokenizer, api_key, abort)
         self.failure = self._come_up()
@@ -65,7 +62,7 @@ class LiveEngine:
         workload = case.workload
         if not workload.stability:
             self._progress.advance(f"{case.workload_name}: warming up", 0)
-            warm_up = warm_up_for(workload)
+            warm_up = warm_up_for(workload, self.berth.start.startup_s or 0)
             if crash := self._crash_after(warm_up, self.endpoint.send(warm_up, Progress())):
                 return Record(case=case, start=self.berth.start, crash=crash)
         offset = self._log_size()
@@ -97,7 +94,7 @@ class LiveEngine:
             refusal = self.endpoint.lasting_refusal(workload.api, limit_s)
             symptom = refusal and refused(refusal)
         ending = self.server.ending(_LAST_WORDS_S if symptom else 0) if self.server else None
-        logged = logged_crash(self.berth.log, self._read_to)
+        logged = logged_crash(self.berth.log, self._read_to, ailing=bool(failed or ending or symptom))
         self._read_to = self._log_size()
-        crash = root_cause(logged, ending, symptom=symptom, requests_failed=failed)
+        crash = root_cause(logged, ending, symptom)
         return crash and self.berth.with_tail(crash)

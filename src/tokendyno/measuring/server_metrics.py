@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tokendyno.basics.web import get
+from tokendyno.basics.web import get, server_root
 from tokendyno.data.evidence import Counter, Gauge, ServerSample
 from tokendyno.measuring.sampler_series import Series
 
@@ -43,7 +43,7 @@ class ServerWatch:
         counters: Mapping[Counter, tuple[str, ...]],
         gauges: Mapping[Gauge, tuple[str, ...]],
     ) -> None:
-        self._url = url.rstrip("/").removesuffix("/v1") + "/metrics"
+        self._url = server_root(url) + "/metrics"
         self._api_key = api_key
         self._counters = counters
         self._gauges = gauges

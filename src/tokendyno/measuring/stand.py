@@ -1,5 +1,6 @@
 """The test stand: it holds at most one live engine, so that the next never starts beside the last."""
 
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -38,7 +39,7 @@ class Stand:
 
     def stop(self) -> None:
         self._live = None
-        self._held.close()
+        self._held.__exit__(*sys.exc_info())  # told of an interrupt, a lease does not wait for its devices
 
     def serve(self, target: Target, build: Build, arm: Arm = "candidate") -> LiveEngine:
         """The live engine, started if need be. A failed start is remembered until `stop`, not tried again."""

@@ -32,7 +32,7 @@ def await_launched(endpoint: Endpoint, server: Server, progress: Progress) -> Cr
         log = server.log.stat()
         if log.st_size > examined and time.time() - log.st_mtime > _QUIET_AFTER_FATAL_S:
             examined = log.st_size
-            if crash := root_cause(logged_crash(server.log), None):
+            if crash := logged_crash(server.log, ailing=False):
                 return crash
     if logged := logged_crash(server.log):
         return logged

@@ -10,6 +10,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
+from tokendyno.basics.text import MIB
 from tokendyno.data.errors import DynoError, InputError, RunnerError
 from tokendyno.data.progress import Progress
 from tokendyno.data.records import ModelInfo
@@ -17,7 +18,6 @@ from tokendyno.data.specs import Target
 from tokendyno.measuring.gguf_header import gguf_config
 
 _WEIGHT_SUFFIXES = (".safetensors", ".gguf", ".bin")  # in the order in which engines prefer them
-_MIB = 1 << 20
 
 
 class Weights(NamedTuple):
@@ -31,7 +31,7 @@ class Weights(NamedTuple):
 def hub_cache() -> Path:
     from huggingface_hub import constants
 
-    return Path(constants.HF_HUB_CACHE).absolute()
+    return Path(constants.HF_HUB_CACHE).resolve()  # as the client resolves the paths that it returns
 
 
 def fetch_weights(target: Target, patterns: Sequence[str], progress: Progress) -> Weights:
@@ -90,8 +90,8 @@ def _fingerprint(files: Sequence[Path]) -> str | None:
     digest = hashlib.sha256()
     for path in files:
         with path.open("rb") as file:
-            digest.update(file.read(_MIB))
-            digest.update(b"%d" % file.seek(max(0, path.stat().st_size - _MIB)))
+            digest.update(file.read(MIB))
+            digest.update(b"%d" % file.seek(max(0, path.stat().st_size - MIB)))
             digest.update(file.read())
     return f"local-{digest.hexdigest()[:16]}" if files else None
 
@@ -140,20 +140,25 @@ def _snapshot(model: str, revision: str | None, patterns: Sequence[str]) -> Path
         if getattr(error, "errno", None) is None:
             with suppress(Exception):
                 return fetch(cached=True)  # rate limits and outages need not stop cached weights
-        raise _explained(model, error) from error
+        raise hub_fault(model, error) from error
 
 
-def _explained(model: str, error: Exception) -> DynoError:
-    from huggingface_hub import errors
+def hub_fault(model: str, error: BaseException) -> DynoError:
+    from huggingface_hub import errors, get_token
 
-    problem = f"cannot fetch {model}: {(str(error).strip() or repr(error)).splitlines()[0]}"
+    while isinstance(error, errors.DryRunError) and error.__cause__:
+        error = error.__cause__
+    reason = (str(error).strip() or repr(error)).splitlines()[0]
+    problem = f"cannot fetch {model}: {reason}"
     if isinstance(error, errors.GatedRepoError):
-        return RunnerError(
-            f"the model {model} is gated",
-            f"accept its terms at https://huggingface.co/{model} and set HF_TOKEN",
-        )
+        terms = f"accept its terms at https://huggingface.co/{model}"
+        if get_token():
+            return RunnerError(
+                f"{model} is gated, and the Hub token has no access to it", f"{terms}, or renew it"
+            )
+        return RunnerError(f"{model} is gated, and no Hub token is set", f"{terms} and set HF_TOKEN")
     if isinstance(error, errors.RevisionNotFoundError):
-        return InputError(problem, "correct the target's `revision`")
+        return InputError(f"the Hub has no such revision of {model}", "correct the target's `revision`")
     if isinstance(error, errors.HFValidationError):
         return InputError(problem, "`model` is a Hub id such as org/name, or the path of local weights")
     if isinstance(error, errors.RepositoryNotFoundError):
@@ -162,7 +167,10 @@ def _explained(model: str, error: Exception) -> DynoError:
         )
     if isinstance(error, OSError) and error.errno:
         return RunnerError(problem, f"check free space and permissions under {hub_cache()}")
-    return RunnerError(problem, "check that huggingface.co can be reached; the weights are not in the cache")
+    return RunnerError(
+        problem,
+        "it is not in the cache: check that the Hub can be reached, and that HF_HUB_OFFLINE is not set",
+    )
 
 
 @contextmanager

@@ -98,12 +98,10 @@ def _range_of(result: CaseResult, points: Sequence[Point]) -> tuple[str, str] | 
     recipe = result.case.target.build if result.case else None
     if not (recipe and recipe.repo and result.provenance):
         return None
-    builds = [
-        point.build for point in reversed(points) if point.outcome in GOOD and _was_better(point, result)
-    ]
-    if result.baseline:
-        builds.append(result.baseline.provenance.build)
-    good, bad = next((build.commit for build in builds if build.commit), None), result.provenance.build.commit
+    fine = (point for point in reversed(points) if point.outcome in GOOD and _was_better(point, result))
+    good = next((point.build.commit for point in fine if point.build.commit), None)
+    good = good or (result.baseline.provenance.revision if result.baseline else None)
+    bad = result.provenance.revision
     return (good, bad) if good and bad and good != bad else None
 
 

@@ -2,16 +2,15 @@
 
 import base64
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tokendyno.basics.git import git
 from tokendyno.basics.secrets import remember
 from tokendyno.data.errors import RunnerError
 
-_TIMEOUT_S = 600
 _BOT = {
     "user.name": "github-actions[bot]",
     "user.email": "41898282+github-actions[bot]@users.noreply.github.com",
@@ -65,27 +64,14 @@ def _environment() -> dict[str, str]:
         remember(credentials)
         settings[f"http.{server}/.extraheader"] = f"Authorization: Basic {credentials}"
     first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-    env = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(first + len(settings))}
+    env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
     for number, (key, value) in enumerate(settings.items(), first):
         env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     return env
 
 
 def _git(folder: Path, *arguments: str) -> str:
-    try:
-        done = subprocess.run(
-            ["git", *arguments],
-            cwd=folder,
-            env=_environment(),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT_S,
-        )
-    except FileNotFoundError as error:
-        raise RunnerError("git is not installed", "install git") from error
-    except subprocess.TimeoutExpired as error:
-        raise RunnerError(f"`git {arguments[0]}` took over {_TIMEOUT_S} s", "run the job again") from error
+    done = git("-C", folder, *arguments, env=_environment())
     if done.returncode:
         remedy = "the job needs `contents: write`, and no branch rule may cover tokendyno/*"
         raise RunnerError(

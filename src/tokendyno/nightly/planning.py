@@ -13,7 +13,7 @@ from tokendyno.data.history import History
 from tokendyno.data.launch import Build
 from tokendyno.data.plan import Plan, Shard
 from tokendyno.data.specs import Case, Comparison, Hardware, Target
-from tokendyno.gate.wording import counted
+from tokendyno.data.wording import counted
 from tokendyno.nightly import job
 
 MOST_JOBS = 256  # GitHub's limit for one matrix

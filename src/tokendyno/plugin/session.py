@@ -3,8 +3,8 @@
 import os
 import re
 import shutil
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -66,8 +66,8 @@ class DynoSession:
         self._why_empty: InputError | None = None
         with _as_usage_error():
             self._matrix = open_matrix(self.options.matrix)
-            self.cases = {case.id: case for case in self._choose()}
-        self.comparisons = {one.name: one for one in comparisons_among(self._matrix, self.cases.values())}
+            self.cases = {case.id: case for case in choose_cases(self._matrix, self.options)}
+        self.comparisons = {one.name: one for one in comparisons_among(self._matrix, self._marked())}
         for name, hardware in self._matrix.hardware.items():
             config.addinivalue_line(
                 "markers", f"{name}: tokendyno cases on {hardware.device or hardware.accelerator}"
@@ -76,16 +76,16 @@ class DynoSession:
         self._held = ExitStack()
         self._progress = _UncapturedProgress(config)
 
-    def _choose(self) -> tuple[Case, ...]:
-        """pytest applies -m itself. Where it names hardware alone, we can say why nothing would be left."""
+    def _marked(self) -> Iterable[Case]:
+        """pytest applies -m itself. Where it names hardware alone, we know beforehand what will be left."""
         marker, known = self._config.option.markexpr, self._config.getini("markers")
         others = {re.split(r"[:(]", line)[0].strip() for line in known} - set(self._matrix.hardware)
         if not others & set(re.findall(r"[^\s()]+", marker)):
             try:
-                choose_cases(self._matrix, replace(self.options, marker=marker))
+                return choose_cases(self._matrix, replace(self.options, marker=marker))
             except InputError as error:
                 self._why_empty = error
-        return choose_cases(self._matrix, self.options)
+        return self.cases.values()
 
     @property
     def run(self) -> Run:
@@ -146,7 +146,9 @@ class DynoSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         try:
-            self._held.close()
+            with suppress(KeyboardInterrupt), self._held:
+                if session.exitstatus == pytest.ExitCode.INTERRUPTED:
+                    raise KeyboardInterrupt  # pytest has swallowed the real one, and teardown must hurry
         except DynoError as error:
             self._progress.note(str(error))
             session.exitstatus = error.exit_status

@@ -4,20 +4,18 @@ import math
 from collections.abc import Iterator
 
 from tokendyno.data.bisection import CRASH, Answer, Level, Revision
-from tokendyno.data.catalog import format_value
-from tokendyno.gate.wording import counted, label
+from tokendyno.data.catalog import format_value, label
+from tokendyno.data.wording import counted
 from tokendyno.report.bisection_chart import chart
 from tokendyno.report.markdown import escape, fenced
+from tokendyno.report.text import block
 
 _SHOWN = 12  # candidates, differences or skips; the JSON has all
 
 
 def bisection_text(answer: Answer, width: int) -> str:
-    lines = [f"{answer.outcome.replace('_', ' ').upper()}  {answer.case}"]
-    for heading, text in (*_rows(answer), ("records", answer.folder)):
-        for number, line in enumerate(text.splitlines()):
-            lines.append(f"  {'' if number else heading:<17} {line}")
-    return "\n\n".join(filter(None, ("\n".join(lines), chart(answer, width))))
+    text = block(answer.outcome.replace("_", " "), answer.case, [*_rows(answer), ("records", answer.folder)])
+    return "\n\n".join(filter(None, (text, chart(answer, width))))
 
 
 def bisection_markdown(answer: Answer) -> str:
@@ -51,9 +49,7 @@ def _rows(answer: Answer) -> Iterator[tuple[str, str]]:
     yield "explains", _explains(answer)
     if answer.crash and answer.metric == CRASH:
         yield "crash", f"{answer.crash.kind}: {answer.crash.line}"
-    changes = [
-        f"{one.what} {one.before or '(none)'} -> {one.after or '(none)'}" for one in answer.differences
-    ]
+    changes = list(map(str, answer.differences))
     yield "differs" if answer.before else "the ends differ in", _some(changes)
     skips = [
         (level.revision.label, level.skipped.splitlines()[0]) for level in answer.levels if level.skipped

@@ -25,11 +25,7 @@ _LOG_END_BYTES = 4 * MIB  # of a longer log, the start-up and the end are kept
 def chosen_case(summary: Summary, case_id: str | None) -> CaseResult:
     """The one named, or else the only case that ran, or the only red one."""
     if case_id is not None:
-        if named := [result for result in summary.cases if result.id.casefold() == case_id.casefold()]:
-            return named[0]
-        raise InputError(
-            f"no case '{case_id}' in this run; {suggest(case_id, (one.id for one in summary.cases))}"
-        )
+        return summary.case_named(case_id)
     ran = [result for result in summary.cases if result.outcome is not Outcome.SKIPPED]
     candidates = [result for result in ran if result.outcome.red] or ran
     if not candidates:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
 
+from tokendyno.data.catalog import label
 from tokendyno.data.errors import InputError
 from tokendyno.data.history import Point
 from tokendyno.data.records import Arm, Record
 from tokendyno.data.verdicts import CaseResult
 from tokendyno.diagnosis.efficiency import Efficiency, efficiency
-from tokendyno.gate.wording import label
 from tokendyno.history.steps import Step, find_steps
 from tokendyno.logs.lines import read_lines
 from tokendyno.report import load_charts, verdict_charts
@@ -81,7 +81,7 @@ def _telling_record(result: CaseResult, arm: Arm, folder: Path) -> Record | None
     """The start that broke, or else the one in the middle."""
     samples = [sample for sample in result.samples if sample.arm == arm and sample.record]
     broken = [s for s in samples if s.crash] or [s for s in samples if s.broken]
-    sound = [sample for sample in samples if not (sample.broken or sample.disturbed)] or samples
+    sound = [sample for sample in samples if sample.sound] or samples
     sound = sorted(sound, key=lambda sample: sample.values.get("output_tokens_per_s") or 0)
     chosen = broken if broken and arm == "candidate" else sound[len(sound) // 2 :]
     return read_record(folder, chosen[0].record) if chosen and chosen[0].record else None

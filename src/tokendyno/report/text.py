@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tokendyno.data.catalog import GATED_BY_DEFAULT, format_value
+from tokendyno.data.catalog import GATED_BY_DEFAULT, format_value, label
 from tokendyno.data.evidence import Crash
 from tokendyno.data.verdicts import (
     CaseResult,
     ComparisonResult,
-    Difference,
     LimitVerdict,
     MetricVerdict,
     Outcome,
     Summary,
 )
-from tokendyno.gate.wording import counted, label
+from tokendyno.data.wording import counted
+from tokendyno.report.overview import tally
 
 Row = tuple[str, str]
 
@@ -25,11 +25,11 @@ _SHOWN_DIFFERENCES = 12
 
 def describe(result: CaseResult) -> str:
     """What happened to a case, the evidence, and what to do next."""
-    return _block(result.outcome, result.id, case_rows(result))
+    return block(result.outcome, result.id, case_rows(result))
 
 
 def describe_comparison(result: ComparisonResult) -> str:
-    return _block(result.outcome, result.comparison.name, comparison_rows(result))
+    return block(result.outcome, result.comparison.name, comparison_rows(result))
 
 
 def comparison_rows(result: ComparisonResult) -> list[Row]:
@@ -48,7 +48,7 @@ def comparison_rows(result: ComparisonResult) -> list[Row]:
     return [row for row in rows if row[1]]
 
 
-def _block(outcome: Outcome, name: str, rows: Sequence[Row]) -> str:
+def block(outcome: str, name: str, rows: Sequence[Row]) -> str:
     lines = [f"{outcome.upper()}  {name}"]
     for heading, text in rows:
         for number, line in enumerate(text.splitlines()):
@@ -68,7 +68,7 @@ def _case_rows(result: CaseResult) -> Iterator[Row]:
     else:
         yield from ((label(verdict.metric), _metric(verdict)) for verdict in result.verdicts)
         yield from ((label(limit.metric), _limit(limit)) for limit in result.limits)
-    differences = [_difference(difference) for difference in result.differences[:_SHOWN_DIFFERENCES]]
+    differences = [str(difference) for difference in result.differences[:_SHOWN_DIFFERENCES]]
     if (hidden := len(result.differences) - len(differences)) > 0:
         differences.append(f"and {hidden} more in summary.json")
     short = "; ".join(differences)
@@ -131,10 +131,6 @@ def _limit(verdict: LimitVerdict) -> str:
     return f"{format_value(verdict.metric, verdict.value)} {stands} {limit}  ({evidence})"
 
 
-def _difference(difference: Difference) -> str:
-    return f"{difference.what} {difference.before or '(none)'} -> {difference.after or '(none)'}"
-
-
 def table(summary: Summary, width: int) -> str:
     """Every verdict of a run, worst first. Where it is too wide, metrics give way: an id must stay whole."""
     cases = sorted(summary.cases, key=lambda result: result.outcome.rank)
@@ -152,14 +148,12 @@ def table(summary: Summary, width: int) -> str:
             times = ["-" if one.times is None else f"{one.times:.2f}", f"{one.comparison.times:g}"]
             rows.append([_marked(one.outcome), one.comparison.name, str(one.starts), *times])
         parts.append(_columns(rows, width))
-    tally = Counter([*(case.outcome for case in cases), *(one.outcome for one in comparisons)])
-    total = ", ".join(f"{tally[outcome]} {outcome}" for outcome in Outcome if tally[outcome])
     reasons = [
         *(case.reason for case in cases if case.outcome is Outcome.SKIPPED),
         *(one.reason for one in comparisons if one.outcome is Outcome.SKIPPED),
     ]
     notes = [f"{count} skipped: {reason}" for reason, count in Counter(reasons).items() if reason]
-    return "\n\n".join([*parts, "\n".join([*notes, total or "nothing was measured"])])
+    return "\n\n".join([*parts, "\n".join([*notes, tally(summary)])])
 
 
 def _marked(outcome: Outcome) -> str:

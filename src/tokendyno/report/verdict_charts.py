@@ -51,7 +51,7 @@ def starts(result: CaseResult) -> Figure:
         if result.baseline and (accepted := result.baseline.values_of(metric)):
             traces.append(Trace("", "hollow", ["baseline"] * len(accepted), rounded(accepted)))
         for arm, name in (("reference", "reference, now"), ("candidate", "this build")):
-            usable = (s for s in result.samples if s.arm == arm and not (s.broken or s.disturbed))
+            usable = (s for s in result.samples if s.arm == arm and s.sound)
             if values := [value for sample in usable if (value := sample.values.get(metric)) is not None]:
                 traces.append(
                     Trace(

@@ -4,6 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
+from tokendyno.basics.folders import nearest_existing
 from tokendyno.builds.resolve import keep
 from tokendyno.data.errors import InputError, RunnerError
 from tokendyno.data.progress import Progress
@@ -24,7 +25,7 @@ def prompt_file_sha256(workload: Workload) -> str | None:
 
 
 def check_writable(baselines: Path) -> None:
-    nearest = next(folder for folder in (baselines, *baselines.absolute().parents) if folder.exists())
+    nearest = nearest_existing(baselines)
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise RunnerError(
             f"cannot store baselines under {nearest}: it is not a writable folder",

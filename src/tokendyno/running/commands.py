@@ -54,7 +54,7 @@ class Commands:
             case Outcome.REGRESSED:
                 return (self.bisect(case), *[f"if the change is intended: {accept}"] * has_baselines)
             case Outcome.CRASHED:
-                return (f"{self.bisect(case)} --good LAST_GOOD_REVISION",)
+                return (self.bisect(case),)
             case Outcome.NO_BASELINE | Outcome.INCOMPARABLE | Outcome.IMPROVED if has_baselines:
                 return (accept,)
             case Outcome.ENVIRONMENT_SHIFTED:

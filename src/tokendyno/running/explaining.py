@@ -1,9 +1,7 @@
 """Adds to the gate's verdict what a person needs: what ran, what differs, and what to do next."""
 
-import statistics
-
 from tokendyno.data.records import Provenance
-from tokendyno.data.verdicts import Baseline, CaseResult, Finding, Outcome, Values
+from tokendyno.data.verdicts import Baseline, CaseResult, Finding, Outcome, Values, medians
 from tokendyno.diagnosis.differences import differences
 from tokendyno.diagnosis.phases import where_time_went
 from tokendyno.gate.comparable import caveats
@@ -13,11 +11,7 @@ from tokendyno.running.commands import Commands
 def _before(result: CaseResult, baseline: Baseline | None) -> Values:
     """What the old build gave: today if it ran today, or else when it was accepted."""
     today = [sample.values for sample in result.samples if sample.arm == "reference" and not sample.broken]
-    starts = today or [dict(start.values) for start in (baseline.starts if baseline else ())]
-    columns = {
-        name: [value for one in starts if (value := one.get(name)) is not None] for name in result.metrics
-    }
-    return {name: statistics.median(values) for name, values in columns.items() if values}
+    return medians(today or [start.values for start in (baseline.starts if baseline else ())])
 
 
 def explained(result: CaseResult, reference: Provenance | None, commands: Commands) -> CaseResult:

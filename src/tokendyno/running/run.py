@@ -16,6 +16,7 @@ from tokendyno.measuring.stand import Stand
 from tokendyno.running.commands import Commands, shown_path
 from tokendyno.running.contenders import check_overrides
 from tokendyno.running.project import by_target, hardware_asked_for, read_plan
+from tokendyno.running.requirements import unmet_requirement
 from tokendyno.running.target_run import Setting, TargetRun
 from tokendyno.store.results import read_record, write_summary
 
@@ -78,8 +79,9 @@ class Run:
         cases = [self._cases[comparison.case], self._cases[comparison.against]]
         results = [self.result(case) for case in cases]
         for result in results:
-            if result.outcome in (Outcome.SKIPPED, Outcome.ERROR):
-                reason = f"{result.id} was not measured: {result.reason}"
+            unmet = result.provenance and not result.crash and unmet_requirement(result.provenance)
+            if result.outcome in (Outcome.SKIPPED, Outcome.ERROR) or unmet:
+                reason = f"{result.id} cannot be compared: {result.reason}"
                 return ComparisonResult(comparison=comparison, outcome=Outcome.SKIPPED, reason=reason)
         ours, theirs = ([one for one in result.samples if one.arm == "candidate"] for result in results)
         judged = judge_comparison(

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
-from tokendyno.data.errors import DynoError
+from tokendyno.data.errors import DynoError, system_faults
 from tokendyno.data.launch import Build
 from tokendyno.data.options import RunOptions
 from tokendyno.data.progress import Progress
@@ -60,7 +60,7 @@ class TargetRun:
         self._starts: dict[str, Start] = {}  # by id
         self._baselines: dict[str, Baseline] = {}
         self._digests: dict[str, str | None] = {}
-        self._seconds = 0.0
+        self._seconds = self._building_s = 0.0
 
     @cached_property
     def _tested(self) -> Contender:
@@ -75,9 +75,12 @@ class TargetRun:
             self._digests[case.id] = prompt_file_sha256(case.workload)
             if not options.against and (baseline := read_baseline(options.baselines, case, presence.device)):
                 self._baselines[case.id] = baseline
-        return contenders.candidate(
+        tested = contenders.candidate(
             target, options, self._setting.pinned.get(target.id), self._setting.progress
         )
+        if options.against and (named := contenders.named_reference(target, options.against)):
+            contenders.from_reference(tested, named, self._setting.progress)  # without it, nothing is judged
+        return tested
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -86,7 +89,8 @@ class TargetRun:
             raise self.fault
         began = time.monotonic()
         try:
-            yield
+            with system_faults():
+                yield
         except (DynoError, NotRun) as error:
             self.fault = error
             raise
@@ -112,8 +116,10 @@ class TargetRun:
         self, cases: Sequence[Case], arm: Arm = "candidate", other: Summon | None = None
     ) -> dict[str, Sample]:
         self._stand.stop()
-        contender = other() if other and arm == "reference" else self._tested
-        with self._stand:
+        with system_faults(), self._stand:
+            began = time.monotonic()
+            contender = other() if other and arm == "reference" else self._tested
+            self._building_s += time.monotonic() - began
             return {case.id: self._measure(case, contender, arm) for case in in_order(cases)}
 
     def _measure(self, case: Case, contender: Contender, arm: Arm) -> Sample:
@@ -172,7 +178,9 @@ class TargetRun:
             wanted = max(policy.baseline_starts for policy in policies)
             return results | collect(entries, lambda arm, cases: self.restart(cases), wanted)
         budget = Budget(
-            max(one.confirm_starts for one in policies), max(one.confirm_minutes for one in policies)
+            max(one.confirm_starts for one in policies),
+            max(one.confirm_minutes for one in policies),
+            lambda: time.monotonic() - self._building_s,  # or one slow build would pass for a slow start
         )
         for group, other in self._by_reference(entries):
             results |= judge(

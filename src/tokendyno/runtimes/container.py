@@ -5,22 +5,28 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from docker.errors import NotFound
+from docker.errors import APIError, NotFound
 
 from tokendyno.data.errors import RunnerError
 from tokendyno.runtimes.daemon import connect, docker_faults
+
+CACHE_LABEL = "tokendyno.cache-of"
 
 
 class Container:
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
-        self._created = False
 
     def start(self) -> int:
         # Not `run`: it would pull silently, and leave the container behind if it could not start.
         with docker_faults(f"start a container of {self._options['image']}"):
-            self._container = connect().containers.create(**self._options)
-            self._created = True
+            client = connect()
+            for volume in self._options.get("volumes", ()):
+                if not volume.startswith("/"):  # labelled, so that `clean` drops it once its image is gone
+                    client.volumes.create(
+                        volume.partition(":")[0], labels={CACHE_LABEL: self._options["image"]}
+                    )
+            self._container = client.containers.create(**self._options)
             self._container.start()
             self._container.reload()
         return int(self._container.attrs["State"]["Pid"])
@@ -38,7 +44,10 @@ class Container:
         return {"status": status, "out_of_memory": self._container.attrs["State"]["OOMKilled"]}
 
     def remove(self, grace_s: int) -> None:
-        if self._created:
-            with docker_faults("remove the engine's container"), suppress(NotFound):
-                self._container.stop(timeout=grace_s)
-                self._container.remove(force=True, v=True)
+        """By name, since a `create` that timed out may still have taken effect."""
+        name = self._options["name"]
+        with docker_faults(f"remove the container {name}"), suppress(NotFound):
+            api = connect().api
+            with suppress(APIError):  # a slow GPU teardown can fail the stop, and force still works
+                api.stop(name, timeout=grace_s)
+            api.remove_container(name, force=True, v=True)

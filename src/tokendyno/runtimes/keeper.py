@@ -87,19 +87,21 @@ def main() -> None:
         secrets.remember(value)
     engine, stopping = _choose(order), threading.Event()
     try:
-        try:
-            _tell(pid=engine.start())
-            copier = threading.Thread(
-                target=_copy_log, args=(engine.output(), Path(order["log"]), stopping), daemon=True
-            )
-            copier.start()
-            threading.Thread(target=_watch, args=(engine, copier), daemon=True).start()
-            sys.stdin.read()
-        finally:
-            stopping.set()
-            engine.remove(GRACE_S)
+        _tell(pid=engine.start())
+        copier = threading.Thread(
+            target=_copy_log, args=(engine.output(), Path(order["log"]), stopping), daemon=True
+        )
+        copier.start()
+        threading.Thread(target=_watch, args=(engine, copier), daemon=True).start()
+        sys.stdin.read()
     except RunnerError as error:
         _tell_fault(error)
+    finally:
+        stopping.set()
+        try:
+            engine.remove(GRACE_S)
+        except RunnerError as error:  # the harness no longer listens, if it still lives
+            print(f"tokendyno: {error.problem}\n  next: run `tokendyno clean`", file=sys.stderr)
 
 
 if __name__ == "__main__":

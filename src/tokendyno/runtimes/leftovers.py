@@ -8,9 +8,11 @@ from typing import NamedTuple
 import psutil
 from docker.errors import NotFound
 from docker.models.containers import Container
+from docker.models.volumes import Volume
 
 from tokendyno.data.errors import RunnerError
 from tokendyno.runtimes import owner
+from tokendyno.runtimes.container import CACHE_LABEL
 from tokendyno.runtimes.daemon import connect, docker_faults
 
 
@@ -51,5 +53,20 @@ def _containers() -> Iterator[Leftover]:
                 yield Leftover(f"container {container.name}", partial(_remove, container))
 
 
+def _drop(volume: Volume) -> None:
+    with docker_faults(f"remove the volume {volume.name}"), suppress(NotFound):
+        volume.remove()
+
+
+def _kernel_caches() -> Iterator[Leftover]:
+    with suppress(RunnerError), docker_faults("list volumes"):
+        client = connect()
+        for volume in client.volumes.list(filters={"label": CACHE_LABEL}):
+            try:
+                client.images.get(volume.attrs["Labels"][CACHE_LABEL])
+            except NotFound:
+                yield Leftover(f"the kernel cache {volume.name}, whose image is gone", partial(_drop, volume))
+
+
 def find_leftovers() -> list[Leftover]:
-    return [*_processes(), *_containers()]
+    return [*_processes(), *_containers(), *_kernel_caches()]

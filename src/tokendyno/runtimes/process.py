@@ -4,7 +4,7 @@ import ctypes
 import os
 import subprocess
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -20,11 +20,13 @@ def cpus_of(cpuset: str) -> set[int]:
     return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
 
 
-def _alive(processes: Iterable[psutil.Process]) -> Iterator[psutil.Process]:
-    for process in processes:
-        with suppress(psutil.Error):
-            if process.status() != psutil.STATUS_ZOMBIE:
-                yield process
+def _has_children() -> bool:
+    """Reaps the dead and asks the kernel: a scan of /proc misses a child whose parent dies meanwhile."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+        return True
+    return False
 
 
 class Process:
@@ -66,12 +68,9 @@ class Process:
         for process in keeper.children(recursive=True):
             with suppress(psutil.Error):
                 process.terminate()
-        # Listed anew each time, since a dying engine may still spawn.
-        while left := list(_alive(keeper.children(recursive=True))):
-            for process in left if time.monotonic() > deadline else ():
+        while _has_children():
+            # Listed anew each time, since a dying engine may still spawn.
+            for process in keeper.children(recursive=True) if time.monotonic() > deadline else ():
                 with suppress(psutil.Error):
                     process.kill()
             time.sleep(0.02)
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass

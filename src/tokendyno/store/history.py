@@ -114,6 +114,8 @@ def _setup(result: CaseResult) -> str:
         provenance.device,
         provenance.target.devices,
         provenance.model_revision or provenance.target.model,
+        provenance.target.model_file,
+        result.prompt_file_sha256,
     )
     return hashlib.sha256(json.dumps([*parts, workload, DEFINITIONS_VERSION]).encode()).hexdigest()[:8]
 

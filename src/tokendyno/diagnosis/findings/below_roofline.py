@@ -2,9 +2,10 @@
 
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
+from tokendyno.data.wording import number
 from tokendyno.diagnosis.efficiency import Efficiency, efficiency
 from tokendyno.diagnosis.findings.slow_path import slow_paths
-from tokendyno.diagnosis.wording import advice, number, percent
+from tokendyno.diagnosis.wording import advice, percent
 
 _ANY_ENGINE = "try another build of the engine, and profile a decode step"
 

@@ -5,7 +5,8 @@ import numpy as np
 from tokendyno.data.records import Record
 from tokendyno.data.timings import Times, Timings
 from tokendyno.data.verdicts import Finding
-from tokendyno.diagnosis.wording import number, percent
+from tokendyno.data.wording import number
+from tokendyno.diagnosis.wording import percent
 
 # Each error is judged against the size of what was measured. The floors are ordinary jitter.
 _SHARE, _FLOOR_MS = 0.05, 3.0

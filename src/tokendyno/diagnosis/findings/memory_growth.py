@@ -8,8 +8,8 @@ import numpy as np
 from tokendyno.data.evidence import DeviceSample, UsageSample
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
+from tokendyno.data.wording import number
 from tokendyno.diagnosis.samples import samples_by_device
-from tokendyno.diagnosis.wording import number
 
 _PARTS = 5  # of the soak; the first is left out as warm-up
 _LEAST_BYTES = 32e6

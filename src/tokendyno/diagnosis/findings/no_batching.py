@@ -4,9 +4,10 @@ import numpy as np
 
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
+from tokendyno.data.wording import number
 from tokendyno.diagnosis.efficiency import efficiency
 from tokendyno.diagnosis.streams import Streams, streams_of
-from tokendyno.diagnosis.wording import advice, number
+from tokendyno.diagnosis.wording import advice
 from tokendyno.engines.options import given_number
 
 _FEW = 0.4  # of the streams that could be decoding

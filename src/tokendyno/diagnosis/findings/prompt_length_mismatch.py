@@ -5,7 +5,7 @@ import numpy as np
 from tokendyno.data.records import Record
 from tokendyno.data.specs import longest
 from tokendyno.data.verdicts import Finding
-from tokendyno.diagnosis.wording import number
+from tokendyno.data.wording import number
 
 _SLACK_TOKENS, _SLACK_SHARE = 1, 0.01  # engines disagree about adding a start token
 _LONGEST_TEMPLATE = 128  # roles, markers and a default system prompt

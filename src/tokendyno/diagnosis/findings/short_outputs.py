@@ -3,7 +3,7 @@
 from tokendyno.data.records import Record
 from tokendyno.data.specs import longest
 from tokendyno.data.verdicts import Finding
-from tokendyno.diagnosis.wording import number
+from tokendyno.data.wording import number
 from tokendyno.metrics import output_tokens
 
 _LEAST_SHARE = 0.98

@@ -5,7 +5,8 @@ import numpy as np
 from tokendyno.data.records import Record
 from tokendyno.data.timings import Timings
 from tokendyno.data.verdicts import Finding
-from tokendyno.diagnosis.wording import number, percent
+from tokendyno.data.wording import number
+from tokendyno.diagnosis.wording import percent
 
 _PARTS = 3
 _LOSS = 0.15

@@ -1,0 +1,12 @@
+"""Numbers and counts as every message words them."""
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, or all of a whole number. What was not measured is a dash."""
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
