@@ -168,8 +168,8 @@ def hub_fault(model: str, error: BaseException) -> DynoError:
     if isinstance(error, OSError) and error.errno:
         return RunnerError(problem, f"check free space and permissions under {hub_cache()}")
     return RunnerError(
-        problem,
-        "it is not in the cache: check that the Hub can be reached, and that HF_HUB_OFFLINE is not set",
+        f"{model} is not in the cache, and the Hub does not give it: {reason}",
+        "check that the Hub can be reached, and that HF_HUB_OFFLINE is not set",
     )
 
 
