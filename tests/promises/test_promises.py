@@ -1,0 +1,71 @@
+"""What users wrote and stored keeps working. Add to public.txt and samples/; never edit or remove."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.promises.surface import public_names
+from tokendyno.bench.result import BenchResult
+from tokendyno.data.bisection import Answer
+from tokendyno.data.plan import Plan
+from tokendyno.data.records import Record
+from tokendyno.data.verdicts import Baseline, Summary
+from tokendyno.engines.explanation import Explanation
+from tokendyno.measuring.assess import assess
+from tokendyno.running.project import open_matrix
+from tokendyno.store.bisection import SavedProbes
+from tokendyno.store.files import read_model
+from tokendyno.store.history import Night
+from tokendyno.store.peaks import MeasuredPeaks
+from tokendyno.store.results import read_record
+
+HERE = Path(__file__).parent
+SAMPLES = HERE / "samples"
+FORMATS = {
+    "baseline": Baseline,
+    "summary": Summary,
+    "record": Record,
+    "night": Night,
+    "plan": Plan,
+    "probes": SavedProbes,
+    "answer": Answer,
+    "peaks": MeasuredPeaks,
+    "bench": BenchResult,
+    "explanation": Explanation,
+}
+
+
+def test_the_public_names_are_those_promised():
+    promised, present = set((HERE / "public.txt").read_text().splitlines()), set(public_names())
+    assert promised - present == set(), "released names must keep working"
+    assert present - promised == set(), "a new name is a new promise: add it to public.txt"
+
+
+def holds(opened, stored):
+    if isinstance(stored, dict):
+        return all(key in opened and holds(opened[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(opened) == len(stored) and all(map(holds, opened, stored))
+    return opened == stored
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_version_of_every_format_opens_whole(name):
+    for version in range(1, FORMATS[name].model_fields["format"].default + 1):
+        path = SAMPLES / f"{name}-{version}.json"
+        opened = read_model(path, FORMATS[name], name).model_dump(mode="json")
+        assert holds(opened | {"format": version}, json.loads(path.read_text()))
+
+
+def test_a_stored_record_still_gives_the_values_that_its_run_reported():
+    (case,) = (
+        one for one in read_model(SAMPLES / "summary-1.json", Summary, "summary").cases if one.verdicts
+    )
+    values = assess(read_record(SAMPLES, "record-1.json")).values
+    assert {name: values[name] for name in case.samples[0].values} == pytest.approx(case.samples[0].values)
+
+
+def test_a_released_matrix_gives_the_same_case_ids():
+    ids = [case.id for case in open_matrix(SAMPLES / "matrix-1.yaml").cases]
+    assert ids == (SAMPLES / "matrix-1.ids.txt").read_text().splitlines()
