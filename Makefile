@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+export PATH := $(abspath $(BIN)):$(PATH)
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: run test lint

@@ -80,6 +80,16 @@ def test_an_unreadable_baseline_costs_no_start(dyno_project, content, message):
     assert project.starts == []
 
 
+def test_a_damaged_prompt_file_costs_no_start(dyno_project):
+    project = dyno_project
+    (project.folder / "perf_tests/p.jsonl").write_text('{"prompt": "fine"}\n{"prompt": oops}\n')
+    project.write(
+        {"a": project.scripted()}, {"chat": {"prompts": 2, "output_tokens": 4, "prompt_file": "p.jsonl"}}
+    )
+    assert "p.jsonl:2" in project.tokendyno("run", expect=2)
+    assert project.starts == []
+
+
 def test_baselines_that_cannot_be_written_cost_no_start(dyno_project):
     project = dyno_project
     project.write({"a": project.scripted()})

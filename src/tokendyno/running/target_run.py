@@ -17,6 +17,7 @@ from tokendyno.gate.budget import Budget
 from tokendyno.gate.collect import collect, needs_baseline
 from tokendyno.gate.comparable import incomparable
 from tokendyno.gate.judge import Entry, judge
+from tokendyno.load.prompt_file import read_entries
 from tokendyno.measuring.assess import assess
 from tokendyno.measuring.live import LiveEngine
 from tokendyno.measuring.stand import Stand
@@ -71,6 +72,9 @@ class TargetRun:
             raise NotRun(presence.absent)
         if options.accept:
             check_writable(options.baselines)
+        for workload in (case.workload for case in self.cases):
+            if workload.prompt_file:
+                read_entries(workload.prompt_file, workload.prompts or 1)
         for case in filter(needs_baseline, self.cases):
             self._digests[case.id] = prompt_file_sha256(case.workload)
             if not options.against and (baseline := read_baseline(options.baselines, case, presence.device)):
