@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import venv
 import zipfile
 from importlib.metadata import requires
 
@@ -11,14 +12,32 @@ from tests.support.real import ROOT
 
 
 @pytest.mark.real
-def test_the_wheel_holds_every_file_of_the_package(tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "build", "--outdir", tmp_path, ROOT], check=True, capture_output=True
-    )
-    source = ROOT / "src"
+def test_the_wheel_is_whole_and_works_on_the_newest_dependencies(dyno_project, tmp_path):
+    """Without constraints.txt, as a user installs it."""
+    subprocess.run([sys.executable, "-m", "build", "-o", tmp_path, ROOT], check=True, capture_output=True)
+    source, wheel = ROOT / "src", next(tmp_path.glob("*.whl"))
     files = {path for path in (source / "tokendyno").rglob("*") if path.is_file() and path.suffix != ".pyc"}
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert {str(path.relative_to(source)) for path in files} <= set(wheel.namelist())
+    with zipfile.ZipFile(wheel) as archive:
+        assert {str(path.relative_to(source)) for path in files} <= set(archive.namelist())
+
+    venv.create(tmp_path / "env", symlinks=True)
+    dyno_project.python = tmp_path / "env/bin/python"
+    install = [
+        sys.executable,
+        "-m",
+        "uv",
+        "pip",
+        "install",
+        "--quiet",
+        "--python",
+        dyno_project.python,
+        wheel,
+    ]
+    subprocess.run(install, check=True)
+    dyno_project.write({"a": dyno_project.scripted()})
+    assert "3 skipped" in dyno_project.pytest()
+    assert dyno_project.outcomes == {"a/cpu/chat": "no_baseline"}
+    dyno_project.tokendyno("report", "results", "--html", "page.html")
 
 
 def test_engines_are_extras_only():

@@ -80,6 +80,12 @@ def test_an_unreadable_baseline_costs_no_start(dyno_project, content, message):
     assert project.starts == []
 
 
+def test_a_missing_local_model_is_bad_input_and_no_crash(dyno_project):
+    dyno_project.write({"a": dyno_project.scripted(engine="llamacpp", command="true", model="/no/such.gguf")})
+    assert "/no/such.gguf does not exist" in dyno_project.tokendyno("run", expect=2)
+    assert "/no/such.gguf does not exist" in dyno_project.tokendyno("doctor", expect=4)
+
+
 def test_a_damaged_prompt_file_costs_no_start(dyno_project):
     project = dyno_project
     (project.folder / "perf_tests/p.jsonl").write_text('{"prompt": "fine"}\n{"prompt": oops}\n')

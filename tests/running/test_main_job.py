@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+from tests.support.histories import History
 from tests.support.project import CHAT, wait_for
 from tokendyno.basics import web
 from tokendyno.runtimes.ports import free_port
@@ -76,6 +77,25 @@ def test_a_build_is_judged_against_a_named_reference_with_no_baseline(dyno_proje
     assert project.outcomes == {"a/cpu/chat": "regressed"}
     assert {sample["arm"] for sample in project.cases["a/cpu/chat"]["samples"]} == {"candidate", "reference"}
     assert "--itl-ms" in output
+
+
+def test_the_printed_bisect_finds_a_commit_of_the_users_own_work_tree(dyno_project, tmp_path):
+    project, history = dyno_project, History(tmp_path / "engine")
+    project.env["TOKENDYNO_CACHE"] = str(tmp_path / "cache")
+    history.commit(flags="--itl-ms=20")
+    project.write(
+        {
+            "a": project.scripted(
+                "@{checkout}/flags", build={"repo": str(history.folder)}, metrics="tpot_ms.p50"
+            )
+        }
+    )
+    project.tokendyno("run", "--accept")
+    culprit = history.commit(flags="--itl-ms=200")
+    assert "interleaved" in project.tokendyno("run", expect=1)
+    project.tokendyno("run", "--commit", "mistyped", expect=2)
+    assert project.outcomes == {"a/cpu/chat": "regressed"}
+    assert culprit in project.tokendyno(*project.cases["a/cpu/chat"]["next_steps"][0].split()[1:])
 
 
 def test_a_reference_that_cannot_be_had_is_an_error_and_costs_no_start(dyno_project):

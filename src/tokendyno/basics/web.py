@@ -1,6 +1,7 @@
 """One-off questions to an engine. Never through a proxy, and never part of a measurement."""
 
 import http.client
+import re
 from contextlib import closing
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
@@ -30,7 +31,7 @@ def get(url: str, api_key: str | None = None, timeout_s: float = 5) -> Reply | N
 
 
 def server_root(url: str) -> str:
-    """OpenAI's own clients take a URL that ends in /v1, so people paste that."""
+    """OpenAI's own clients take a URL that ends in /v1, so people paste that, or a whole endpoint."""
     try:
         parts = urlsplit(url.strip())
         valid = (
@@ -42,5 +43,6 @@ def server_root(url: str) -> str:
         raise InputError(f"'{url}' is not the address of a server", "write it like http://127.0.0.1:8000")
     if "@" in parts.netloc:
         raise InputError("the URL holds a user name or password", "pass an API key through the environment")
-    path = quote(parts.path, safe="/%:@").rstrip("/").removesuffix("/v1")
+    path = quote(parts.path, safe="/%:@").rstrip("/")
+    path = re.sub(r"/v1(/(chat/)?completions)?$", "", path)
     return f"{parts.scheme}://{parts.netloc}{path}"

@@ -45,6 +45,12 @@ def branch_tip(address: str, branch: str) -> str:
     return listing.split()[0]
 
 
+def clean_head(work_tree: str) -> str | None:
+    """The commit that a work tree holds, unless it has been edited since."""
+    status = git("--no-optional-locks", "-C", work_tree, "status", "--porcelain", "--untracked-files=no")
+    return None if status.returncode or status.stdout else Repository(work_tree, Progress()).find("HEAD")
+
+
 class Repository:
     def __init__(self, address: str, progress: Progress) -> None:
         self._progress = progress

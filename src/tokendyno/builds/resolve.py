@@ -2,7 +2,7 @@
 
 from tokendyno.builds import cache, images
 from tokendyno.builds.recipes import Job, check_recipe, uses_checkout
-from tokendyno.builds.repository import branch_tip, is_remote
+from tokendyno.builds.repository import branch_tip, clean_head, is_remote
 from tokendyno.data.errors import DynoError, InputError
 from tokendyno.data.launch import Build
 from tokendyno.data.progress import Progress
@@ -25,7 +25,10 @@ def prepare(target: Target, progress: Progress, pinned: Build | None = None) -> 
     pinned = pinned or pin(target)
     if pinned.image:
         return _image(pinned.image, pinned.digest, progress)
-    return prepare_revision(target, pinned.commit, progress) if pinned.commit else Build()
+    if pinned.commit:
+        return prepare_revision(target, pinned.commit, progress)
+    own_tree = target.build and target.build.repo if uses_checkout(target) else None
+    return Build(commit=clean_head(own_tree) if own_tree else None)
 
 
 def prepare_revision(target: Target, revision: str, progress: Progress) -> Build:

@@ -114,6 +114,8 @@ class Workload(Spec):
             raise ValueError("a soak needs `concurrency` or `rate`")
         if self.sweep and (self.concurrency if self.sweep.concurrency else self.rate):
             raise ValueError("the value that `sweep` varies cannot be fixed as well")
+        if self.burstiness != 1 and self.arrivals != "gamma":
+            raise ValueError("`burstiness` shapes only gamma `arrivals`")
         shortest = self.input_tokens.min if isinstance(self.input_tokens, Range) else self.input_tokens
         if shortest and self.shared_prefix_tokens >= shortest:
             raise ValueError("`shared_prefix_tokens` must be below `input_tokens`")

@@ -15,17 +15,17 @@ from tokendyno.doctor.check import Check, failed, size_text
 from tokendyno.doctor.host import free_bytes
 from tokendyno.engines import ENGINES
 from tokendyno.load.tokenizer import open_tokenizer
-from tokendyno.measuring.weights import hub_cache, hub_fault
+from tokendyno.measuring.weights import hub_cache, hub_fault, must_be_on_host
 
 
 def checks(targets: Sequence[Target]) -> Iterator[Check]:
     disable_progress_bars()
     downloads: dict[tuple[str, str | None, str], int] = {}
     refused = set()
-    on_host = [one for one in targets if not (one.mounts and Path(one.model).is_absolute())]
+    on_host = [one for one in targets if must_be_on_host(one) or not Path(one.model).is_absolute()]
     wanted = [(one.model, one.revision, ENGINES[one.engine].weight_patterns(one)) for one in on_host]
     for model, revision, patterns in dict.fromkeys(wanted):
-        if not patterns or "{checkout}" in model or model in refused:
+        if not (patterns or Path(model).is_absolute()) or "{checkout}" in model or model in refused:
             continue
         try:
             files = _to_download(model, revision, patterns)

@@ -124,5 +124,7 @@ def made_ready(launch: Launch, target: Target) -> Launch:
     if launch.cwd and Path(launch.cwd, name).is_relative_to(launch.cwd) and "/" in name:
         raise BuildError(f"this revision has no program {name}", "check the build command")
     install = with_origin(ENGINES[target.engine].install_hint)
-    remedy = "check the target's `command`" if target.command else install
+    remedy = (
+        "check the target's `command`; an offline benchmark must be beside it" if target.command else install
+    )
     raise RunnerError(f"{target.id} needs the program `{name}`, which is missing or not executable", remedy)

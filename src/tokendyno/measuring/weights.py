@@ -37,9 +37,7 @@ def hub_cache() -> Path:
 def fetch_weights(target: Target, patterns: Sequence[str], progress: Progress) -> Weights:
     """`patterns` are the files that the engine will load; with none, the model is only a served name."""
     if Path(target.model).is_absolute() and not target.url:
-        return _local(
-            Path(target.model) / (target.model_file or ""), required=bool(patterns and not target.mounts)
-        )
+        return _local(Path(target.model) / (target.model_file or ""), required=must_be_on_host(target))
     if not patterns or target.url:
         return Weights(target.model, target.revision, target.revision)
     with _reporting(target.model, progress):
@@ -59,6 +57,11 @@ def fetch_weights(target: Target, patterns: Sequence[str], progress: Progress) -
     return Weights(model, folder.name, folder.name, info, fetched=True)
 
 
+def must_be_on_host(target: Target) -> bool:
+    """A path given to `openai` is only a name, and one under `mounts` is the container's."""
+    return Path(target.model).is_absolute() and not (target.url or target.mounts or target.engine == "openai")
+
+
 def unfetched(target: Target) -> Weights:
     """The model as the matrix names it, for a command that is only shown."""
     if Path(target.model).is_absolute():
@@ -69,10 +72,12 @@ def unfetched(target: Target) -> Weights:
 def model_info(model: str, revision: str | None = None) -> ModelInfo:
     """The config of a Hub model, a folder or a config.json, without the weights."""
     path = Path(model)
+    if not path.exists() and model.startswith((".", "/", "~")):
+        raise InputError(f"there is no file or folder {model}")
     config = _config(path if path.exists() else _snapshot(model, revision, ["config.json"]))
     if not config:
         raise InputError(f"{model} has no readable config.json")
-    return ModelInfo(config=config)
+    return ModelInfo(config=config, weight_bytes=_size([path]) if path.suffix == ".gguf" else None)
 
 
 def _local(path: Path, *, required: bool) -> Weights:
@@ -159,7 +164,7 @@ def hub_fault(model: str, error: BaseException) -> DynoError:
         return RunnerError(f"{model} is gated, and no Hub token is set", f"{terms} and set HF_TOKEN")
     if isinstance(error, errors.RevisionNotFoundError):
         return InputError(f"the Hub has no such revision of {model}", "correct the target's `revision`")
-    if isinstance(error, errors.HFValidationError):
+    if isinstance(error, errors.HFValidationError) or "/" not in model:
         return InputError(problem, "`model` is a Hub id such as org/name, or the path of local weights")
     if isinstance(error, errors.RepositoryNotFoundError):
         return RunnerError(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from tokendyno.basics.console import printable
-from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS, format_value
+from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
 from tokendyno.data.history import History
 from tokendyno.data.verdicts import CaseResult, Summary
 from tokendyno.history.steps import find_steps
@@ -98,12 +98,7 @@ def _case_row(result: CaseResult) -> str:
     outcome = overview.words(result.outcome)
     outcome = f"**{outcome}**" if result.outcome.red else outcome
     cells = [f"{overview.MARKS[result.outcome]} {outcome}", escape(result.id)]
-    for name in GATED_BY_DEFAULT:
-        change = overview.change_of(result, name)
-        cells.append(
-            format_value(name, result.metrics.get(name)) + ("" if change is None else f" ({change:+.1%})")
-        )
-    return _row(cells)
+    return _row([*cells, *(overview.cell(result, name) for name in GATED_BY_DEFAULT)])
 
 
 def _row(cells: Iterable[str]) -> str:

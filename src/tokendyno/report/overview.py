@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
 
-from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
+from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS, format_value
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Summary
 
 Result = TypeVar("Result", CaseResult, ComparisonResult)
@@ -26,7 +26,7 @@ MARKS = {
     Outcome.SKIPPED: "·",
 }
 _COUNTED = {
-    Outcome.ERROR: "hit a runner error",
+    Outcome.ERROR: "ended in an error",
     Outcome.ENVIRONMENT_SHIFTED: "in a shifted environment",
     Outcome.NO_BASELINE: "without a baseline",
     Outcome.PASS: "passed",
@@ -69,6 +69,14 @@ def deciding_metrics(result: CaseResult) -> list[str]:
     return [metric for metric, outcome in judged if outcome is result.outcome and metric in METRICS]
 
 
-def change_of(result: CaseResult, metric: str) -> float | None:
-    verdicts = () if result.crash else result.verdicts
-    return next((verdict.change for verdict in verdicts if verdict.metric == metric), None)
+def value_and_change(result: CaseResult, metric: str) -> tuple[float | None, float | None]:
+    """A change is shown only beside the very value that it was worked out from."""
+    for verdict in () if result.crash else result.verdicts:
+        if verdict.metric == metric and verdict.change is not None:
+            return verdict.value, verdict.change
+    return result.metrics.get(metric), None
+
+
+def cell(result: CaseResult, metric: str) -> str:
+    value, change = value_and_change(result, metric)
+    return format_value(metric, value) + ("" if change is None else f" ({change:+.1%})")

@@ -14,7 +14,7 @@ from tokendyno.data.verdicts import (
     Summary,
 )
 from tokendyno.data.wording import counted
-from tokendyno.report.overview import tally
+from tokendyno.report.overview import cell, tally
 
 Row = tuple[str, str]
 
@@ -106,7 +106,8 @@ def _metric(verdict: MetricVerdict) -> str:
         unseen = (
             f"; a change under {_percent(verdict.detectable)} may go unseen" if verdict.detectable else ""
         )
-        return f"unchanged  ({', '.join(filter(None, (value, change)))}{unseen})"
+        stands = "no clear change" if abs(verdict.change or 0) > verdict.tolerance else "unchanged"
+        return f"{stands}  ({', '.join(filter(None, (value, change)))}{unseen})"
     text = f"{format_value(verdict.metric, verdict.baseline)} -> {value}"
     if verdict.value is None:
         return text
@@ -139,7 +140,7 @@ def table(summary: Summary, width: int) -> str:
     if cases:
         rows = [["outcome", "case", "starts", *map(label, GATED_BY_DEFAULT)]]
         for case in cases:
-            cells = [_cell(case, metric) for metric in GATED_BY_DEFAULT]
+            cells = [cell(case, metric) for metric in GATED_BY_DEFAULT]
             rows.append([_marked(case.outcome), case.id, str(case.starts), *cells])
         parts.append(_columns(rows, width))
     if comparisons:
@@ -158,13 +159,6 @@ def table(summary: Summary, width: int) -> str:
 
 def _marked(outcome: Outcome) -> str:
     return outcome.upper() if outcome.red else outcome.value
-
-
-def _cell(result: CaseResult, metric: str) -> str:
-    verdict = next((verdict for verdict in result.verdicts if verdict.metric == metric), None)
-    if verdict is None or verdict.change is None or result.crash:
-        return format_value(metric, result.metrics.get(metric))
-    return f"{format_value(metric, verdict.value)} ({verdict.change:+.1%})"
 
 
 def _columns(rows: Sequence[Sequence[str]], width: int) -> str:

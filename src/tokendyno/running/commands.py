@@ -53,12 +53,16 @@ class Commands:
         match result.outcome:
             case Outcome.REGRESSED:
                 return (self.bisect(case), *[f"if the change is intended: {accept}"] * has_baselines)
-            case Outcome.CRASHED:
+            case Outcome.CRASHED if result.baseline or (result.crash and result.crash.requests):
+                # Not for a target that has never come up: there is no good end to search from.
                 return (self.bisect(case),)
             case Outcome.NO_BASELINE | Outcome.INCOMPARABLE | Outcome.IMPROVED if has_baselines:
                 return (accept,)
             case Outcome.ENVIRONMENT_SHIFTED:
                 return ("tokendyno doctor", f"if the runner has changed for good: {accept}")
-            case Outcome.INCONCLUSIVE | Outcome.FAILED:
+            case Outcome.FAILED:
+                page = ["tokendyno", "report", shown_path(self.options.results), "--html", "report.html"]
+                return (f"see the requests and the queue: {shlex.join(page)}",)
+            case Outcome.INCONCLUSIVE:
                 return (self.run(case, *["accept"] * self.options.accept),)
         return ()

@@ -29,8 +29,10 @@ def check_overrides(targets: Sequence[Target], options: RunOptions) -> None:
     if options.accept and options.against:
         raise InputError("a run against another build uses no baselines, so it cannot accept any")
     if options.replace and not options.accept:
-        raise InputError("baselines are replaced only when accepting", "add the accept option")
-    narrow = "narrow the run to the targets in question with the case option"
+        raise InputError(
+            "baselines are replaced only when accepting", "add --accept (under pytest, --dyno-accept)"
+        )
+    narrow = "narrow the run to the targets in question with --case (under pytest, --dyno-case)"
     if options.image and len({target.engine for target in targets}) > 1:
         raise InputError("one image cannot stand in for targets of different engines", narrow)
     for target in targets:

@@ -1,6 +1,7 @@
 """A whole run. Work happens when a result is first asked for, so pytest can drive it test by test."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Self
 
@@ -18,7 +19,8 @@ from tokendyno.running.contenders import check_overrides
 from tokendyno.running.project import by_target, hardware_asked_for, read_plan
 from tokendyno.running.requirements import unmet_requirement
 from tokendyno.running.target_run import Setting, TargetRun
-from tokendyno.store.results import read_record, write_summary
+from tokendyno.store.files import write_bytes
+from tokendyno.store.results import SUMMARY, read_record, write_summary
 
 
 class Run:
@@ -48,8 +50,11 @@ class Run:
         self._comparisons: dict[str, ComparisonResult] = {}
         self._started_at = datetime.now(UTC)
         self._finished = False
+        self._earlier = b""
 
     def __enter__(self) -> Self:
+        with suppress(OSError):
+            self._earlier = (self._options.results / SUMMARY).read_bytes()
         self._save()  # at once: the last run's summary must not pass for this one's
         return self
 
@@ -58,6 +63,12 @@ class Run:
         if not interruption:
             self._finished = self._results.keys() == self._cases.keys()
             self._save()
+        if (
+            self._earlier
+            and self.exit_status() is Exit.BAD_INPUT
+            and not any(one.starts for one in self._results.values())
+        ):
+            write_bytes(self._options.results / SUMMARY, self._earlier)  # a typo must not erase a verdict
 
     def target(self, case: Case) -> TargetRun:
         return self._targets[case.target.id]
