@@ -105,6 +105,14 @@ def test_an_unrelated_run_loads_nothing_heavy_even_beside_a_broken_matrix(dyno_p
     assert not (folder / "results").exists()
 
 
+def test_list_gives_the_same_pasteable_commands_every_time(dyno_project):
+    listing = dyno_project.tokendyno("list", "--matrix", ROOT / "perf_tests/matrix.yaml")
+    assert listing == dyno_project.tokendyno("list", "--matrix", ROOT / "perf_tests/matrix.yaml")
+    commands = [line for line in listing.splitlines() if line.lstrip().startswith("docker ")]
+    subprocess.run(["sh", "-n"], input="\n".join(commands), text=True, check=True)
+    assert any('--model "$(hf download --quiet bartowski/' in command for command in commands)
+
+
 def test_init_writes_the_shipped_tests_and_keeps_what_exists(dyno_project):
     project = dyno_project
     project.tokendyno("init", "new", "--workflows")

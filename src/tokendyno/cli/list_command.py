@@ -6,11 +6,8 @@ from dataclasses import replace
 from tokendyno.basics.console import printable
 from tokendyno.cli.options import add_selection_options, run_options
 from tokendyno.data.errors import Exit
-from tokendyno.data.evidence import Device
-from tokendyno.data.launch import Build
 from tokendyno.data.specs import Case, Range, Target, Workload
 from tokendyno.measuring.launching import shown_launch
-from tokendyno.measuring.weights import unfetched
 from tokendyno.running.project import by_target, choose_cases, comparisons_among, open_matrix
 
 
@@ -41,16 +38,14 @@ def _shape(workload: Workload) -> str:
 
 
 def _entry(target: Target, cases: list[Case]) -> str:
-    """Nothing is detected or fetched, so the text is the same on every call."""
-    devices = [Device(id=str(number), name=target.hardware.name) for number in range(target.devices)]
-    weights, tags = unfetched(target), "".join(f"  --tag {tag}" for tag in target.tags)
+    tags = "".join(f"  --tag {tag}" for tag in target.tags)
     lines = [f"{target.id}  ({target.engine}){tags}"]
     if not all(case.workload.offline for case in cases):
-        lines.append(f"  {target.url or shown_launch(target, Build(), weights, devices)}")
+        lines.append(f"  {target.url or shown_launch(target)}")
     for case in cases:
         lines.append(f"  - {case.id}: {_shape(case.workload)}")
         if case.workload.offline:
-            lines.append(f"    {shown_launch(target, Build(), weights, devices, case.workload)}")
+            lines.append(f"    {shown_launch(target, case.workload)}")
     return "\n".join(lines)
 
 

@@ -2,10 +2,11 @@
 
 import argparse
 import shutil
+from pathlib import Path
 
 from tokendyno.basics.console import ConsoleProgress, print_verdicts
 from tokendyno.cli.options import add_run_options, add_selection_options, run_options
-from tokendyno.data.verdicts import Outcome
+from tokendyno.data.verdicts import Outcome, Summary
 from tokendyno.report.text import describe, describe_comparison, table
 from tokendyno.running.commands import Commands, located
 from tokendyno.running.project import choose_cases, comparisons_among, open_matrix
@@ -22,16 +23,23 @@ def main(args: argparse.Namespace) -> int:
     options, progress = run_options(args), ConsoleProgress()
     matrix = open_matrix(options.matrix)
     cases = choose_cases(matrix, options)
-    with Run(matrix, cases, options, progress, Commands(options)) as run:
-        for case in cases:
-            run.result(case)
-        for comparison in comparisons_among(matrix, cases):
-            run.comparison(comparison)
-    progress.clear()
-    summary = run.summary()
+    run = Run(matrix, cases, options, progress, Commands(options))
+    try:
+        with run:
+            for case in cases:
+                run.result(case)
+            for comparison in comparisons_among(matrix, cases):
+                run.comparison(comparison)
+    finally:  # an interrupt or a full disk does not hide the verdicts so far
+        progress.clear()
+        _show(run.summary(), options.results)
+    return run.exit_status()
+
+
+def _show(summary: Summary, results: Path) -> None:
     blocks = [
         *(
-            describe(located(one, options.results))
+            describe(located(one, results))
             for one in summary.cases
             if one.outcome not in (Outcome.PASS, Outcome.SKIPPED)
         ),
@@ -39,4 +47,3 @@ def main(args: argparse.Namespace) -> int:
         table(summary, shutil.get_terminal_size((120, 24)).columns),
     ]
     print_verdicts("\n" + "\n\n".join(blocks))
-    return run.exit_status()

@@ -15,7 +15,7 @@ from tokendyno.data.evidence import Device
 from tokendyno.data.launch import Build, Command, Launch, Mount, Site
 from tokendyno.data.specs import Target, Workload
 from tokendyno.engines import ENGINES
-from tokendyno.measuring.weights import Weights, hub_cache
+from tokendyno.measuring.weights import DOWNLOADED, Weights, hub_cache, unfetched
 from tokendyno.runtimes.launch_forms import pasteable
 
 SHOWN_PORT = 8000  # in printed commands, which must read the same every time
@@ -45,13 +45,13 @@ def compose(
         return text.replace("{port}", str(site.port)).replace("{checkout}", str(checkout_of(target, build)))
 
     env, mounts = dict(command.env), []
-    if weights.fetched:  # the Hub's rate limits strike even when every file is cached
+    if weights.from_hub and weights.identity:  # the Hub's rate limits strike even when every file is cached
         env = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": site.hub_cache} | env
     if target.api_key_env:
         env.setdefault(target.api_key_env, f"${{{target.api_key_env}}}")
     if site.container:
         mounts = [
-            *([Mount(host=site.hub_cache, inside=site.hub_cache, writable=True)] if weights.fetched else []),
+            *([Mount(host=site.hub_cache, inside=site.hub_cache, writable=True)] if weights.from_hub else []),
             *_compile_caches(build.digest or target.image or "", command),
             *_own_mounts([fill(mount) for mount in target.mounts], weights),
         ]
@@ -84,7 +84,7 @@ def _compile_caches(image: str, command: Command) -> list[Mount]:
 def _own_mounts(written: list[str], weights: Weights) -> list[Mount]:
     pairs = {inside or host: host for host, _, inside in (mount.partition(":") for mount in written)}
     model = Path(weights.model)
-    if weights.identity and not weights.fetched and model.is_absolute():
+    if weights.identity and not weights.from_hub and model.is_absolute():
         # A split GGUF has siblings, and a snapshot's files are links into the Hub's cache.
         folder = (
             hub_cache() if model.is_relative_to(hub_cache()) else model if model.is_dir() else model.parent
@@ -93,18 +93,22 @@ def _own_mounts(written: list[str], weights: Weights) -> list[Mount]:
     return [Mount(host=host, inside=inside) for inside, host in pairs.items()]
 
 
-def shown_launch(
-    target: Target, build: Build, weights: Weights, devices: Sequence[Device], offline: Workload | None = None
-) -> str:
-    if target.url:
-        return ""
-    engine, site = ENGINES[target.engine], site_of(target, build, weights, SHOWN_PORT)
+def shown_launch(target: Target, offline: Workload | None = None) -> str:
+    """Nothing is detected or fetched, so the text is the same on every call."""
+    engine, build = ENGINES[target.engine], Build()
+    devices = [Device(id=str(number), name=target.hardware.name) for number in range(target.devices)]
+    weights = unfetched(target, engine.weight_patterns(target))
+    site = site_of(target, build, weights, SHOWN_PORT)
     benchmark = engine.offline(target, site, offline) if offline else None
     if benchmark and benchmark.beside_server:
         program = benchmark.command.entrypoint or ()
         return shlex.join(["docker", "exec", "-it", "CONTAINER", *program, *benchmark.command.argv])
     command = benchmark.command if benchmark else engine.command(target, site)
-    return pasteable(compose(target, build, weights, devices, site, command))
+    revision = ["--revision", target.revision] if target.revision else []
+    download = shlex.join(["hf", "download", "--quiet", target.model, target.model_file or "", *revision])
+    return pasteable(compose(target, build, weights, devices, site, command)).replace(
+        DOWNLOADED, f'"$({download})"'
+    )
 
 
 def made_ready(launch: Launch, target: Target) -> Launch:

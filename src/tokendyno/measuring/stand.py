@@ -14,6 +14,7 @@ from tokendyno.data.records import Arm, Record
 from tokendyno.data.specs import Case, Target
 from tokendyno.engines import ENGINES
 from tokendyno.load.tokenizer import open_tokenizer
+from tokendyno.measuring.assess import assess
 from tokendyno.measuring.berth import Berth, take_berth
 from tokendyno.measuring.launching import checkout_of, site_of
 from tokendyno.measuring.live import LiveEngine
@@ -65,7 +66,11 @@ class Stand:
             raise
         if record.crash and self._live and not self._live.failure:
             self.stop()
-        write_record(self._results, record)
+        try:
+            write_record(self._results, record)
+        except RunnerError:
+            self._progress.note(f"  {case.workload_name}, not saved: {assess(record).headline}")
+            raise
         if record.crash and record.crash.runner_fault:
             log = self._results / (record.start.log or "")
             raise RunnerError(f"{record.crash.kind}: {record.crash.line} (log: {log})", record.crash.remedy)

@@ -18,6 +18,7 @@ from tokendyno.data.specs import Target
 from tokendyno.measuring.gguf_header import gguf_config
 
 _WEIGHT_SUFFIXES = (".safetensors", ".gguf", ".bin")  # in the order in which engines prefer them
+DOWNLOADED = "/DOWNLOADED-FILE"  # stands for a path that only the download will tell
 
 
 class Weights(NamedTuple):
@@ -25,7 +26,7 @@ class Weights(NamedTuple):
     revision: str | None = None  # the Hub commit
     identity: str | None = None  # changes when the weights do
     info: ModelInfo = ModelInfo()
-    fetched: bool = False
+    from_hub: bool = False
 
 
 def hub_cache() -> Path:
@@ -54,7 +55,7 @@ def fetch_weights(target: Target, patterns: Sequence[str], progress: Progress) -
         config=_config(folder / (target.model_file or "")),
         weight_bytes=_size(_weight_files(folder, patterns)),
     )
-    return Weights(model, folder.name, folder.name, info, fetched=True)
+    return Weights(model, folder.name, folder.name, info, from_hub=True)
 
 
 def must_be_on_host(target: Target) -> bool:
@@ -62,11 +63,12 @@ def must_be_on_host(target: Target) -> bool:
     return Path(target.model).is_absolute() and not (target.url or target.mounts or target.engine == "openai")
 
 
-def unfetched(target: Target) -> Weights:
+def unfetched(target: Target, patterns: Sequence[str]) -> Weights:
     """The model as the matrix names it, for a command that is only shown."""
     if Path(target.model).is_absolute():
         return Weights(str(Path(target.model) / (target.model_file or "")), identity="local")
-    return Weights(target.model, target.revision)
+    model = DOWNLOADED if target.model_file else target.model
+    return Weights(model, target.revision, from_hub=bool(patterns))
 
 
 def model_info(model: str, revision: str | None = None) -> ModelInfo:
