@@ -52,7 +52,7 @@ def gguf_model(quantization="Q8_0", layers=None):
     """The test model as a GGUF file. With fewer `layers` it writes nonsense, but fast."""
     from tests.support.gguf_model import write_gguf
 
-    path = MODELS / f"smollm2-{layers or 'all'}-layers-{quantization}.gguf"
+    path = MODELS / f"smollm2-ascii-{layers or 'all'}-layers-{quantization}.gguf"
     MODELS.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
         if not path.exists():
