@@ -4,6 +4,7 @@ import json
 import subprocess
 
 from tests.support.histories import History
+from tests.support.nvml import StandInGpus
 from tests.support.project import CHAT, wait_for
 from tokendyno.basics import web
 from tokendyno.runtimes.ports import free_port
@@ -67,6 +68,23 @@ def test_absent_hardware_is_skipped_unless_it_was_asked_for(dyno_project):
         assert "h100 was asked for" in output
         assert "(cpu)" in output
     assert "did you mean 'h100'" in project.pytest("-m", "h10", expect=4)
+
+
+def test_on_stand_in_gpus_devices_are_granted_and_a_throttled_start_is_never_accepted(dyno_project, tmp_path):
+    project, gpus = dyno_project, StandInGpus(tmp_path, count=2)
+    project.env |= gpus.env
+    target = project.scripted(
+        "--say", "got $CUDA_VISIBLE_DEVICES", hardware="h100", devices=[2, 4], baseline_starts=1
+    )
+    project.write({"a": target})
+    gpus.set(1, reasons=0x40)
+    assert "thermal" in project.tokendyno("run", "-m", "h100", "--accept")
+    assert project.outcomes == {"a/h100x2/chat": "inconclusive", "a/h100x4/chat": "skipped"}
+    assert not (project.folder / "baselines").exists()
+    gpus.set(1, reasons=0x4)  # power capping is normal
+    project.pytest("-m", "h100", "--dyno-accept")
+    assert (project.folder / "baselines/nvidia-h100-80gb-hbm3/a/h100x2/chat.json").exists()
+    assert "got 0,1" in project.logs
 
 
 def test_a_build_is_judged_against_a_named_reference_with_no_baseline(dyno_project):
