@@ -36,7 +36,7 @@ def main(args: argparse.Namespace) -> int:
         if not (kept := path.exists()):
             write_bytes(path, content)
         print(printable(f"{'kept ' if kept else 'wrote'} {path}"))
-    if args.workflows and "@ file:" in requirement():
+    if args.workflows and "file://" in requirement():
         print(
             "\ntokendyno came from a local path: put a URL that runners reach in perf_tests/requirements.txt"
         )
