@@ -21,10 +21,11 @@ from tokendyno.runtimes.launch_forms import pasteable
 SHOWN_PORT = 8000  # in printed commands, which must read the same every time
 
 
-def checkout_of(target: Target, build: Build) -> Path:
+def with_checkout(text: str, target: Target, build: Build) -> str:
     """Outside a bisect, `{checkout}` is the recipe's local repository, or else the current folder."""
     repo = Path(target.build.repo) if target.build and target.build.repo else None
-    return build.checkout or (repo if repo and repo.is_absolute() else Path.cwd())
+    checkout = build.checkout or (repo if repo and repo.is_absolute() else Path.cwd())
+    return text.replace("{checkout}", str(checkout))
 
 
 def site_of(target: Target, build: Build, weights: Weights, port: int) -> Site:
@@ -42,7 +43,7 @@ def compose(
     target: Target, build: Build, weights: Weights, devices: Sequence[Device], site: Site, command: Command
 ) -> Launch:
     def fill(text: str) -> str:
-        return text.replace("{port}", str(site.port)).replace("{checkout}", str(checkout_of(target, build)))
+        return with_checkout(text.replace("{port}", str(site.port)), target, build)
 
     env, mounts = dict(command.env), []
     if weights.from_hub and weights.identity:  # the Hub's rate limits strike even when every file is cached

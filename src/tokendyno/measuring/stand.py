@@ -16,7 +16,7 @@ from tokendyno.engines import ENGINES
 from tokendyno.load.tokenizer import open_tokenizer
 from tokendyno.measuring.assess import assess
 from tokendyno.measuring.berth import Berth, take_berth
-from tokendyno.measuring.launching import checkout_of, site_of
+from tokendyno.measuring.launching import site_of, with_checkout
 from tokendyno.measuring.live import LiveEngine
 from tokendyno.measuring.offline import measure_alone, measure_beside
 from tokendyno.measuring.weights import Weights, fetch_weights
@@ -79,7 +79,7 @@ class Stand:
     def _record(self, case: Case, build: Build, arm: Arm) -> Record:
         target, engine = case.target, ENGINES[case.target.engine]
         if case.workload.offline:
-            site = site_of(target, build, self.weights(target, build), 0)
+            site = site_of(target, build, self._weights_of(target, build), 0)
             benchmark = engine.offline(target, site, case.workload)
             if not benchmark.beside_server:
                 with self:
@@ -95,14 +95,16 @@ class Stand:
 
     def _berth(self, target: Target, build: Build, arm: Arm) -> Berth:
         self.stop()
-        weights = self.weights(target, build)
+        weights = self._weights_of(target, build)
         what = "connecting" if target.url else f"starting {target.engine}"
-        which = f" ({'reference, ' * (arm == 'reference')}{build.label})" if build != Build() else ""
-        self._progress.note(f"{target.id}: {what}{which or ' (reference)' * (arm == 'reference')}")
+        which = ["reference"] if arm == "reference" else []
+        if build != Build():
+            which.append(build.label)
+        self._progress.note(f"{target.id}: {what}" + (f" ({', '.join(which)})" if which else ""))
         return take_berth(target, build, weights, arm, self._results, self._held, self._progress)
 
-    def weights(self, target: Target, build: Build) -> Weights:
-        model = target.model.replace("{checkout}", str(checkout_of(target, build)))
+    def _weights_of(self, target: Target, build: Build) -> Weights:
+        model = with_checkout(target.model, target, build)
         patterns = ENGINES[target.engine].weight_patterns(target)
         key = (model, target.revision, target.model_file, patterns, target.url)
         if key not in self._weights:
@@ -112,8 +114,8 @@ class Stand:
         return self._weights[key]
 
     def _tokenizer(self, target: Target, build: Build) -> Tokenizer:
-        name = (target.tokenizer or target.model).replace("{checkout}", str(checkout_of(target, build)))
-        key = (name, None if target.tokenizer else self.weights(target, build).revision)
+        name = with_checkout(target.tokenizer or target.model, target, build)
+        key = (name, None if target.tokenizer else self._weights_of(target, build).revision)
         if key not in self._tokenizers:
             try:
                 self._tokenizers[key] = open_tokenizer(*key)

@@ -11,6 +11,7 @@ from tokendyno.data.errors import DynoError, suggest
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome
 from tokendyno.measuring.live import LiveEngine
 from tokendyno.plugin.recording import record_values
+from tokendyno.report.overview import words
 from tokendyno.report.text import describe, describe_comparison
 from tokendyno.running.target_run import NotRun, TargetRun
 
@@ -38,7 +39,7 @@ class RunningEngine:
 
     def __init__(self, target: TargetRun) -> None:
         self._target = target
-        self._last = self._live()
+        self._live()
 
     def _live(self) -> LiveEngine:
         with as_outcomes():
@@ -106,7 +107,7 @@ class Verdict:
                 result.reason if result.outcome is Outcome.SKIPPED else f"{result.id}: not gated: {measured}"
             )
         else:
-            brief = f"{result.id}: {outcome.replace('_', ' ')}: {measured or result.reason}"
+            brief = f"{result.id}: {words(outcome)}: {measured or result.reason}"
             brief += f"; next: {result.next_steps[0]}" if result.next_steps else ""
         _conclude(outcome, describe(result), strict=self._strict, brief=brief)
 

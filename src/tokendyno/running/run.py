@@ -99,7 +99,7 @@ class Run:
             comparison,
             ours,
             theirs,
-            lambda name: self.target(self._cases[name]).restart([self._cases[name]])[name],
+            lambda name: self.target(self._cases[name]).restart("candidate", [self._cases[name]])[name],
             Budget(cases[0].policy.confirm_starts, cases[0].policy.confirm_minutes),
         )
         records = [read_record(self._options.results, samples[0].record or "") for samples in (ours, theirs)]

@@ -116,9 +116,7 @@ class TargetRun:
                     self._screens[case.id] = self._measure(case, self._tested, "candidate")
         return self._screens[wanted.id]
 
-    def restart(
-        self, cases: Sequence[Case], arm: Arm = "candidate", other: Summon | None = None
-    ) -> dict[str, Sample]:
+    def restart(self, arm: Arm, cases: Sequence[Case], other: Summon | None = None) -> dict[str, Sample]:
         self._stand.stop()
         with system_faults(), self._stand:
             began = time.monotonic()
@@ -180,7 +178,7 @@ class TargetRun:
         policies = [entry.case.policy for entry in entries]
         if self._options.accept:
             wanted = max(policy.baseline_starts for policy in policies)
-            return results | collect(entries, lambda arm, cases: self.restart(cases), wanted)
+            return results | collect(entries, self.restart, wanted)
         budget = Budget(
             max(one.confirm_starts for one in policies),
             max(one.confirm_minutes for one in policies),
@@ -189,7 +187,7 @@ class TargetRun:
         for group, other in self._by_reference(entries):
             results |= judge(
                 group,
-                lambda arm, cases, other=other: self.restart(cases, arm, other),  # type: ignore[misc]
+                partial(self.restart, other=other),
                 budget,
                 reference=other is not None,
                 pull_request=bool(self._options.against),
