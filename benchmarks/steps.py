@@ -48,6 +48,20 @@ def simulate() -> None:
         print(f"{nights:6} {noise:6.0%} {false:24.1%} {found[0]:30.0%} {found[1]:9.0%}", flush=True)
 
 
+def simulate_two_speeds(nights: int = 300) -> None:
+    """Each night comes up at 33 or at 26 tokens/s by chance, and varies by `noise` besides."""
+    random = np.random.default_rng(2)
+    print("\nslow nights  noise  flat series with a step  steps a series  10% step found after 20 nights")
+    for share, noise in [(share, noise) for share in (0.2, 0.5) for noise in (0.01, 0.02, 0.04)]:
+        shape = (TRIALS, nights)
+        flat = np.where(random.random(shape) < share, 26, 33) * np.exp(random.normal(0, noise, shape))
+        false = np.array([len(steps_of(series)) for series in flat.tolist()])
+        at = nights - 20
+        stepped = (flat * np.where(np.arange(nights) >= at, 0.9, 1)).tolist()
+        found = np.mean([any(abs(step - at) <= 2 for step in steps_of(one)) for one in stepped])
+        print(f"{share:11.0%} {noise:6.0%} {np.mean(false > 0):24.1%} {false.mean():15.2f} {found:31.0%}")
+
+
 def check_marked(folder: Path) -> bool:
     labels = json.loads((folder / "labels.json").read_text())
     runs = sorted(json.loads((folder / "tigerbeetle.json").read_text()), key=lambda run: run["timestamp"])
@@ -66,3 +80,4 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         sys.exit(0 if check_marked(Path(sys.argv[1])) else 1)
     simulate()
+    simulate_two_speeds()

@@ -2,12 +2,13 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokendyno.data.catalog import METRICS, format_value
 from tokendyno.data.nights import Point
@@ -17,6 +18,19 @@ SMALLEST_STEP = 0.025
 SHORTEST_LEVEL = 3  # nights; anything shorter is a spike
 _PENALTY = 3  # for each step, in units of noise x log(nights); benchmarks/steps.py shows what it gives
 _QUIETEST = 0.001  # a series of repeated values must not make every wobble a step
+
+# A series has two speeds if it jumps between nights often, far, and by about the same amount each time.
+_FEWEST_JUMPS = 8
+_LEAST_JUMP_SHARE = 0.1  # of nights
+_SMALLEST_JUMP = 5.5  # in units of noise; normal noise alone gives about 3.3
+_WIDEST_JUMP_SPREAD = 2  # in units of noise
+
+Floats = NDArray[np.float64]
+
+
+class _TwoSpeeds(NamedTuple):
+    gap: float  # between their logarithms
+    noise: float  # between nights of the same speed
 
 
 class Step(NamedTuple):
@@ -63,11 +77,12 @@ def find_steps(points: Sequence[Point], metric: str) -> list[Step]:
 def _steps(points: list[Point], metric: str) -> list[Step]:
     if len(points) < 2 * SHORTEST_LEVEL:
         return []
-    logs = [math.log(point.metrics[metric]) for point in points]
-    noise = max(median(abs(after - before) for before, after in pairwise(logs)), _QUIETEST)
-    penalty = _PENALTY * noise * math.log(len(logs))
-    edges = change_points(logs, penalty)
-    levels = [median(logs[begin:end]) for begin, end in pairwise([0, *edges, len(logs)])]
+    logs = np.log([point.metrics[metric] for point in points])
+    speeds = _two_speeds(logs)
+    if speeds:
+        edges, levels = _fit_two_speeds(logs, speeds, METRICS[metric].higher_is_better)
+    else:
+        edges, levels = _fit_one_speed(logs)
     return [
         Step(metric, points[edge - 1], points[edge], math.exp(before), math.exp(after))
         for edge, (before, after) in zip(edges, pairwise(levels), strict=True)
@@ -75,28 +90,74 @@ def _steps(points: list[Point], metric: str) -> list[Step]:
     ]
 
 
+def _fit_one_speed(logs: Floats) -> tuple[list[int], list[float]]:
+    """Where new levels begin, and every level."""
+    noise = max(float(np.median(np.abs(np.diff(logs)))), _QUIETEST)
+    edges = change_points(logs.tolist(), _PENALTY * noise * math.log(len(logs)))
+    return edges, [median(stretch) for stretch in np.split(logs, edges)]
+
+
+def _two_speeds(logs: Floats) -> _TwoSpeeds | None:
+    """Some set-ups come up at one of two speeds by chance. A few slow nights in a row are then no step."""
+    changes = np.abs(np.diff(logs))
+    is_jump = changes > np.quantile(changes, 1 - _LEAST_JUMP_SHARE) / 2
+    jumps, others = changes[is_jump], changes[~is_jump]
+    if len(jumps) < _FEWEST_JUMPS or not len(others):
+        return None
+    gap = float(np.median(jumps))
+    noise = max(float(np.median(others)), _QUIETEST)
+    spread = np.median(np.abs(jumps - gap))
+    if gap < _SMALLEST_JUMP * noise or spread > _WIDEST_JUMP_SPREAD * noise:
+        return None
+    return _TwoSpeeds(gap, noise)
+
+
+def _fit_two_speeds(
+    logs: Floats, speeds: _TwoSpeeds, higher_is_better: bool
+) -> tuple[list[int], list[float]]:
+    """Like `_fit_one_speed`, but a level may also be a pair of speeds, reported as the better one."""
+    levels = np.unique(logs)
+    worse = levels - speeds.gap if higher_is_better else levels + speeds.gap
+    # A pair pays for the coin toss each night, so that staying on the worse speed for good is still a step.
+    toss = speeds.noise * math.log(2)
+
+    def errors(value: float) -> Floats:
+        alone = np.abs(value - levels)
+        paired = np.minimum(alone, np.abs(value - worse)) + toss
+        return np.concatenate([alone, paired])
+
+    edges = _best_edges(map(errors, logs), 2 * len(levels), _PENALTY * speeds.noise * math.log(len(logs)))
+    best = [np.argmin(sum(map(errors, stretch))) for stretch in np.split(logs, edges)]
+    return edges, [levels[index % len(levels)] for index in best]
+
+
 def change_points(values: Sequence[float], penalty: float) -> list[int]:
     """Where new levels begin, in the fit with the least absolute error plus `penalty` a level (L1 Potts).
 
     A best level is a median, and so one of the values: dynamic programming over those is exact.
     """
-    series, levels = np.array(values), np.unique(values)
+    levels = np.unique(values)
+    return _best_edges((np.abs(value - levels) for value in values), len(levels), penalty)
+
+
+def _best_edges(errors: Iterable[Floats], levels: int, penalty: float) -> list[int]:
+    """`errors` holds, for each night, its error at each of so many `levels`."""
     # By level: the error of all values so far, the least cost less that error, and where that level began.
-    error, least, began = np.zeros(len(levels)), np.full(len(levels), np.inf), np.zeros(len(levels), int)
+    error, least, began = np.zeros(levels), np.full(levels, np.inf), np.zeros(levels, int)
     recent = deque([error], SHORTEST_LEVEL)
     costs, beginnings = [0.0], [0]  # of the best fit to the first so many values
-    for count, value in enumerate(series, 1):
+    for count, of_night in enumerate(errors, 1):
         begin = count - SHORTEST_LEVEL
         if begin >= 0:
             opening = costs[begin] + penalty - recent[0]
             began[opening < least] = begin
             least = np.minimum(least, opening)
-        error = error + np.abs(value - levels)
+        error = error + of_night
         recent.append(error)
         best = (least + error).argmin()
         costs.append(least[best] + error[best])
         beginnings.append(int(began[best]))
-    edges = [len(series)]
+    edges = [len(beginnings) - 1]
     while edges[0]:
         edges.insert(0, beginnings[edges[0]])
     return edges[1:-1]
