@@ -5,6 +5,7 @@
 A start's logarithm is normal, and 3% of starts are 5 to 25% slower besides. A build costs three starts.
 The peers are told the true levels and cut halfway between them; tokendyno has to measure the ends and
 choose between crash and metric, and "does not reproduce" counts as not right.
+A two-level runner switches between its levels by chance before each start, as a Markov chain.
 Starts and builds are means, without the ends.
 Exits 1 if a target is missed.
 """
@@ -18,6 +19,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from statistics import mean, median
+from typing import NamedTuple
 
 from tokendyno.data.bisection import CRASH, Probe
 from tokendyno.data.evidence import Crash
@@ -28,6 +30,8 @@ BUDGET = 200  # starts, as `tokendyno bisect` has by default
 START_S, BUILD_S = 60, 180
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 MOST_WRONG = 0.06
+MOST_WRONG_ON_TWO_LEVELS = 0.05
+LEAST_RIGHT_IF_LARGE = 0.95  # for a slowdown of 30% on two levels: naming nobody is no way out
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Setting:
     unbuildable: float = 0
     culprits: int = 1  # they share the slowdown equally
     drift: float = 0  # the runner slows by this much at some point of the search
+    level_gap: float = 0  # the runner moves between two levels that are this far apart
+    stay: float = 0  # the mean number of starts before it moves again
     target: tuple[float, float, float] | None = None  # least right, most starts, most builds
 
 
@@ -62,6 +68,30 @@ SETTINGS = {
     "64, 2% noise, two of 15%": Setting(64, 0.02, 0.30, culprits=2),
     "64, 2% noise, 5% slower, runner drifts 5%": Setting(64, 0.02, 0.05, drift=0.05),
 }
+TWO_LEVELS = {
+    f"levels {gap:.0%} apart, stay {stay}, {slowdown:.0%} slower": Setting(
+        commits=64,
+        noise=0.02,
+        slowdown=slowdown,
+        culprits=1 if slowdown else 0,
+        level_gap=gap,
+        stay=stay,
+        target=(LEAST_RIGHT_IF_LARGE, 20, 7) if slowdown == 0.30 else None,
+    )
+    for gap in (0.05, 0.12)
+    for stay in (3, 6, 15)
+    for slowdown in (0, 0.05, 0.10, 0.30)
+}
+AGAINST_PEERS = (
+    "64, 2% noise, 5% slower",
+    "256, 5% noise, 12.5% slower",
+    "64, 2% noise, 30% slower",
+    "64, 2% noise, 2% slower",
+    "64, crashes 0 to 30%",
+    "64, crashes 10 to 50%",
+    "64, 2% noise, two of 5%",
+    "64, 2% noise, 5% slower, runner drifts 5%",
+)
 
 
 class History:
@@ -73,7 +103,9 @@ class History:
         self.culprits = self.random.sample(range(1, self.last + 1), setting.culprits)
         self.broken = {one for one in range(1, self.last) if self.random.random() < setting.unbuildable}
         self.drifts_after = self.random.randint(1, 15)
+        self.runner_slow = bool(setting.stay) and self.random.random() < 0.5
         self.built, self.starts, self.end_starts = set(), 0, 0
+        self.confidence = 0  # that tokendyno stated for the commit it named
 
     def start(self, commit):
         """The logarithm of the slowdown, or whether it crashed. None if the commit cannot be built."""
@@ -89,7 +121,10 @@ class History:
             return self.random.random() < setting.crash_rates[share > 0]
         wild = self.random.uniform(0.05, 0.25) if self.random.random() < 0.03 else 0
         drift = setting.drift if self.starts > self.drifts_after else 0
-        return share * setting.slowdown + self.random.gauss(0, setting.noise) + wild + drift
+        if setting.stay and self.random.random() < 1 / setting.stay:
+            self.runner_slow = not self.runner_slow
+        level = setting.level_gap if self.runner_slow else 0
+        return share * setting.slowdown + self.random.gauss(0, setting.noise) + wild + drift + level
 
     def steady(self):
         """What a start that survives measures, where the change is a crash."""
@@ -118,7 +153,10 @@ def tokendyno(history):
 
     line = [str(commit) for commit in range(history.last + 1)]
     result = Search(line, [CRASH, METRIC]).run(measure)
-    return result.candidates[0] if result.ending == "found" else None
+    if result.ending != "found":
+        return None
+    history.confidence = result.confidence
+    return result.candidates[0]
 
 
 def git_bisect(history, repeats):
@@ -149,8 +187,7 @@ def git_bayesect(history):
     return None
 
 
-METHODS = {
-    "tokendyno": tokendyno,
+PEERS = {
     "git bisect": partial(git_bisect, repeats=1),
     "3 repeats": partial(git_bisect, repeats=3),
     "5 repeats": partial(git_bisect, repeats=5),
@@ -158,16 +195,78 @@ METHODS = {
 }
 
 
-def simulate(method, setting, seeds):
-    """The shares right and wrong, and the mean starts, builds and starts of the ends."""
-    trials = []
-    for seed in seeds:
-        history = History(setting, seed)
+class Score(NamedTuple):
+    """Means over the histories of one setting."""
+
+    right: float
+    wrong: float
+    starts: float
+    builds: float
+    end_starts: float
+    confidence: float  # counts as 0 where no commit was named
+
+
+def simulate(method, name, seed, trials):
+    setting = (SETTINGS | TWO_LEVELS)[name]
+    scores = []
+    for trial in range(trials):
+        history = History(setting, f"{seed} {name} {trial}")
         named = method(history)
         right = named in history.culprits
+        wrong = named is not None and not right
         spent = history.starts, len(history.built), history.end_starts
-        trials.append((right, named is not None and not right, *spent))
-    return [mean(column) for column in zip(*trials, strict=True)]
+        scores.append(Score(right, wrong, *spent, history.confidence))
+    return Score(*map(mean, zip(*scores, strict=True)))
+
+
+def meets_target(score, setting):
+    least_right, most_starts, most_builds = setting.target or (0, math.inf, math.inf)
+    most_wrong = MOST_WRONG_ON_TWO_LEVELS if setting.stay else MOST_WRONG
+    accurate = score.right >= least_right and score.wrong <= most_wrong
+    return accurate and score.starts <= most_starts and score.builds <= most_builds
+
+
+def print_row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_head(*cells):
+    print()
+    print_row(*cells)
+    print("|---" + "|--:" * (len(cells) - 1) + "|")
+
+
+def score_tokendyno(title, settings, args):
+    """Prints a table, and gives the names of the settings that missed their target."""
+    names = [name for name in settings if args.only in name]
+    if not names:
+        return []
+    print_head(title, "Right", "Wrong", "Starts", "Builds", "Starts of the ends")
+    scores = {}
+    for name in names:
+        score = scores[name] = simulate(tokendyno, name, args.seed, args.trials)
+        costs = (f"{cost:.1f}" for cost in (score.starts, score.builds, score.end_starts))
+        print_row(name, f"{score.right:.1%}", f"{score.wrong:.1%}", *costs)
+    total = Score(*map(sum, zip(*scores.values(), strict=True)))
+    named = total.right + total.wrong
+    if named:
+        right, stated = total.right / named, total.confidence / named
+        print(f"\nOf the commits named, {right:.1%} were right, at a mean stated confidence of {stated:.1%}.")
+    return [name for name in names if not meets_target(scores[name], settings[name])]
+
+
+def score_peers(args):
+    names = [name for name in AGAINST_PEERS if args.only in name]
+    if not names:
+        return
+    peers = dict(PEERS)
+    if not importlib.util.find_spec("git_bayesect"):
+        print("\ngit-bayesect is not installed, so its column is left out.")
+        del peers["git-bayesect"]
+    print_head("Right (starts)", *peers)
+    for name in names:
+        scores = [simulate(peer, name, args.seed, args.trials) for peer in peers.values()]
+        print_row(name, *(f"{score.right:.1%} ({score.starts:.0f})" for score in scores))
 
 
 def main():
@@ -176,29 +275,10 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="", help="the settings whose name holds this text")
     args = parser.parse_args()
-    methods = dict(METHODS)
-    if not importlib.util.find_spec("git_bayesect"):
-        print("git-bayesect is not installed, so its column is left out\n")
-        del methods["git-bayesect"]
 
-    print("Each cell: right, wrong, starts, builds\n")
-    print(f"| Commits and change | {' | '.join(methods)} | Starts of the ends |")
-    print("|---" * (len(methods) + 2) + "|")
-    missed = []
-    for name, setting in SETTINGS.items():
-        if args.only not in name:
-            continue
-        seeds = [f"{args.seed} {name} {trial}" for trial in range(args.trials)]
-        rows = [simulate(method, setting, seeds) for method in methods.values()]
-        cells = [
-            f"{right:.1%}, {wrong:.1%}, {starts:.1f}, {builds:.1f}"
-            for right, wrong, starts, builds, _ in rows
-        ]
-        right, wrong, starts, builds, end_starts = rows[0]
-        print(f"| {name} | {' | '.join(cells)} | {end_starts:.1f} |", flush=True)
-        least_right, most_starts, most_builds = setting.target or (0, math.inf, math.inf)
-        if right < least_right or wrong > MOST_WRONG or starts > most_starts or builds > most_builds:
-            missed.append(name)
+    missed = score_tokendyno("Commits and change", SETTINGS, args)
+    missed += score_tokendyno("Two-level runner and change", TWO_LEVELS, args)
+    score_peers(args)
     print(f"\nMissed: {'; '.join(missed)}" if missed else "\nEvery target is met.")
     return bool(missed)
 

@@ -151,3 +151,20 @@ def test_the_ends_are_checked_again_after_a_pause():
 
     result, asked = search(behave)
     assert (named(result), asked[6:8]) == (13, [0, 32])
+
+
+@pytest.mark.parametrize("culprits", [(1, 30), (4, 32)])
+def test_a_second_culprit_does_not_stall_the_search_beside_an_end(culprits):
+    result, asked = search(lambda at, _: 10 * 1.15 ** sum(at >= culprit for culprit in culprits))
+    assert named(result) in culprits
+    assert len(asked) <= 40
+
+
+def test_slow_spells_as_large_as_the_slowdown_seldom_frame_a_commit():
+    """A spell that begins with the first start inside the range and ends with the last can still do it."""
+
+    def culprit(spell, phase):
+        return named(search(lambda at, count: 10 * 1.12 ** ((at >= 21) + (count + phase) // spell % 2))[0])
+
+    culprits = [culprit(spell, phase) for spell in (2, 3, 4, 6) for phase in range(4)]
+    assert culprits.count(21) >= 15

@@ -41,6 +41,12 @@ _WILD_SHARE = 0.03  # of starts, which may land anywhere
 _RATES = np.array([0.002, *np.linspace(0.025, 0.975, 39), 0.998])
 
 
+def density(error: Floats, scale: Floats, span: float) -> Floats:
+    """Of a start that is `error` from its level: Student-t, or else wild and anywhere within `span`."""
+    usual = _PEAK / scale * (1 + (error / scale) ** 2 / _DF) ** (-(_DF + 1) / 2)
+    return np.asarray((1 - _WILD_SHARE) * usual + _WILD_SHARE / span)
+
+
 def metric_grid(readings: Sequence[Reading], last: int) -> Grid:
     """Student-t noise of unknown size. Both ends need a finite reading."""
     positions, badness = np.array(readings).T
@@ -52,8 +58,7 @@ def metric_grid(readings: Sequence[Reading], last: int) -> Grid:
     origin = (low + high - unit) / 2
     scaled = np.clip(np.where(finite, (badness - origin) / unit, 1), _LEVELS[0], _LEVELS[-1])
 
-    distance = (scaled[:, None, None] - _LEVELS) / _SCALES[:, None]
-    density = _PEAK / _SCALES[:, None] * (1 + distance**2 / _DF) ** (-(_DF + 1) / 2)
+    likelihood = density(scaled[:, None, None] - _LEVELS, _SCALES[:, None], np.ptp(_LEVELS))
     usual = max(_USUAL_NOISE, _SCALES[0] * unit)
     scale_prior = np.exp(-0.5 * (np.log(_SCALES * unit / usual) / 1.2) ** 2)
     scale_prior[_SCALES * unit < _LEAST_NOISE] = 0
@@ -66,7 +71,7 @@ def metric_grid(readings: Sequence[Reading], last: int) -> Grid:
         bad_prior=2 * flat,  # only the half above the good level counts
         middle_prior=6 * flat,  # likewise the sixth between the other two
         least_step=6,
-        log_likelihood=np.log((1 - _WILD_SHARE) * density + _WILD_SHARE / np.ptp(_LEVELS)),
+        log_likelihood=np.log(likelihood),
     )
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tokendyno.data.bisection import EVENTS, Ending, Probe
-from tokendyno.jobs.bisect import choice, ends
+from tokendyno.jobs.bisect import choice, ends, two_levels
 from tokendyno.jobs.bisect.choice import Bracket, Costs
+from tokendyno.jobs.bisect.likelihood import Floats
 from tokendyno.jobs.bisect.observations import Observations
 
 _SECOND_THOUGHTS = 0.3  # when "no change" is this likely again, it is back to the ends
@@ -81,6 +82,12 @@ class Search:
             position: int | None = other_end
         elif bracket.chance >= (choice.CRASH_CONFIDENCE if seen.symptom in EVENTS else choice.CONFIDENCE):
             position = choice.unconfirmed(seen, bracket)
+            if position is None and seen.symptom not in EVENTS:
+                blame = self._two_level_blame(seen, bracket)
+                chance = bracket.share_of(blame)
+                bracket = bracket._replace(chance=min(bracket.chance, chance))
+                if chance < choice.TWO_LEVEL_CONFIDENCE:
+                    position = choice.doubted(seen, bracket, blame)
             if position is None:
                 suspects = range(bracket.before + 1, bracket.after + 1)
                 ending: Ending = "found" if len(suspects) == 1 else "hidden_by_skips"
@@ -94,10 +101,21 @@ class Search:
             return self._unfinished("hidden_by_skips" if seen.skipped else "does_not_reproduce")
         return other_end if ends.recheck_due(seen) else position, _status(seen, costs)
 
+    def _two_level_blame(self, seen: Observations, bracket: Bracket | None = None) -> Floats:
+        # With the probes set aside after a drift: they are the best sign that the runner has two levels.
+        readings = Observations(seen.symptom, self._line, tuple(self._probes)).readings
+        blame = two_levels.blame(readings, seen.last, seen.posterior.step)
+        if bracket is None:
+            return blame
+        # That model has one culprit and a second misleads it, so the two sides may also make the case alone.
+        sides = [reading for reading in readings if reading.position in (bracket.before, bracket.after)]
+        return max(blame, two_levels.blame(sides, seen.last, seen.posterior.step), key=bracket.share_of)
+
     def _unfinished(self, ending: Ending) -> SearchResult:
         if self._symptom:
             seen = self._observations(self._symptom)
-            return SearchResult(ending, seen, None, *choice.candidates(seen), self._drifts)
+            others = [] if seen.symptom in EVENTS else [self._two_level_blame(seen)]
+            return SearchResult(ending, seen, None, *choice.candidates(seen, *others), self._drifts)
         seen = max(map(self._observations, self._symptoms), key=_nearness)
         everything = () if ending == "does_not_reproduce" else range(1, len(self._line))
         return SearchResult(ending, seen, None, everything, 0, self._drifts)
