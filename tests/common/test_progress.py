@@ -7,7 +7,7 @@ import pytest
 from tests.support import factories
 from tokendyno.common import console
 from tokendyno.common.console import ConsoleProgress
-from tokendyno.measure.load.send import _report
+from tokendyno.measure.load.send import report_load
 
 
 class Terminal(io.StringIO):
@@ -30,7 +30,7 @@ def half_of_a_burst(stream, clock):
     for second in range(1, 22):
         clock[0] = second
         burst = factories.workload(prompts=1024, output_tokens=40)
-        _report(progress, "[red]burst", burst, 0, 1024 * (second - 1), second)
+        report_load(progress, "[red]burst", burst, 0, 1024 * (second - 1), second)
     return progress
 
 

@@ -1,7 +1,7 @@
 """What one start shows: the sample that the gate sees, and whether it met its target's `require`."""
 
 from tokendyno.analysis.diagnosis import diagnose
-from tokendyno.analysis.metrics import values
+from tokendyno.analysis.metrics import duration_s, values
 from tokendyno.analysis.work import work_of
 from tokendyno.data.records import Provenance, Record
 from tokendyno.data.timings import commonest_error
@@ -10,6 +10,7 @@ from tokendyno.data.verdicts import Sample
 
 def assess(record: Record) -> Sample:
     completed = sum(int(load.ok.sum()) for load in record.loads)
+    seconds = sum(duration_s(load) or 0 for load in record.loads)
     return Sample(
         start=record.start.id,
         at=record.start.at,
@@ -23,6 +24,8 @@ def assess(record: Record) -> Sample:
         record=record.path,
         work=work_of(record),
         answers=record.answers,
+        busy_cores=record.cpu_s / seconds if record.cpu_s and seconds else None,
+        side_by_side=record.start.side_by_side,
     )
 
 

@@ -18,6 +18,7 @@ COMMANDS = {
     "doctor": "check this runner and say what to fix",
     "run": "measure the matrix and judge it against the baselines",
     "accept": "make baselines of a finished run",
+    "ab": "rank variants of one case: other arguments, variables or images",
     "bench": "send one load to a running server",
     "bisect": "find the commit behind a regression or crash",
     "explain": "say what an engine log shows",

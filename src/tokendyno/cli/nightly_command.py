@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
+from tokendyno.analysis.gate.memory import past_of
 from tokendyno.cli.options import add_matrix_option, add_selection_options
 from tokendyno.common.errors import Exit
 from tokendyno.data.nights import Plan
@@ -84,9 +85,10 @@ def _plan(args: argparse.Namespace) -> int:
     matrix = open_matrix(args.matrix or DEFAULT_MATRIX)
     cases = select(matrix, marker=args.marker or "", cases=_words(args.case), tags=_words(args.tag))
     with history_folder() as folder:
-        seconds = expected_seconds(cases, read_history(folder))
+        history = read_history(folder)
+    seconds, past = expected_seconds(cases, history), past_of(cases, history)
     shards = shards_of(cases, matrix.comparisons, seconds, args.shard_minutes * 60)
-    plan = Plan(shards=shards, builds=pinned_builds(cases), made_at=datetime.now(UTC))
+    plan = Plan(shards=shards, builds=pinned_builds(cases), made_at=datetime.now(UTC), past=past)
     write_model(args.plan, plan)
     job.say(describe_plan(plan, seconds))
     job.set_output("shards", [shard.model_dump(mode="json", exclude={"cases"}) for shard in shards])

@@ -26,6 +26,7 @@ class Probe(Spec):
 
     revision: str
     at: datetime
+    starts: int = 1  # if it has a record. Side by side, the good end is started too
     build_s: float = 0
     start_s: float = 0
     skipped: str | None = None  # why nothing could be measured
@@ -33,6 +34,7 @@ class Probe(Spec):
     crash: Crash | None = None  # failed requests too
     values: dict[str, float] = {}
     disturbed_by: str | None = None  # the kind of a finding
+    alone_because: str = ""  # why it was not measured side by side, though the case asks for that
     record: str | None = None  # relative to the bisect's folder
     wrong_answers: str | None = None  # how, less work included; empty if they are right, None if not seen
     work: Work | None = None  # this and the next only of the good end, to which the others are held

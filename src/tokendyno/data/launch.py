@@ -21,6 +21,11 @@ class Build(Spec):
     checkout: Path | None = None  # fills `{checkout}`
 
     @property
+    def identity(self) -> str:
+        """The same only for the same code. Empty where nothing tells, as for a local program."""
+        return self.commit or self.digest or ""
+
+    @property
     def label(self) -> str:
         digest = self.digest and self.digest.rpartition(":")[2][:12]
         parts = (self.image or self.version, self.commit[:10] if self.commit else digest)

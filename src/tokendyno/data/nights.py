@@ -10,6 +10,15 @@ from tokendyno.data.launch import Build
 from tokendyno.data.verdicts import Outcome
 
 
+class Settled(Spec):
+    """What the confirming starts of one night showed of one metric. Changes are as in a verdict."""
+
+    anchor: str  # of the baseline that it was judged by
+    outcome: Outcome
+    change: float
+    interval: tuple[float, float]
+
+
 class Point(NamedTuple):
     """One case on one night."""
 
@@ -19,9 +28,21 @@ class Point(NamedTuple):
     build: Build
     seconds: float
     setup: str  # differs between points whose values cannot be compared; empty where nothing ran
+    settled: dict[str, Settled] = {}  # by metric
 
 
 History = dict[str, list[Point]]  # by case id, oldest first
+
+
+class PastNight(Spec):
+    """As much of a point as the gate needs. A plan takes these to runners that cannot read the history."""
+
+    at: AwareDatetime
+    outcome: Outcome
+    setup: str
+    build: str = ""  # a commit or digest, where the build has one
+    values: dict[str, float] = {}
+    settled: dict[str, Settled] = {}
 
 
 class Shard(Spec):
@@ -35,3 +56,4 @@ class Plan(Stored):
     shards: tuple[Shard, ...]
     builds: dict[str, Build] = {}  # by target id, so that every shard tests the same code
     made_at: AwareDatetime | None = None  # no shard of this night can have started earlier
+    past: dict[str, tuple[PastNight, ...]] = {}  # by case id, oldest first

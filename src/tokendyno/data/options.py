@@ -28,6 +28,7 @@ class RunOptions:
     against: str | None = None
     plan: Path | None = None
     shard: str | None = None
+    history: Path | None = None
 
     @classmethod
     def given(cls, values: dict[str, Any]) -> "RunOptions":
@@ -59,6 +60,11 @@ RUN_ARGUMENTS: dict[str, dict[str, Any]] = {
     "against": {
         "metavar": "BUILD",
         "help": "judge against another build instead of baselines: an image, a revision, or `reference`",
+    },
+    "history": {
+        "type": Path,
+        "metavar": "DIR",
+        "help": "judge with what earlier runs in this folder showed, and add this run to it",
     },
     "plan": {"type": Path, "metavar": "FILE", "help": "a plan from `tokendyno nightly plan`"},
     "shard": {"metavar": "NAME", "help": "the part of the plan to run"},

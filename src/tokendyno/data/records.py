@@ -50,6 +50,7 @@ class StartInfo(Spec):
     measured_peaks: Peaks | None = None  # by `doctor`, for a device that no table lists
     interconnect: str | None = None  # the slowest link between the devices, in `nvidia-smi topo` terms
     log: str | None = None  # relative to the results folder
+    side_by_side: bool = False  # other engines were alive, so its times serve only for their differences
 
 
 class OfflineResult(Spec):
@@ -73,18 +74,29 @@ class WarmUp(Spec):
 
 
 class Record(Stored):
-    """One case in one start."""
+    """One round of one case in one start."""
 
     case: Case
     start: StartInfo
+    round: int = 1
     loads: tuple[InstanceOf[Timings], ...] = Field((), exclude=True)  # one a sweep step; stored as .npz
     offline: OfflineResult | None = None
     evidence: Evidence = Evidence()
     crash: Crash | None = None
     warm_up: WarmUp | None = None
+    cpu_s: float | None = None  # the engine's, during a load in which it was frozen in turns
     answers: Answers | None = None  # None where they are switched off, or the load broke
 
     @property
     def path(self) -> str:
         """Where it is stored, relative to the results folder."""
-        return f"starts/{self.start.id}/{self.case.workload_name}.json"
+        later = f"round-{self.round}/" if self.round > 1 else ""
+        return f"starts/{self.start.id}/{later}{self.case.workload_name}.json"
+
+    @property
+    def broke_early(self) -> bool:
+        """Of a record that has no load yet: whether it cannot get one."""
+        return bool(self.crash or (self.warm_up and self.warm_up.broken))
+
+    def next_round(self) -> "Record":
+        return Record(case=self.case, start=self.start, round=self.round + 1)

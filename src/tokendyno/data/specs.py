@@ -223,9 +223,16 @@ class Policy(Spec):
     baseline_starts: PositiveInt = 5
     confirm_starts: NonNegativeInt = 40  # this and the next are budgets of the whole target
     confirm_minutes: float = Field(60, ge=0)
+    max_rounds: PositiveInt = 30  # of a workload within one start
+    side_by_side: bool = False
     answers: bool = True
     answer_prompts: tuple[str, ...] = ()  # asked besides the built-in questions
     linger_s: float = Field(3, ge=0)  # an idle engine is watched this long: a device reports faults late
+
+    @property
+    def judged(self) -> tuple[str, ...]:
+        """The metrics that are gated or have a limit."""
+        return tuple(dict.fromkeys((*self.metrics, *self.at_least, *self.at_most)))
 
     def tolerance_of(self, metric: str) -> float:
         return self.tolerances.get(metric, self.tolerance)

@@ -60,8 +60,15 @@ class Finding(Spec):
     fails: bool = False  # the engine did not do the work, or did it wrong
 
 
+class Cost(Spec):
+    """Seconds, for choosing between another round and another start."""
+
+    start_s: float = 0  # all that a start takes apart from its rounds
+    round_s: float = 0
+
+
 class Sample(Spec):
-    """One case in one start: the unit of all statistics."""
+    """One case in one start: the unit of all statistics. `values` are means over its rounds."""
 
     start: str
     at: datetime
@@ -75,6 +82,10 @@ class Sample(Spec):
     record: str | None = None  # relative to the results folder
     work: Work | None = None
     answers: Answers | None = Field(None, exclude=True)  # too large for a summary; the record has them
+    rounds: tuple[dict[str, float], ...] = ()  # the judged values of each, if there were several
+    cost: Cost = Cost()
+    busy_cores: float | None = None  # in its own turns, where it took turns
+    side_by_side: bool = False  # then its values serve only for the difference from its partner's
 
     @property
     def fault(self) -> Finding | None:
@@ -97,6 +108,11 @@ class Sample(Spec):
     @property
     def sound(self) -> bool:
         return not (self.broken or self.disturbed)
+
+    @property
+    def counts_alone(self) -> bool:
+        """Whether it says anything without its partner. A fault does."""
+        return self.broken or not self.side_by_side
 
     @property
     def headline(self) -> str:
@@ -123,6 +139,8 @@ class BaselineStart(Spec):
     id: str
     at: datetime
     values: dict[str, float]
+    rounds: tuple[dict[str, float], ...] = ()  # as in a sample
+    added: int = 0  # the starts that set the level have 0; those of each later accept the next number
 
     @field_validator("values")
     @classmethod
@@ -134,6 +152,11 @@ class BaselineStart(Spec):
                 raise ValueError(f"{metric} cannot be {value:g}")
         return values
 
+    @field_validator("rounds")
+    @classmethod
+    def _each_possible(cls, rounds: tuple[dict[str, float], ...]) -> tuple[dict[str, float], ...]:
+        return tuple(map(cls._possible, rounds))
+
 
 class Baseline(Stored):
     """The accepted starts of one case on one device model, and what they ran."""
@@ -143,8 +166,8 @@ class Baseline(Stored):
     starts: tuple[BaselineStart, ...] = Field(min_length=1)
     workload: Workload
     prompt_file_sha256: str | None = None
-    provenance: Provenance  # of the latest start
-    # Later starts never move these two, so that a slow decay cannot be accepted night by night.
+    # Later starts never move these three, nor the level, so that a slow decay cannot be accepted bit by bit.
+    provenance: Provenance
     work: Work | None = None
     answers: KnownAnswers | None = None
 
@@ -152,8 +175,19 @@ class Baseline(Stored):
     def key(self) -> MeasurementKey:
         return MeasurementKey(self.provenance, self.workload, self.prompt_file_sha256, self.definitions)
 
+    @property
+    def level_starts(self) -> list[BaselineStart]:
+        """Those that a run is held to. The others teach only the noise."""
+        first = min(start.added for start in self.starts)  # 0, unless somebody has deleted those lines
+        return [start for start in self.starts if start.added == first]
+
+    @property
+    def anchor(self) -> str:
+        """Stays the same until the level is replaced."""
+        return self.level_starts[0].id
+
     def values_of(self, metric: str) -> list[float]:
-        return [start.values[metric] for start in self.starts if start.values.get(metric, -1) >= 0]
+        return [start.values[metric] for start in self.level_starts if start.values.get(metric, -1) >= 0]
 
 
 class MetricVerdict(Spec):
@@ -169,6 +203,7 @@ class MetricVerdict(Spec):
     starts: int = 1
     method: str = ""  # "one start", "5 interleaved pairs", ...
     detectable: float | None = None  # the smallest change that could have been seen
+    confirmed: bool = False  # several starts of this run settled it
 
 
 class LimitVerdict(Spec):

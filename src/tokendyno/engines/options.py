@@ -41,6 +41,10 @@ def written(target: Target, options: Options) -> list[str]:
     return arguments
 
 
+def flags_in(arguments: Sequence[str]) -> list[str]:
+    return [flag for flag, _, _ in _flags(arguments)]
+
+
 def without(arguments: Sequence[str], unwanted: str) -> list[str]:
     """The arguments less some options and their values."""
     names = unwanted.split()

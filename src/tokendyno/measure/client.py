@@ -18,6 +18,7 @@ from tokendyno.data.timings import ErrorKind, Timings
 from tokendyno.engines import ENGINES
 from tokendyno.measure.load.endpoint import Request
 from tokendyno.measure.load.send import run_workload
+from tokendyno.measure.load.together import Receiver
 
 _WARM_UP_STREAMS = 64
 _WARM_UP_TOKENS = 8
@@ -115,9 +116,18 @@ class EngineClient:
         return self._patiently(lambda: self.refusal(limit_s))
 
     def send(
-        self, workload: Workload, progress: Progress, label: str, among: Sequence[Request] = ()
+        self,
+        workload: Workload,
+        progress: Progress,
+        label: str,
+        among: Sequence[Request] = (),
+        seed: str | None = None,
     ) -> tuple[Timings, ...]:
-        return self._send(self.dialect_for(workload), workload, progress=progress, label=label, among=among)
+        dialect = self.dialect_for(workload)
+        return self._send(dialect, workload, progress=progress, label=label, among=among, seed=seed)
+
+    def receiver(self, workload: Workload) -> Receiver:
+        return Receiver(self.url, self.dialect_for(workload), self.tokenizer, self.api_key, self.abort)
 
     def dialect_for(self, workload: Workload) -> Dialect:
         """Another form is other work, so a server that breaks on one is not asked in the next."""

@@ -1,7 +1,7 @@
 """One start: an engine from its launch, through the record of each load, to its end."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -28,16 +28,24 @@ from tokendyno.measure.watch import Watch, placed_in, refused
 
 
 @contextmanager
-def start_engine(pending: PendingStart, tokenizer: Tokenizer, progress: Progress) -> Iterator["Start"]:
+def start_engine(
+    pending: PendingStart,
+    tokenizer: Tokenizer,
+    progress: Progress,
+    meanwhile: Callable[[], object] | None = None,
+) -> Iterator["Start"]:
     """Yields once the engine generates, or has failed to. Any number of starts can be alive at once.
 
-    After the block, `late_crash` holds what the engine did wrong since its last record.
+    `meanwhile` is called while it comes up, to launch another. After the block, `late_crash` holds what the
+    engine did wrong since its last record.
     """
     deployment = pending.deployment
     target, runtime = deployment.target, runtime_of(deployment.target, deployment.build)
     api_key = api_key_of(target)
     with ExitStack() as held:
         server = held.enter_context(runtime.start(deployment, pending.log, progress))
+        if meanwhile:
+            meanwhile()
         watch = Watch(server)
         client = EngineClient(
             server.url, target, runtime.site(deployment), tokenizer, api_key, server.is_over
@@ -83,28 +91,51 @@ class Start:
     def __post_init__(self) -> None:
         self._questioner = Questioner(self.client, self.progress)
         self._crashed = False
+        self._log_offset = 0
 
-    def send(self, case: Case, among: Sequence[Request] = ()) -> Record:
+    def send(self, blank: Record, among: Sequence[Request] = (), seed: str | None = None) -> Record:
         """The one way from a workload to a record. It sends only the workload's requests and `among`."""
-        offset = self.server.log.stat().st_size if self.server.log else 0
+        case = blank.case
+        self.begin_load()
+        loads = self.client.send(case.workload, self.progress, case.workload_name, among, seed)
+        return self.end_load(blank, loads)
+
+    def begin_load(self) -> None:
+        self._log_offset = self.server.log.stat().st_size if self.server.log else 0
         if self.sampler:
             self.sampler.begin()
-        loads = self.client.send(case.workload, self.progress, case.workload_name, among)
-        evidence = self.sampler.end() if self.sampler else Evidence()
-        lines = read_lines(self.server.log, offset) if self.server.log else ()
-        evidence = evidence.replace(queue_ms=ENGINES[case.target.engine].queue_times_ms(lines))
-        return Record(case=case, start=self.info, loads=loads, evidence=evidence)
 
-    def measure(self, case: Case) -> Record:
+    def end_load(self, blank: Record, loads: Sequence[Timings]) -> Record:
+        evidence = self.sampler.end() if self.sampler else Evidence()
+        lines = read_lines(self.server.log, self._log_offset) if self.server.log else ()
+        evidence = evidence.replace(queue_ms=ENGINES[blank.case.target.engine].queue_times_ms(lines))
+        return blank.replace(loads=loads, evidence=evidence)
+
+    def measure(self, case: Case, seed: str | None = None) -> Record:
         """Asks the questions, warms up and sends. What the engine does wrong is recorded, not raised."""
+        blank = self.prepare(case)
+        if blank.broke_early:
+            return blank
+        if case.workload.stability:
+            return self.noted(self._stability(blank))
+        return self.checked(self.send(blank, seed=seed))
+
+    def prepare(self, case: Case) -> Record:
+        """All that comes before the first round. Gives that round's record, as yet without a load."""
+        blank = Record(case=case, start=self.info, crash=self.failure)
         if self.failure:
-            return Record(case=case, start=self.info, crash=self.failure)
+            return blank
         if case.policy.answers:
             deadlines = patient_deadlines(case.workload, self.info.startup_s or 0)
             self._questioner.alone(case, deadlines)
             if crash := self._crash_in_questions(deadlines):
-                return self.noted(Record(case=case, start=self.info, crash=crash))
-        return self.noted(self._stability(case) if case.workload.stability else self._timed(case))
+                return self.noted(blank.replace(crash=crash))
+        return blank if case.workload.stability else self.noted(self._warmed_up(blank))
+
+    def checked(self, record: Record) -> Record:
+        """All that comes after a round: the look for a crash, and after the first one the questions."""
+        record = self._watched(record)
+        return self.noted(self._with_answers(record) if record.round == 1 else record)
 
     def noted(self, record: Record) -> Record:
         """A crash that a record holds is not reported again as a late one."""
@@ -123,26 +154,24 @@ class Start:
                 kind="unwatched", line=error.problem, remedy=error.remedy, runner_fault=True
             )
 
-    def _timed(self, case: Case) -> Record:
-        workload = warm_up_for(case.workload, self.info.startup_s or 0)
+    def _warmed_up(self, blank: Record) -> Record:
+        workload = warm_up_for(blank.case.workload, self.info.startup_s or 0)
         (load,) = self.client.send(workload, self.progress, "warming up")
         warm_up = WarmUp(requests=load.ok.size, failed=len(load.info.errors), error=commonest_error([load]))
-        crash = self._crash_after([load], workload.deadlines)
-        if crash or warm_up.broken:
-            return Record(case=case, start=self.info, crash=crash, warm_up=warm_up)
-        return self._with_answers(self._watched(self.send(case)).replace(warm_up=warm_up))
+        return blank.replace(warm_up=warm_up, crash=self._crash_after([load], workload.deadlines))
 
-    def _stability(self, case: Case) -> Record:
+    def _stability(self, blank: Record) -> Record:
         """It is not timed, so the questions go into the load itself if its shape is known beforehand."""
+        case = blank.case
         workload = case.workload
         if not case.policy.answers or any(
             (workload.sweep, workload.duration_s, workload.rate, workload.prompt_file)
         ):
-            return self._with_answers(self._watched(self.send(case)))
+            return self.checked(self.send(blank))
         deadlines = patient_deadlines(workload, self.info.startup_s or 0)
         streams = min(filter(None, (workload.concurrency, workload.prompts)))
         questions = self._questioner.under_load(case, streams, longest(workload.input_tokens), deadlines)
-        record = self._watched(self.send(case, questions.requests))
+        record = self._watched(self.send(blank, questions.requests))
         if not _whole(record):
             return record
         answers = self._questioner.collect(questions, deadlines)

@@ -18,7 +18,10 @@ from tokendyno.launch.runtimes.base import Deployment, Server
 class PendingStart:
     """A start that has its id and its log file, and is yet to be launched."""
 
-    def __init__(self, deployment: Deployment, arm: Arm, results: Path) -> None:
+    def __init__(
+        self, deployment: Deployment, arm: Arm, results: Path, *, side_by_side: bool = False
+    ) -> None:
+        self._side_by_side = side_by_side
         self.deployment, self._arm, self._at = deployment, arm, datetime.now(UTC)
         self._id = f"{self._at:%Y%m%d-%H%M%S}-{deployment.target.name}-{uuid.uuid4().hex[:6]}"
         self._log = f"starts/{self._id}/engine.log"
@@ -52,4 +55,5 @@ class PendingStart:
             measured_peaks=read_peaks(device),
             interconnect=accelerator.interconnect(devices) if len(devices) > 1 else None,
             log=self._log if server.log else None,
+            side_by_side=self._side_by_side,
         )

@@ -34,7 +34,8 @@ def _seconds(metric: str, value: float) -> float | None:
 
 def _replay(request: pytest.FixtureRequest, result: CaseResult, metric: str) -> None:
     """One round a start, timed by a clock that replays what was measured."""
-    values = (one.values.get(metric) for one in result.samples if one.arm == "candidate" and not one.broken)
+    whole = (one for one in result.samples if one.arm == "candidate" and one.counts_alone and not one.broken)
+    values = (one.values.get(metric) for one in whole)
     rounds = [seconds for value in values if value and (seconds := _seconds(metric, value))]
     if not rounds or request.node.get_closest_marker("benchmark") or "benchmark" in request.fixturenames:
         return

@@ -72,10 +72,10 @@ def _case_rows(result: CaseResult) -> Iterator[Row]:
     fault = fault if fault and fault.fails and result.reason else None
     yield "why", _finding(fault) if fault else result.reason
     if result.crash:
-        yield from _crash_rows(result.crash)
+        yield from crash_rows(result.crash)
     else:
         yield from ((label(verdict.metric), _metric(verdict)) for verdict in result.verdicts)
-        yield from ((label(limit.metric), _limit(limit)) for limit in result.limits)
+        yield from ((label(limit.metric), limit_text(limit)) for limit in result.limits)
         yield "answers", result.answers_checked
     differences = [str(difference) for difference in result.differences[:_SHOWN_DIFFERENCES]]
     hidden = len(result.differences) - len(differences)
@@ -97,7 +97,7 @@ def _finding(finding: Finding) -> str:
     return f"{finding.message}\ntry: {finding.advice}" if finding.advice else finding.message
 
 
-def _crash_rows(crash: Crash) -> Iterator[Row]:
+def crash_rows(crash: Crash) -> Iterator[Row]:
     yield "crash", f"{crash.kind}: {crash.line}"
     when = [] if crash.after_s is None else [f"{crash.after_s:.1f} s into the load"]
     if crash.finished is not None and crash.requests is not None:
@@ -132,7 +132,7 @@ def _metric(verdict: MetricVerdict) -> str:
     return f"{text}   {change}  ({', '.join(filter(None, evidence))})"
 
 
-def _limit(verdict: LimitVerdict) -> str:
+def limit_text(verdict: LimitVerdict) -> str:
     limit = f"the {'floor' if verdict.kind == 'at_least' else 'ceiling'} of "
     limit += format_value(verdict.metric, verdict.limit)
     if verdict.value is None:
@@ -155,13 +155,13 @@ def table(summary: Summary, width: int) -> str:
         for case in cases:
             cells = [cell(case, metric) for metric in GATED_BY_DEFAULT]
             rows.append([_marked(case.outcome), case.id, str(case.starts), *cells])
-        parts.append(_columns(rows, width))
+        parts.append(columns(rows, width))
     if comparisons:
         rows = [["outcome", "comparison", "starts", "times as good", "claimed"]]
         for one in comparisons:
             times = ["-" if one.times is None else f"{one.times:.2f}", f"{one.comparison.times:g}"]
             rows.append([_marked(one.outcome), one.comparison.name, str(one.starts), *times])
-        parts.append(_columns(rows, width))
+        parts.append(columns(rows, width))
     if summary.failed_tests:
         parts.append("\n".join(f"FAILED  {test.id}" for test in summary.failed_tests))
     return "\n\n".join([*parts, "\n".join([*remarks(summary), tally(summary)])])
@@ -171,7 +171,7 @@ def _marked(outcome: Outcome) -> str:
     return outcome.upper() if outcome.red else outcome.value
 
 
-def _columns(rows: Sequence[Sequence[str]], width: int) -> str:
+def columns(rows: Sequence[Sequence[str]], width: int) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     while len(widths) > 2 and sum(widths) + 2 * (len(widths) - 1) > width:
         widths.pop()

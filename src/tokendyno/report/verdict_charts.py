@@ -51,10 +51,13 @@ def starts(result: CaseResult) -> Figure:
         if result.baseline and (accepted := result.baseline.values_of(metric)):
             traces.append(Trace("", "hollow", ["baseline"] * len(accepted), rounded(accepted)))
         for arm, name in (("reference", "reference, now"), ("candidate", "this build")):
-            usable = (s for s in result.samples if s.arm == arm and s.sound)
-            if values := [value for sample in usable if (value := sample.values.get(metric)) is not None]:
+            usable = [
+                s for s in result.samples if s.arm == arm and s.sound and s.values.get(metric) is not None
+            ]
+            names = [f"{name}, side by side" if sample.side_by_side else name for sample in usable]
+            if values := [sample.values[metric] or 0 for sample in usable]:
                 style: Style = "dots" if arm == "candidate" else "hollow"
-                traces.append(Trace("", style, [name] * len(values), rounded(values)))
+                traces.append(Trace("", style, names, rounded(values)))
         if sum(len(trace.y) for trace in traces) > 1 and traces[-1].style == "dots":
             limits = _band(result, metric)
             charts.append(Chart(axis_title(metric), traces, "category", from_zero=False, band=limits))

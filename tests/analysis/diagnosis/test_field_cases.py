@@ -13,8 +13,8 @@ from tokendyno.analysis import metrics
 from tokendyno.analysis.diagnosis import diagnose
 from tokendyno.analysis.diagnosis.phases import compare_phases
 from tokendyno.analysis.gate.budget import Budget
-from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import judge
+from tokendyno.analysis.gate.judgement import ScreenedCase
 from tokendyno.analysis.roofline.efficiency import efficiency
 from tokendyno.data.evidence import Evidence
 from tokendyno.data.records import ModelInfo, OfflineResult

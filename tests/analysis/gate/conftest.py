@@ -27,7 +27,8 @@ class Starts:
             update={"start": f"s{number}", "at": factories.NOON + timedelta(minutes=number + 1), "arm": arm}
         )
 
-    def __call__(self, arm, cases):
+    def __call__(self, arm, orders):
+        cases = [order.case for order in orders]
         self.calls.append((arm, [case.id for case in cases]))
         sample = self.next(arm)
         return {case.id: sample for case in cases}

@@ -8,8 +8,8 @@ from tests.support import factories
 from tests.support.made_answers import answers, lists, replies
 from tokendyno.analysis.answers.known import known_from
 from tokendyno.analysis.gate.budget import Budget
-from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import collect, judge
+from tokendyno.analysis.gate.judgement import ScreenedCase
 from tokendyno.analysis.sample import assess
 from tokendyno.data.answers import Reply
 from tokendyno.data.evidence import Crash
@@ -85,9 +85,9 @@ def test_any_mix_in_any_start(night, how):
         shown.append(broken)
         return sample_of(broken | changed)
 
-    def restart(arm, cases):
+    def restart(arm, orders):
         _, sample = candidate() if arm == "candidate" else sample_of(())
-        return {cases[0].id: sample}
+        return {orders[0].case.id: sample}
 
     screened = [ScreenedCase(*candidate(), baseline, held_to=baseline)]
     if how == "accept":
@@ -105,8 +105,8 @@ def test_any_mix_in_any_start(night, how):
 def test_too_few_requests_to_test_a_shortfall_earn_further_starts():
     baseline = healthy_baseline()
 
-    def restart(arm, cases):
-        return {cases[0].id: sample_of({"short answers"}, requests=1)[1]}
+    def restart(arm, orders):
+        return {orders[0].case.id: sample_of({"short answers"}, requests=1)[1]}
 
     case, sample = sample_of({"short answers"}, requests=1)
     values = {metric: value for metric, value in sample.values.items() if value}

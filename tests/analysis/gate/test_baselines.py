@@ -9,8 +9,8 @@ import pytest
 from tests.support.factories import NOON, baseline, case, provenance, sample, target, workload
 from tokendyno.analysis.diagnosis.differences import baseline_caveats
 from tokendyno.analysis.gate.accept import accepted, describe_change
-from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import collect
+from tokendyno.analysis.gate.judgement import ScreenedCase
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.data.evidence import Crash
 from tokendyno.data.measurement_key import MeasurementKey
@@ -79,8 +79,8 @@ def test_nights_are_added_once_and_the_latest_twenty_kept():
     for day in range(25):
         old, stored = stored, accept(stored, night(day, 100 + day / 100))
     assert [start.id for start in stored.starts] == [f"{day}-0" for day in range(5, 25)]
-    assert "added 1 start, dropped the oldest 1, now 20" in describe_change(old, stored)
-    assert "unchanged" in describe_change(stored, accept(stored, night(24, 100.24)))
+    assert "added 1 start, dropped the oldest 1, now 20" in describe_change(old, stored, Policy())
+    assert "unchanged" in describe_change(stored, accept(stored, night(24, 100.24)), Policy())
 
 
 @pytest.mark.parametrize(
@@ -96,8 +96,8 @@ def test_another_level_or_workload_is_never_pooled(result, replace):
     old = accept(None, night(0, 100, 101, 99))
     new = accept(old, result, replace)
     assert len(new.starts) == len(result.samples)
-    assert "replaced 3 starts" in describe_change(old, new)
-    assert "output tokens/s   100 -> " in describe_change(old, new)
+    assert "replaced 3 starts" in describe_change(old, new, Policy())
+    assert "output tokens/s   100 -> " in describe_change(old, new, Policy())
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,14 @@
 import pytest
 
-from tests.support.factories import sample
+from tests.support.factories import case, sample
 from tokendyno.analysis.gate.budget import Budget
-from tokendyno.analysis.gate.comparisons import judge_comparison
+from tokendyno.analysis.gate.comparisons import ComparisonTrial, judge_comparison
 from tokendyno.analysis.gate.estimate import t_critical
 from tokendyno.analysis.gate.finished_runs import compare_values
+from tokendyno.analysis.gate.trial import Pair
 from tokendyno.common.errors import RunnerError
 from tokendyno.data.evidence import Crash
-from tokendyno.data.specs import Comparison
+from tokendyno.data.specs import Comparison, Policy
 from tokendyno.data.verdicts import Finding, Outcome
 
 RATE, TPOT = "output_tokens_per_s", "tpot_ms.p50"
@@ -15,11 +16,16 @@ CRASH = sample({}, crash=Crash(kind="engine_death", line="gone"))
 THROTTLED = sample({RATE: 1}, findings=[Finding(kind="throttled", message="too hot", disturbs=True)])
 
 
-def compared(starts, ours, theirs, budget=40, **claim):
+def compared(starts, ours, theirs, budget=40, pairs=False, **claim):
     sides = {"a": starts(ours), "b": starts(theirs)}
     comparison = Comparison(name="claim", case="a", against="b", **claim)
     first = [[side.next()] for side in sides.values()]
-    return judge_comparison(comparison, *first, lambda name: sides[name].next(), Budget(budget, 60))
+    trial = ComparisonTrial(comparison, case(policy=Policy(side_by_side=pairs)), *first)
+
+    def pair(_):
+        return Pair(*(sides[name].next().replace(side_by_side=True) for name in "ba"))
+
+    return judge_comparison(trial, lambda name, _: sides[name].next(), pair, Budget(budget, 60))
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from tests.support.factories import baseline, case, sample, workload
 from tokendyno.analysis.gate.budget import Budget
-from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import judge
+from tokendyno.analysis.gate.judgement import ScreenedCase
 from tokendyno.common.errors import RunnerError
 from tokendyno.data.evidence import Crash
 from tokendyno.data.specs import Policy

@@ -37,7 +37,8 @@ def test_a_baseline_is_written_only_on_request_and_then_judges(dyno_project):
     for output in (by_pytest, by_command):
         assert "REGRESSED  a/cpu/chat" in output
         assert "--itl-ms (none) -> 200" in output
-        assert "bisect --from results --case a/cpu/chat" in output
+        assert "tokendyno ab --case a/cpu/chat --without=--itl-ms" in output
+        assert "bisect" not in output
     assert "FAILED perf_tests/test_latency.py::test_time_per_output_token" in by_pytest
     assert "FAILED perf_tests/test_latency.py::test_time_to_first_token" not in by_pytest
     assert stored.read_text() == baseline

@@ -2,30 +2,26 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from tokendyno.analysis.answers.known import known_from, why_no_successor
+from tokendyno.analysis.gate import rules
+from tokendyno.analysis.gate.judgement import Judgement, ScreenedCase
 from tokendyno.analysis.gate.limits import judge_limit, limits_of
-from tokendyno.analysis.gate.metric import MetricStatus, judge_metric
+from tokendyno.analysis.gate.memory import recall
+from tokendyno.analysis.gate.metric import MetricJudge, MetricStatus
+from tokendyno.analysis.gate.noise import Reading, mean_of
 from tokendyno.analysis.gate.output import OutputVerdict, judge_output, output_in, output_of
-from tokendyno.analysis.gate.trial import Trial, breakage, usable, values_of
+from tokendyno.analysis.gate.rounds import rounds_for
+from tokendyno.analysis.gate.rules import Need
+from tokendyno.analysis.gate.samples import breakage, usable, whole_readings
+from tokendyno.analysis.gate.scale import scale_of
+from tokendyno.analysis.gate.trial import Move, Trial
 from tokendyno.analysis.work import pooled
 from tokendyno.common.errors import DynoError
 from tokendyno.common.formatting import counted
 from tokendyno.data.catalog import GATED_BY_DEFAULT, label
-from tokendyno.data.evidence import Crash
 from tokendyno.data.records import Arm
-from tokendyno.data.specs import Case
-from tokendyno.data.verdicts import (
-    Baseline,
-    Finding,
-    LimitVerdict,
-    MetricVerdict,
-    Outcome,
-    Sample,
-    Values,
-    medians,
-)
+from tokendyno.data.verdicts import LimitVerdict, MetricVerdict, Outcome, Sample, medians
 
 _WEAKER = (
     "judged against stored samples, with no reference build beside it. This is weaker: a slower runner "
@@ -33,50 +29,36 @@ _WEAKER = (
 )
 
 
-class ScreenedCase(NamedTuple):
-    """A case after its first start."""
-
-    case: Case
-    screen: Sample
-    baseline: Baseline | None  # for its speed
-    held_to: Baseline | None = None  # for its work and its answers
-
-
-class Judgement(NamedTuple):
-    """What a case's samples come to. It knows nothing of logs, commands or files."""
-
-    outcome: Outcome
-    reason: str = ""
-    samples: tuple[Sample, ...] = ()
-    crash: Crash | None = None
-    metrics: Values = {}
-    findings: tuple[Finding, ...] = ()
-    verdicts: tuple[MetricVerdict, ...] = ()
-    limits: tuple[LimitVerdict, ...] = ()
-    caveats: tuple[str, ...] = ()
-    next_steps: tuple[str, ...] = ()
-    answers_checked: str = ""
-    output_changed: bool = False  # it failed only for not doing what an earlier build did
-
-    @property
-    def starts(self) -> int:
-        return len(self.samples)
-
-
 class CaseTrial(Trial):
     """`reference` says whether the old build can be started. A pull request is judged against that alone."""
 
     def __init__(
-        self, screened: ScreenedCase, *, reference: bool = False, pull_request: bool = False
+        self,
+        screened: ScreenedCase,
+        *,
+        reference: bool = False,
+        pull_request: bool = False,
+        alpha: float = rules.ALPHA,
     ) -> None:
-        super().__init__(screened.case.id)
-        self.case = screened.case
+        self.case, policy = screened.case, screened.case.policy
+        self._obstacle = screened.obstacle if reference else "there is no reference build to start"
+        tolerance = min(map(policy.tolerance_of, policy.metrics), default=policy.tolerance)
+        super().__init__(self.case.id, tolerance, side_by_side=policy.side_by_side and not self._obstacle)
         self._baseline = None if pull_request else screened.baseline
         self._held_to, self._output = screened.held_to, OutputVerdict()
-        self._paired, self._pull_request = reference, pull_request
+        self._has_reference, self._pull_request, self._alpha = reference, pull_request, alpha
+        self._judges = {
+            metric: MetricJudge(
+                metric,
+                policy.tolerance_of(metric),
+                recall(metric, self._baseline, screened.past, screened.build),
+                alpha,
+            )
+            for metric in policy.judged
+        }
         self._statuses: list[MetricStatus] = []
         self._unjudged: list[tuple[MetricVerdict, str]] = []
-        self._limits: list[tuple[LimitVerdict, bool]] = []
+        self._limits: list[tuple[LimitVerdict, Need]] = []
         self._awaits_reference = False
         self.add("candidate", screened.screen)
 
@@ -86,8 +68,8 @@ class CaseTrial(Trial):
         elif usable(self.samples, "reference"):  # what it has shown tonight must not be forgotten
             self._spoil(f"the reference build failed: {reason}")
         else:
-            self.caveats.append(f"the reference build could not be used: {reason}")
-            self._paired = False
+            self.notes.append(f"the reference build could not be used: {reason}")
+            self._has_reference = False
             self._weigh()
 
     def cannot_start(self, arm: Arm, error: DynoError) -> None:
@@ -101,20 +83,44 @@ class CaseTrial(Trial):
         """Whether a further start could be of any use. Once a case is red, it is not."""
         return not (self.ended or self.stopped or any(outcome.red for outcome in self._outcomes()))
 
-    def wants(self, arm: Arm) -> bool:
+    def need(self, move: Move) -> Need:
         if not self.live:
-            return False
-        metric_open = self._awaits_reference or any(status.wants_more for status in self._statuses)
-        if arm == "reference":
-            return metric_open and self._paired and bool(usable(self.samples))
-        return metric_open or any(wants_more for _, wants_more in self._limits)
+            return Need.NONE
+        needs = [status.need for status in self._statuses]
+        for_metrics = Need.REQUIRED if self._awaits_reference else max(needs, default=Need.NONE)
+        screened = bool(usable(self.samples))
+        in_pairs = self.side_by_side and screened
+        if move == "pair":
+            return for_metrics if in_pairs else Need.NONE
+        if move == "reference":
+            return for_metrics if self._has_reference and screened and not in_pairs else Need.NONE
+        return max([Need.NONE if in_pairs else for_metrics, *(need for _, need in self._limits)])
 
-    def _stored(self, metric: str) -> list[float]:
-        return self._baseline.values_of(metric) if self._baseline else []
+    def within_reach(self, starts: int) -> bool:
+        return any(need for _, need in self._limits) or any(
+            status.outcome is not Outcome.INCONCLUSIVE
+            or rules.within_reach(status.estimate, status.margin, self._alpha, status.starts, starts)
+            for status in self._statuses
+            if status.need
+        )
+
+    def rounds_wanted(self, live: Sequence[Sample]) -> int:
+        in_doubt = [status.metric for status in self._statuses if status.need]
+        in_doubt += [verdict.metric for verdict, need in self._limits if need]
+        judges = [self._judges[metric] for metric in in_doubt or self.case.policy.metrics]
+        return max((rounds_for(self, live, self.case, judge) for judge in judges), default=1)
+
+    def rounds_could_clear(self) -> bool:
+        """Whether the first start should go on. Where pairs are sure to follow, it need not."""
+        if self.need("pair") and not self.need("candidate"):
+            doubts = [status for status in self._statuses if status.need]
+            return bool(doubts) and all(rules.screen_can_tell(one.estimate, one.margin) for one in doubts)
+        return bool(self.need("candidate") or self.need("pair"))
 
     def _measured(self) -> list[Sample]:
-        """The candidate's good starts. Failing that, its latest, since a disturbed start can still pass."""
-        whole = [sample for sample in self.samples if sample.arm == "candidate" and not sample.broken]
+        """The candidate's good lone starts. Failing that its latest, as a disturbed one can still pass."""
+        own = [sample for sample in self.samples if sample.arm == "candidate" and not sample.side_by_side]
+        whole = [sample for sample in own if not sample.broken]
         return usable(whole) or whole[-1:]
 
     def _weigh(self) -> None:
@@ -125,12 +131,13 @@ class CaseTrial(Trial):
         measured = self._measured()
         trusted = not measured[0].disturbed
         for metric in self.case.policy.metrics:
-            self._weigh_metric(metric, values_of(measured, metric), trusted)
+            self._weigh_metric(metric, whole_readings(measured, metric), trusted)
         for limit in limits_of(self.case.policy):
-            verdict, more = judge_limit(limit, self._stored(limit.metric), values_of(measured, limit.metric))
+            known = self._judges[limit.metric].memory.noise
+            verdict, need = judge_limit(limit, whole_readings(measured, limit.metric), known)
             if not trusted and verdict.outcome is Outcome.FAILED:
-                verdict, more = verdict.replace(outcome=Outcome.INCONCLUSIVE), True
-            self._limits.append((verdict, more))
+                verdict, need = verdict.replace(outcome=Outcome.INCONCLUSIVE), Need.REQUIRED
+            self._limits.append((verdict, need))
         self.suspicion = max((status.estimate.loss - status.margin for status in self._statuses), default=0)
 
     def _weigh_output(self) -> None:
@@ -147,44 +154,68 @@ class CaseTrial(Trial):
             self.samples[self.samples.index(own[-1])] = faulty
             self.ended = breakage(faulty)
 
-    def _weigh_metric(self, metric: str, values: list[float], trusted: bool) -> None:
-        stored, tolerance = self._stored(metric), self.case.policy.tolerance_of(metric)
-        started = usable(self.samples, "reference")
-        reference = values_of(started, metric)
-        paired = self._paired and bool(reference or not started)
-        if values and (stored or reference):
-            status = judge_metric(metric, tolerance, stored, values, reference if paired else None)
-            if not trusted:
-                clear = status.outcome in (Outcome.PASS, Outcome.IMPROVED)
-                outcome = Outcome.PASS if clear else Outcome.INCONCLUSIVE
-                status = status._replace(outcome=outcome, wants_more=not clear)
-            if self._output.maybe_less and status.outcome is Outcome.IMPROVED:
-                status = status._replace(outcome=Outcome.PASS, wants_more=False)
-            if self._output.wants_more and status.outcome is Outcome.PASS:
-                status = status._replace(outcome=Outcome.INCONCLUSIVE, wants_more=True)
-            self._statuses.append(status)
+    def _weigh_metric(self, metric: str, alone: list[Reading], trusted: bool) -> None:
+        judge = self._judges[metric]
+        started = [pair.reference for pair in self.pairs] or usable(self.samples, "reference")
+        reference = whole_readings(started, metric)
+        own = whole_readings([pair.candidate for pair in self.pairs], metric) if self.pairs else alone
+        can_refer = self._has_reference and bool(reference or not started)
+        if not (alone and own and (reference or judge.memory.level)):
+            self._unjudged.append(
+                self._without_verdict(judge, own and alone, reference or judge.memory.level)
+            )
+            self._awaits_reference |= self._pull_request and can_refer and bool(alone and own)
             return
 
-        if not values and (stored or reference):
+        if reference and self.pairs:
+            status = judge.side_by_side(reference, own, alone)
+        elif reference:
+            status = judge.against_reference(reference, alone)
+        elif len(alone) > 1 and not can_refer:
+            status = judge.against_stored(alone)
+        else:
+            status = judge.screen(alone, reference=can_refer, side_by_side=self.side_by_side and can_refer)
+        if started and self.pairs and not reference:  # more pairs would not bring the metric
+            status = status._replace(need=Need.NONE)
+        self._statuses.append(self._overruled(status, trusted))
+
+    def _overruled(self, status: MetricStatus, trusted: bool) -> MetricStatus:
+        """By what is known of the start, apart from its speed."""
+        outcome, need = status.outcome, status.need
+        if not trusted:
+            clear = outcome in (Outcome.PASS, Outcome.IMPROVED)
+            outcome, need = (Outcome.PASS, Need.NONE) if clear else (Outcome.INCONCLUSIVE, Need.REQUIRED)
+        if self._output.maybe_less and outcome is Outcome.IMPROVED:
+            outcome, need = Outcome.PASS, Need.NONE
+        if self._output.wants_more and outcome is Outcome.PASS:
+            outcome, need = Outcome.INCONCLUSIVE, Need.REQUIRED
+        return status._replace(outcome=outcome, need=need)
+
+    def _without_verdict(
+        self, judge: MetricJudge, own: Sequence[Reading], before: Sequence[Reading]
+    ) -> tuple[MetricVerdict, str]:
+        metric, scale = judge.metric, scale_of(judge.metric)
+        if not own and before:
             outcome, why = Outcome.INCONCLUSIVE, f"{label(metric)} was measured before, but not in this run"
-        elif not values:  # TPOT of one-token answers
+        elif not own:  # TPOT of one-token answers
             outcome, why = Outcome.SKIPPED, f"{label(metric)} was not measured"
         elif self._pull_request:
             outcome, why = Outcome.INCONCLUSIVE, "the reference build gave nothing to compare with"
-            self._awaits_reference |= paired
         else:
             outcome = Outcome.NO_BASELINE
             why = f"the baseline has no {label(metric)}" if self._baseline else "there is no baseline yet"
-        known = reference or stored
         verdict = MetricVerdict(
             metric=metric,
             outcome=outcome,
-            baseline=statistics.median(known) if known else None,
-            value=statistics.median(values) if values else None,
-            tolerance=tolerance,
-            starts=len(values),
+            baseline=scale.value(mean_of(before)) if before else None,
+            value=statistics.median(scale.value(reading.mean) for reading in own) if own else None,
+            tolerance=judge.tolerance,
+            starts=len(own),
         )
-        self._unjudged.append((verdict, why))
+        return verdict, why
+
+    def _passes(self) -> bool:
+        return self.live and all(status.outcome.rank >= Outcome.IMPROVED.rank for status in self._statuses)
 
     def _outcomes(self) -> list[Outcome]:
         verdicts = [verdict for verdict, _ in self._unjudged]
@@ -205,32 +236,47 @@ class CaseTrial(Trial):
             reasons += [f"{label(metric)} has a limit but was not measured" for metric in unmeasured]
             if self.stopped:
                 reasons.append(self.stopped)
-            elif not reasons and any(status.outcome is outcome for status in self._statuses):
-                unsettled = "the change is within this runner's noise, and more starts would not settle it"
-                reasons.append(f"{unsettled}; name a `reference` build or widen the `tolerance`")
             elif not reasons:
                 reasons.append("the value is too near its limit to tell on which side it lies")
         return outcome, "; ".join(dict.fromkeys(reasons))
 
     def _all_caveats(self, verdicts: Sequence[MetricVerdict]) -> list[str]:
         caveats = [*self.caveats, *self._output.caveats]
+        confirmed = any(status.confirmed for status in self._statuses)
+        if confirmed and self.case.policy.side_by_side and self._obstacle:
+            caveats.append(f"measured one after the other, not side by side: {self._obstacle}")
         suspected = any(one.outcome in (Outcome.REGRESSED, Outcome.INCONCLUSIVE) for one in self._statuses)
-        if suspected and not self._paired:
+        if suspected and not self._has_reference:
             caveats.append(_WEAKER)
         for verdict, why in self._unjudged:
             if verdict.outcome is Outcome.SKIPPED and verdict.metric not in GATED_BY_DEFAULT:
                 caveats.append(why)
-        if verdicts and self._baseline and len(self._baseline.starts) < 3:
+        judges = [(self._judges[status.metric], status) for status in self._statuses]
+        if self._baseline and verdicts and not any(judge.memory.noise.is_measured for judge, _ in judges):
             size = counted(len(self._baseline.starts), "start")
             caveats.append(f"the baseline has only {size}, so its noise is assumed; accept more runs")
+        if self.pairs and any(judge.runner_is_slower(status) for judge, status in judges):
+            caveats.append("the runner is slower than when the baseline was made, for both builds alike")
+        caveats += [caveat for judge, _ in judges if (caveat := judge.gain_caveat())]
         return caveats
+
+    def _remedies(self, outcome: Outcome) -> tuple[str, ...]:
+        """For a verdict that the noise has prevented."""
+        noisy = any(status.outcome is Outcome.INCONCLUSIVE and status.confirmed for status in self._statuses)
+        if not (noisy and outcome is Outcome.INCONCLUSIVE):
+            return ()
+        if not self._has_reference:
+            return ("name a `reference` build and set `side_by_side: true`, or widen the `tolerance`",)
+        if self.case.policy.side_by_side or self._obstacle:
+            return ("lengthen the workload, or widen the `tolerance` of the metric that is not settled",)
+        return ("set `side_by_side: true`, so that the runner's noise falls on both builds alike",)
 
     def judgement(self) -> Judgement:
         outcome, reason = self._conclusion()
         measured = self._measured()
         broken = next((one for one in self.samples if one.arm == "candidate" and one.broken), None)
         by_metric = {verdict.metric: verdict for verdict, _ in self._unjudged}
-        by_metric |= {status.metric: status.verdict() for status in self._statuses}
+        by_metric |= {one.metric: one.verdict(self._judges[one.metric].tolerance) for one in self._statuses}
         verdicts = tuple(by_metric[metric] for metric in self.case.policy.metrics if metric in by_metric)
         answers = known_from([broken.answers]) if broken and broken.answers else None
         lost_answers = why_no_successor(self._held_to.answers if self._held_to else None, answers)
@@ -243,7 +289,9 @@ class CaseTrial(Trial):
             verdicts=verdicts,
             limits=tuple(verdict for verdict, _ in self._limits),
             caveats=tuple(self._all_caveats(verdicts)),
+            next_steps=self._remedies(outcome),
             samples=tuple(self.samples),
+            lost_starts=self.lost_starts,
             answers_checked="" if broken else self._output.checked,
             output_changed=bool(self._output.fault and not lost_answers),
         )

@@ -5,81 +5,131 @@ from collections.abc import Callable, Sequence
 
 from tokendyno.analysis.gate import rules
 from tokendyno.analysis.gate.budget import Budget
-from tokendyno.analysis.gate.estimate import Estimate, exact, interleaved, noise_of
+from tokendyno.analysis.gate.estimate import Estimate, exact, interleaved, paired
+from tokendyno.analysis.gate.memory import Memory
+from tokendyno.analysis.gate.metric import MetricJudge
+from tokendyno.analysis.gate.noise import FEWEST_DF, KnownNoise, Reading, mean_of
+from tokendyno.analysis.gate.rounds import rounds_for
+from tokendyno.analysis.gate.rules import Need, Ruling
+from tokendyno.analysis.gate.samples import usable, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
-from tokendyno.analysis.gate.trial import Trial, take_turns, usable, values_of
+from tokendyno.analysis.gate.trial import Move, Pair, RoundsWanted, Starter, Trial, take_turns
 from tokendyno.data.catalog import label
 from tokendyno.data.records import Arm
-from tokendyno.data.specs import Comparison
+from tokendyno.data.specs import Case, Comparison
 from tokendyno.data.verdicts import ComparisonResult, Outcome, Sample
 
 
 def judge_comparison(
-    comparison: Comparison,
-    case_samples: Sequence[Sample],
-    against_samples: Sequence[Sample],
-    restart: Callable[[str], Sample],
+    trial: "ComparisonTrial",
+    restart: Callable[[str, RoundsWanted], Sample],
+    restart_pair: Callable[[RoundsWanted], Pair],
     budget: Budget,
 ) -> ComparisonResult:
-    """Begins with the starts that the run has made anyway. `restart` makes a fresh one of a case, by id."""
-    trial = ComparisonTrial(comparison, case_samples, against_samples)
-    take_turns([trial], lambda arm, _: {trial.name: restart(trial.sides[arm])}, budget)
+    """`restart` makes a fresh start of a case, by id, and `restart_pair` one of each."""
+    starter = Starter[ComparisonTrial](
+        one=lambda arm, _: {trial.name: restart(trial.sides[arm], trial.rounds_wanted)},
+        pair=lambda _: {trial.name: restart_pair(trial.rounds_wanted)},
+    )
+    take_turns([trial], starter, budget)
     return trial.result()
 
 
 class ComparisonTrial(Trial):
-    """A trial whose reference is another case."""
+    """A trial whose reference is another case. It begins with the starts that the run has made anyway."""
 
-    def __init__(self, claim: Comparison, ours: Sequence[Sample], theirs: Sequence[Sample]) -> None:
-        super().__init__(claim.name)
-        self._claim, self._scale = claim, scale_of(claim.metric)
+    def __init__(
+        self, claim: Comparison, case: Case, ours: Sequence[Sample], theirs: Sequence[Sample]
+    ) -> None:
+        """`case` is the one that the claim is about, and its policy counts."""
+        super().__init__(claim.name, claim.tolerance, side_by_side=case.policy.side_by_side)
+        self._claim, self._case, self._scale = claim, case, scale_of(claim.metric)
+        self._ruling, self._screened = Ruling(Outcome.INCONCLUSIVE, Need.REQUIRED), False
         self.sides: dict[Arm, str] = {"candidate": claim.case, "reference": claim.against}
-        for (arm, case), samples in zip(self.sides.items(), (ours, theirs), strict=True):
-            own = [sample.replace(arm=arm) for sample in samples if sample.arm == "candidate"]
-            self.samples += own
+        for (arm, name), samples in zip(self.sides.items(), (ours, theirs), strict=True):
+            own = [sample for sample in samples if sample.arm == "candidate"]
+            self.samples += [sample.replace(arm=arm) for sample in own if not sample.side_by_side]
             if not self.ended and (not own or any(sample.broken for sample in own)):
-                self.ended = Outcome.INCONCLUSIVE, f"{case} has no sound result to compare"
+                self.ended = Outcome.INCONCLUSIVE, f"{name} has no sound result to compare"
         self._given = len(self.samples)
         if not self.ended:
             self._weigh()
 
-    def wants(self, arm: Arm) -> bool:
-        return not (self.ended or self.stopped)
+    def cannot_pair(self, why: str) -> None:
+        self._given = len(self.samples)  # so that only lone starts from now on count as fresh
+        self._screened = True
+        super().cannot_pair(why)
+
+    def need(self, move: Move) -> Need:
+        in_pairs = self.side_by_side and bool(usable(self.samples))  # a lone start gives the level
+        if self.ended or self.stopped or (move == "pair") != in_pairs:
+            return Need.NONE
+        return self._ruling.need
+
+    def within_reach(self, starts: int) -> bool:
+        shortfall, made = self._shortfall(), sum(self._counts())
+        return not shortfall or rules.within_reach(
+            shortfall, self._margin(shortfall), rules.ALPHA, made, starts
+        )
+
+    def rounds_wanted(self, live: Sequence[Sample]) -> int:
+        judge = MetricJudge(self._claim.metric, self._claim.tolerance, Memory())
+        return rounds_for(self, live, self._case, judge)
 
     def fail(self, arm: Arm, outcome: Outcome, reason: str) -> None:
         self.ended = outcome, f"{self.sides[arm]}: {reason}"
 
-    def _values(self, arm: Arm) -> list[float]:
-        return values_of(usable(self.samples, arm), self._claim.metric)
+    def _passes(self) -> bool:
+        return self.ended == (Outcome.PASS, "")
+
+    def _starts(self, arm: Arm) -> list[Sample]:
+        return [getattr(pair, arm) for pair in self.pairs] or usable(self.samples, arm)
+
+    def _counts(self) -> tuple[int, int]:
+        return len(self._starts("candidate")), len(self._starts("reference"))
+
+    def _readings(self, arm: Arm) -> list[Reading]:
+        return whole_readings(self._starts(arm), self._claim.metric)
+
+    def _margin(self, shortfall: Estimate) -> float:
+        return self._scale.margin(self._claim.tolerance, shortfall.before)
 
     def _shortfall(self) -> Estimate | None:
         """How far the case falls short of what is claimed for it."""
-        after = self._scale.losses(self._values("candidate"))
-        against = self._scale.losses(self._values("reference"))
-        before = [loss - math.log(self._claim.times) for loss in against]
+        after = self._readings("candidate")
+        before = [reading.shifted(-math.log(self._claim.times)) for reading in self._readings("reference")]
         if not (before and after):
             return None
-        counted = exact(before, after) if self._scale.counted else None
-        return counted or interleaved(before, after, noise_of(()))
+        if self._scale.counted and (counted := exact(before, after)):
+            return counted
+        if not self.pairs:
+            return interleaved(before, after, KnownNoise())
+        estimate = paired(before, after, KnownNoise())
+        level = mean_of(whole_readings(usable(self.samples), self._claim.metric) or after)
+        return estimate._replace(before=level - estimate.loss, after=level)
 
     def _weigh(self) -> None:
-        for arm, case in self.sides.items():
-            if usable(self.samples, arm) and not self._values(arm):
-                self.ended = Outcome.INCONCLUSIVE, f"{label(self._claim.metric)} was not measured for {case}"
+        for arm, name in self.sides.items():
+            if self._starts(arm) and not self._readings(arm):
+                self.ended = Outcome.INCONCLUSIVE, f"{label(self._claim.metric)} was not measured for {name}"
                 return
         shortfall = self._shortfall()
-        if shortfall and (outcome := self._rule(shortfall)):
-            self.ended = Outcome.FAILED if outcome is Outcome.REGRESSED else Outcome.PASS, ""
+        self._ruling = self._rule(shortfall) if shortfall else Ruling(Outcome.INCONCLUSIVE, Need.REQUIRED)
+        if self._ruling.outcome is not Outcome.INCONCLUSIVE:
+            self.ended = Outcome.FAILED if self._ruling.outcome is Outcome.REGRESSED else Outcome.PASS, ""
 
-    def _rule(self, shortfall: Estimate) -> Outcome | None:
-        margin = self._scale.margin(self._claim.tolerance, shortfall.before)
+    def _rule(self, shortfall: Estimate) -> Ruling:
+        margin = self._margin(shortfall)
         if not shortfall.standard_error:
             return rules.rule_exact(shortfall, margin)
+        fresh = sum(sample.sound for sample in self.samples[self._given :])
+        if fresh >= rules.FEWEST_REFERENCES:
+            return rules.rule(shortfall, margin, rules.ALPHA, *self._counts())
         # Starts made for other ends did not take turns, so they can clear the claim but not sink it.
-        if sum(sample.sound for sample in self.samples[self._given :]) < 2:
-            return Outcome.PASS if rules.passes_screen(shortfall, margin) else None
-        before, after = len(self._values("reference")), len(self._values("candidate"))
-        return rules.rule_interleaved(shortfall, margin, before, after)
+        noise_known = sum(self._counts()) - 2 >= FEWEST_DF or self.side_by_side
+        if not (fresh or self._screened) and rules.passes_screen(shortfall, margin, noise_known=noise_known):
+            return Ruling(Outcome.PASS)
+        return Ruling(Outcome.INCONCLUSIVE, Need.REQUIRED)
 
     def result(self) -> ComparisonResult:
         outcome, reason = self.ended or (Outcome.INCONCLUSIVE, self.stopped)
@@ -90,6 +140,9 @@ class ComparisonTrial(Trial):
         if shortfall and value and against:
             low, high = sorted(_times(claimed - loss) for loss in shortfall.interval)
             times, interval = _times(claimed - shortfall.loss), (low, high)
+        notes = list(self.caveats)
+        if outcome is Outcome.INCONCLUSIVE and not (self.ended or self._case.policy.side_by_side):
+            notes.append(f"with `side_by_side: true` on {self._case.id}, noise would fall on both alike")
         return ComparisonResult(
             comparison=self._claim,
             outcome=outcome,
@@ -98,7 +151,8 @@ class ComparisonTrial(Trial):
             against_value=against,
             times=times,
             interval=interval,
-            starts=len(self.samples),
+            starts=len(self.samples) + self.lost_starts,
+            notes=tuple(notes),
         )
 
 

@@ -5,43 +5,23 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-Losses = Sequence[float]
-
-_LEAST_NOISE = 0.005  # starts that agree exactly are luck or rounding, not certainty
-_ASSUMED_NOISE, _ASSUMED_DF = 0.05, 3  # fills in for a history of fewer than four starts
-_HISTORY_DF = 10  # the most that history counts for: tonight may be noisier than any night before
-_OUTLIER_SHARE, _OUTLIER_ALPHA = 0.1, 0.01  # how many starts may be set aside, and how unlikely each must be
-_LEAST_DRIFT, _MOST_DRIFT = 0.01, 0.05  # what a runner is assumed to move between two nights
-
-
-class Noise(NamedTuple):
-    """A sum of squared deviations between starts, and its degrees of freedom."""
-
-    squares: float
-    df: int
-
-    @property
-    def deviation(self) -> float:
-        return max(_LEAST_NOISE, math.sqrt(self.squares / self.df))
-
-    def pooled(self, groups: Sequence[Losses]) -> "Noise":
-        squares, df = self
-        for group in groups:
-            squares += math.dist(group, [_mean(group)] * len(group)) ** 2
-            df += len(group) - 1
-        return Noise(squares, df)
+from tokendyno.analysis.gate.noise import FEWEST_DF, LEAST_NOISE, KnownNoise, Reading, mean_of, start_noise
 
 
 class Estimate(NamedTuple):
     before: float
     after: float
-    standard_error: float  # 0 only for a counted value
+    sampling_error: float  # shrinks with more starts; 0 only for a counted value
     df: int  # degrees of freedom
-    without_prior: "Estimate | None" = None  # the same from tonight's starts alone, where noise was borrowed
+    drift: float = 0  # what the runner may have moved in between, which no number of starts removes
 
     @property
     def loss(self) -> float:
         return self.after - self.before
+
+    @property
+    def standard_error(self) -> float:
+        return math.hypot(self.sampling_error, self.drift)
 
     def half_width(self, alpha: float = 0.025) -> float:
         """Of the confidence interval that leaves a probability of `alpha` on each side."""
@@ -57,82 +37,47 @@ class Estimate(NamedTuple):
         return self.half_width() + self.half_width(0.2)
 
 
-def _mean(losses: Losses) -> float:
-    return sum(losses) / len(losses)
-
-
-def _assumed(known_df: int) -> Noise:
-    df = max(0, _ASSUMED_DF - known_df)
-    return Noise(df * _ASSUMED_NOISE**2, df)
-
-
-def _without_outliers(groups: Sequence[Losses], prior: Noise) -> list[list[float]]:
-    """Sets aside rare starts that came up far slower than their group.
-
-    At most one in ten goes. Medians would hide more, but an engine that often comes up slow is noisy, and
-    calling that noise small is how a run of slow starts becomes a false alarm.
-    """
-    ordered = [sorted(group) for group in groups]
-    kept = [group[: max(1, len(group) - math.ceil(_OUTLIER_SHARE * len(group)))] for group in ordered]
-    while (noise := prior.pooled(kept)).df:
-        usual = t_critical(_OUTLIER_ALPHA, noise.df) * noise.deviation
-        returning = [
-            (core, group[len(core)])
-            for core, group in zip(kept, ordered, strict=True)
-            if len(core) < len(group)
-            and group[len(core)] - _mean(core) <= usual * math.sqrt(1 + 1 / len(core))
-        ]
-        if not returning:
-            return kept
-        for core, loss in returning:
-            core.append(loss)
-    return ordered
-
-
-def noise_of(history: Losses) -> Noise:
-    """What earlier starts, if any, lead one to expect of tonight's."""
-    noise = _assumed(max(0, len(history) - 1))
-    if history:
-        noise = noise.pooled(_without_outliers([history], noise))
-    df = min(noise.df, _HISTORY_DF)
-    return Noise(noise.squares * df / noise.df, df)
-
-
-def _difference(before: Losses, after: Losses, prior: Noise) -> tuple[Estimate, Noise]:
-    before, after = _without_outliers([before, after], prior)
-    noise = prior.pooled([before, after])
-    error = noise.deviation * math.sqrt(1 / len(before) + 1 / len(after))
-    return Estimate(_mean(before), _mean(after), error, noise.df), noise
-
-
-def interleaved(before: Losses, after: Losses, prior: Noise) -> Estimate:
+def interleaved(before: Sequence[Reading], after: Sequence[Reading], known: KnownNoise) -> Estimate:
     """For starts that took turns on one runner, so that whatever the night adds falls on both sides."""
-    without_prior = _difference(before, after, Noise(0, 0))[0] if len(before) + len(after) > 2 else None
-    return _difference(before, after, prior)[0]._replace(without_prior=without_prior)
+    noise = start_noise([before, after], known)
+    error = noise.deviation * math.sqrt(1 / len(before) + 1 / len(after))
+    return Estimate(mean_of(before), mean_of(after), error, noise.df)
 
 
-def unpaired(before: Losses, after: Losses) -> Estimate:
-    """For starts made at different times. No number of them removes the runner's drift in between."""
-    estimate, noise = _difference(before, after, _assumed(len(before) - 1))
-    drift = min(_MOST_DRIFT, max(_LEAST_DRIFT, noise.deviation))
-    return estimate._replace(standard_error=math.hypot(estimate.standard_error, drift))
+def paired(before: Sequence[Reading], after: Sequence[Reading], known: KnownNoise) -> Estimate:
+    """For starts that were alive two by two. Only the difference within each pair counts."""
+    differences = [new.less(old) for old, new in zip(before, after, strict=True)]
+    # What is known of lone starts includes the noise that a pair cancels, so it only fills in for few pairs.
+    enough = len(differences) > FEWEST_DF
+    noise = start_noise([differences], KnownNoise() if enough else known, starts_each=2)
+    error = noise.deviation / math.sqrt(len(differences))
+    return Estimate(mean_of(before), mean_of(after), error, noise.df)
 
 
-def against_limit(limit: float, losses: Losses, prior: Noise) -> Estimate:
-    (losses,) = _without_outliers([losses], prior)
-    noise = prior.pooled([losses])
-    return Estimate(limit, _mean(losses), noise.deviation / math.sqrt(len(losses)), noise.df)
+def unpaired(stored: Sequence[Reading], tonight: Sequence[Reading], known: KnownNoise) -> Estimate:
+    """For starts made on different nights. `known` holds what the stored ones say of the noise."""
+    rounds = max(len(reading.rounds) for reading in tonight)
+    stored = [reading.first(rounds) for reading in stored]  # a first round may be slower, or faster
+    noise = start_noise([tonight], known)
+    error = noise.deviation * math.sqrt(1 / len(stored) + 1 / len(tonight))
+    return Estimate(mean_of(stored), mean_of(tonight), error, noise.df, known.drift(tonight))
 
 
-def exact(before: Losses, after: Losses) -> Estimate | None:
+def against_limit(limit: float, readings: Sequence[Reading], known: KnownNoise) -> Estimate:
+    noise = start_noise([readings], known)
+    return Estimate(limit, mean_of(readings), noise.deviation / math.sqrt(len(readings)), noise.df)
+
+
+def exact(before: Sequence[Reading], after: Sequence[Reading]) -> Estimate | None:
     """For a counted value, provided that it is indeed the same in every start of each side."""
-    if any(max(side) - min(side) > _LEAST_NOISE for side in (before, after)):
-        return None
-    return Estimate(_mean(before), _mean(after), 0.0, 1)
+    for side in (before, after):
+        if max(one.mean for one in side) - min(one.mean for one in side) > LEAST_NOISE:
+            return None
+    return Estimate(mean_of(before), mean_of(after), 0.0, 1)
 
 
 def _within(angle: float, df: int) -> float:
-    """P(|T| < sqrt(freedom) * tan(angle)), by the series in Abramowitz and Stegun 26.7.3 and 26.7.4."""
+    """P(|T| < sqrt(df) * tan(angle)), by the series in Abramowitz and Stegun 26.7.3 and 26.7.4."""
     odd = df % 2
     cosine = math.cos(angle)
     term, total = cosine**odd, 0.0

@@ -3,8 +3,11 @@
 import statistics
 from collections.abc import Sequence
 
-from tokendyno.analysis.gate.metric import judge_metric
-from tokendyno.analysis.gate.rules import FEWEST_STARTS
+from tokendyno.analysis.gate import rules
+from tokendyno.analysis.gate.memory import Memory
+from tokendyno.analysis.gate.metric import MetricJudge
+from tokendyno.analysis.gate.noise import KnownNoise, Reading
+from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.data.verdicts import MetricVerdict, Outcome
 
 
@@ -23,18 +26,18 @@ def compare_values(
             starts=starts,
             method="measured on one side only" if starts else "not measured",
         )
-    status = judge_metric(metric, tolerance, before, after, None)._replace(starts=starts)
+    old, new = ([Reading((loss,)) for loss in scale_of(metric).losses(side)] for side in (before, after))
+    judge = MetricJudge(metric, tolerance, Memory(old, KnownNoise([old])))
+    status = judge.against_stored(new)._replace(starts=starts)
     if not status.estimate.standard_error:
-        return status.verdict()
-    if min(len(before), len(after)) < FEWEST_STARTS:
-        method = f"{method}; a verdict needs at least {FEWEST_STARTS} on each side"
-        verdict = status._replace(outcome=Outcome.INCONCLUSIVE, method=method).verdict()
+        return status.verdict(tolerance)
+    if min(len(before), len(after)) < rules.FEWEST_CANDIDATES:
+        method = f"{method}; a verdict needs at least {rules.FEWEST_CANDIDATES} on each side"
+        verdict = status._replace(outcome=Outcome.INCONCLUSIVE, method=method).verdict(tolerance)
         # From one run a side, an interval would show the assumed noise and nothing else.
         return verdict if starts > 2 else verdict.replace(interval=None, detectable=None)
-    if status.outcome is Outcome.PASS and status.estimate.interval[1] > 2 * status.margin:
-        # The gate's screen trades this doubt for starts. Here the question is asked outright.
-        status = status._replace(outcome=Outcome.INCONCLUSIVE, wants_more=True)
     if status.outcome is Outcome.INCONCLUSIVE:
-        needed = f"about {2 * len(after)} runs on each side" if status.wants_more else "interleaved runs"
+        twice_would_do = rules.within_reach(status.estimate, status.margin, judge.alpha, starts, starts)
+        needed = f"about {2 * len(after)} runs on each side" if twice_would_do else "interleaved runs"
         method = f"{method}; a verdict needs {needed}"
-    return status._replace(method=method).verdict()
+    return status._replace(method=method).verdict(tolerance)

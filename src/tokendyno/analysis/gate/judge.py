@@ -1,20 +1,56 @@
 """Judges the cases of one target: one start screens, and only what is in doubt earns more."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
+from tokendyno.analysis.gate import rules
 from tokendyno.analysis.gate.budget import Budget
-from tokendyno.analysis.gate.case_trial import CaseTrial, Judgement, ScreenedCase
-from tokendyno.analysis.gate.trial import MakeStart, start_for, take_turns, usable
+from tokendyno.analysis.gate.case_trial import CaseTrial
+from tokendyno.analysis.gate.judgement import Judgement, ScreenedCase
+from tokendyno.analysis.gate.rounds import learning_rounds, most_rounds
+from tokendyno.analysis.gate.samples import usable
+from tokendyno.analysis.gate.trial import Pair, RoundsWanted, Starter, start_for, take_turns
+from tokendyno.common.errors import RunnerError
 from tokendyno.common.formatting import counted
 from tokendyno.data.records import Arm
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import Outcome, Sample
 
-Restart = Callable[[Arm, Sequence[Case]], Mapping[str, Sample]]  # one fresh start; samples by case id
+
+class Order(NamedTuple):
+    """What a start is to measure."""
+
+    case: Case
+    rounds: RoundsWanted
+
+
+Restart = Callable[[Arm, Sequence[Order]], Mapping[str, Sample]]  # one fresh start; samples by case id
+RestartPair = Callable[[Sequence[Order]], Mapping[str, Pair]]  # one of each build, side by side
+
+
+def _no_pairs(_: object) -> Mapping[str, Pair]:
+    raise RunnerError("only one engine can be started at a time")
 
 
 def needs_baseline(case: Case) -> bool:
     return bool(case.policy.metrics) and not case.workload.stability
+
+
+def one_round(_: Sequence[Sample]) -> int:
+    return 1
+
+
+def rounds_of_a_baseline(case: Case) -> RoundsWanted:
+    """Enough for the baseline to show how much of the noise is in a round."""
+    if not needs_baseline(case):
+        return one_round
+    return lambda live: min(most_rounds(case, live[0].cost), learning_rounds(live[0].cost))
+
+
+def rounds_of_the_screen(case: ScreenedCase, *, reference: bool, pull_request: bool) -> RoundsWanted:
+    """Given the first round. One that raises a doubt is repeated before anything is restarted."""
+    trial = CaseTrial(case, reference=reference, pull_request=pull_request)
+    return trial.rounds_wanted if trial.rounds_could_clear() else one_round
 
 
 def judge(
@@ -24,9 +60,19 @@ def judge(
     *,
     reference: bool,
     pull_request: bool = False,
+    restart_pair: RestartPair = _no_pairs,
+    alpha: float = rules.ALPHA,
 ) -> dict[str, Judgement]:
-    trials = [CaseTrial(case, reference=reference, pull_request=pull_request) for case in cases]
-    take_turns(trials, _for_trials(restart), budget)
+    trials = [CaseTrial(case, reference=reference, pull_request=pull_request, alpha=alpha) for case in cases]
+
+    def orders(asking: Sequence[CaseTrial]) -> list[Order]:
+        return [Order(trial.case, trial.rounds_wanted) for trial in asking]
+
+    starter = Starter[CaseTrial](
+        one=lambda arm, asking: restart(arm, orders(asking)),
+        pair=lambda asking: restart_pair(orders(asking)),
+    )
+    take_turns(trials, starter, budget)
     return {trial.name: trial.judgement() for trial in trials}
 
 
@@ -36,28 +82,31 @@ def collect(cases: Sequence[ScreenedCase], restart: Restart, wanted: int) -> dic
 
     def wants_start(trial: CaseTrial) -> bool:
         short = needs_baseline(trial.case) and len(usable(trial.samples)) < wanted
-        return trial.wants("candidate") or (trial.live and short)
+        return bool(trial.need("candidate")) or (trial.live and short)
+
+    def start(arm: Arm, asking: Sequence[CaseTrial]) -> Mapping[str, Sample]:
+        return restart(arm, [Order(trial.case, rounds_of_a_baseline(trial.case)) for trial in asking])
 
     while waiting := list(filter(wants_start, trials)):
-        start_for(waiting, "candidate", _for_trials(restart))
+        start_for(waiting, "candidate", Starter(start, _no_pairs))
     return {trial.name: _as_baseline(trial, wanted) for trial in trials}
 
 
 def judge_as_it_stands(
-    case: ScreenedCase, later: Sequence[Sample], why: str, *, pull_request: bool
+    case: ScreenedCase, later: Sequence[Sample | Pair], why: str, *, pull_request: bool, alpha: float
 ) -> Judgement:
     """From the starts that were made, when there can be no more."""
-    paired = pull_request or any(sample.arm == "reference" for sample in later)
-    trial = CaseTrial(case, reference=paired, pull_request=pull_request)
-    for sample in later:
-        if not trial.ended:
-            trial.add(sample.arm, sample)
+    reference = pull_request or any(isinstance(one, Pair) or one.arm == "reference" for one in later)
+    trial = CaseTrial(case, reference=reference, pull_request=pull_request, alpha=alpha)
+    for one in later:
+        if trial.ended:
+            break
+        if isinstance(one, Pair):
+            trial.add_pair(one)
+        else:
+            trial.add(one.arm, one)
     trial.stopped = why
     return trial.judgement()
-
-
-def _for_trials(restart: Restart) -> MakeStart[CaseTrial]:
-    return lambda arm, trials: restart(arm, [trial.case for trial in trials])
 
 
 def _as_baseline(trial: CaseTrial, wanted: int) -> Judgement:

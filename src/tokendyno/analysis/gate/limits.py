@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from tokendyno.analysis.gate.estimate import Estimate, against_limit, exact, noise_of
-from tokendyno.analysis.gate.rules import rule_limit
+from tokendyno.analysis.gate.estimate import Estimate, against_limit, exact
+from tokendyno.analysis.gate.noise import KnownNoise, Reading
+from tokendyno.analysis.gate.rules import Need, Ruling, rule_limit
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.data.specs import Policy
 from tokendyno.data.verdicts import LimitVerdict, Outcome
@@ -21,26 +22,22 @@ def limits_of(policy: Policy) -> Iterator[Limit]:
     yield from (Limit(metric, "at_most", limit) for metric, limit in policy.at_most.items())
 
 
-def judge_limit(limit: Limit, stored: Sequence[float], values: Sequence[float]) -> tuple[LimitVerdict, bool]:
-    """The verdict if no further start is made, and whether one would help. `stored` only lends its noise."""
-    if not values:
-        return LimitVerdict(**limit._asdict(), outcome=Outcome.INCONCLUSIVE, starts=0), False
+def judge_limit(limit: Limit, readings: Sequence[Reading], known: KnownNoise) -> tuple[LimitVerdict, Need]:
+    """The verdict if no further start is made, and how much one is needed."""
+    if not readings:
+        return LimitVerdict(**limit._asdict(), outcome=Outcome.INCONCLUSIVE, starts=0), Need.NONE
     scale = scale_of(limit.metric)
-    line, losses = scale.loss(limit.limit), scale.losses(values)
-    counted = exact([line], losses) if scale.counted else None
-    estimate = counted or against_limit(line, losses, noise_of(scale.losses(stored)))
+    line = scale.loss(limit.limit)
+    counted = exact([Reading((line,))], readings) if scale.counted else None
+    estimate = counted or against_limit(line, readings, known)
     low, high = sorted(scale.value(line + loss) for loss in estimate.interval)
     value = scale.value(estimate.after)
     met = value >= limit.limit if limit.kind == "at_least" else value <= limit.limit
     # Either kind of limit may be put on any metric, so the side that misses is not always the worse one.
     miss = Estimate(0.0, 0.0 if met else abs(estimate.loss), estimate.standard_error, estimate.df)
-    as_measured = Outcome.PASS if met else Outcome.FAILED
-    outcome = rule_limit(miss, len(values)) if estimate.standard_error else as_measured
+    as_measured = Ruling(Outcome.PASS if met else Outcome.FAILED)
+    outcome, need = rule_limit(miss, len(readings)) if estimate.standard_error else as_measured
     verdict = LimitVerdict(
-        **limit._asdict(),
-        outcome=outcome or Outcome.INCONCLUSIVE,
-        value=value,
-        interval=(low, high),
-        starts=len(values),
+        **limit._asdict(), outcome=outcome, value=value, interval=(low, high), starts=len(readings)
     )
-    return verdict, outcome is None
+    return verdict, need

@@ -1,31 +1,36 @@
 """One metric's verdict from the starts made so far."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tokendyno.analysis.gate import rules
-from tokendyno.analysis.gate.estimate import Estimate, Losses, exact, interleaved, noise_of, unpaired
-from tokendyno.analysis.gate.scale import scale_of
+from tokendyno.analysis.gate.estimate import Estimate, exact, interleaved, paired, unpaired
+from tokendyno.analysis.gate.memory import Memory
+from tokendyno.analysis.gate.noise import KnownNoise, Reading, mean_of
+from tokendyno.analysis.gate.rules import Need, Ruling
+from tokendyno.analysis.gate.scale import Scale, scale_of
 from tokendyno.common.formatting import counted
+from tokendyno.data.catalog import label
 from tokendyno.data.verdicts import MetricVerdict, Outcome
+
+Readings = Sequence[Reading]
 
 
 class MetricStatus(NamedTuple):
-    """Where a metric stands: its outcome if no further start is made, and whether one would help."""
+    """Where a metric stands: its outcome if no further start is made, and how much one is needed."""
 
     metric: str
-    tolerance: float
+    margin: float
     outcome: Outcome
+    need: Need
     estimate: Estimate
     method: str
     starts: int
-    wants_more: bool = False
+    confirmed: bool = False
 
-    @property
-    def margin(self) -> float:
-        return scale_of(self.metric).margin(self.tolerance, self.estimate.before)
-
-    def verdict(self) -> MetricVerdict:
+    def verdict(self, tolerance: float) -> MetricVerdict:
         scale, estimate = scale_of(self.metric), self.estimate
         baseline = scale.value(estimate.before)
         low, high = sorted(map(scale.change, estimate.interval))
@@ -36,96 +41,149 @@ class MetricStatus(NamedTuple):
             value=scale.value(estimate.after),
             change=scale.change(estimate.loss) if baseline else None,
             interval=(low, high) if baseline else None,
-            tolerance=abs(scale.change(self.margin)) if baseline else self.tolerance,
+            tolerance=abs(scale.change(self.margin)) if baseline else tolerance,
             starts=self.starts,
             method=self.method,
             detectable=abs(scale.change(estimate.detectable)),
+            confirmed=self.confirmed and not self.outcome.undecided,
         )
 
 
-def judge_metric(
-    metric: str,
-    tolerance: float,
-    stored: Sequence[float],
-    candidate: Sequence[float],
-    reference: Sequence[float] | None,
-) -> MetricStatus:
-    """`reference` is None where the old build cannot be started, and empty where it has not been yet."""
-    scale = scale_of(metric)
-    history, after = scale.losses(stored), scale.losses(candidate)
-    if reference:
-        return _against_reference(metric, tolerance, history, scale.losses(reference), after)
-    status = _against_history(metric, tolerance, history, after)
-    if reference is None or status.outcome is Outcome.PASS:
-        return status
-    # The old build has yet to show whether the runner is the cause.
-    outcome = Outcome.PASS if status.outcome is Outcome.IMPROVED else Outcome.INCONCLUSIVE
-    return status._replace(outcome=outcome, wants_more=True)
+@dataclass(frozen=True)
+class MetricJudge:
+    """Each public method judges by one kind of evidence, from the weakest to the strongest."""
 
+    metric: str
+    tolerance: float
+    memory: Memory
+    alpha: float = rules.ALPHA
 
-def _unpaired(metric: str, history: Losses, tonight: Losses) -> Estimate:
-    return (exact(history, tonight) if scale_of(metric).counted else None) or unpaired(history, tonight)
+    @cached_property
+    def _scale(self) -> Scale:
+        return scale_of(self.metric)
 
+    def screen(self, candidate: Readings, *, reference: bool, side_by_side: bool) -> MetricStatus:
+        """Before any confirming start. `reference` says whether the old build could be started."""
+        estimate, last = self._against_level(candidate), self.memory.last
+        margin = self._margin(estimate)
+        method = self._stored_method(candidate)
 
-def _against_history(metric: str, tolerance: float, history: Losses, after: Losses) -> MetricStatus:
-    scale, starts = scale_of(metric), len(after)
-    estimate = _unpaired(metric, history, after)
-    margin = scale.margin(tolerance, estimate.before)
-    method = f"{counted(starts, 'start')} against {len(history)} stored"
-    if not estimate.standard_error:
-        return MetricStatus(metric, tolerance, rules.rule_exact(estimate, margin), estimate, "exact", starts)
-    if rules.improved(estimate, margin, starts):
-        return MetricStatus(metric, tolerance, Outcome.IMPROVED, estimate, method, starts)
-    outcome = rules.rule_unpaired(estimate, margin, starts)
-    if outcome is None and _still_cleared(history, after, estimate, margin):
-        outcome = Outcome.PASS
-    more = outcome is None or rules.promising(estimate, margin, starts)
-    return MetricStatus(metric, tolerance, outcome or Outcome.INCONCLUSIVE, estimate, method, starts, more)
+        def status(outcome: Outcome, need: Need = Need.NONE, more: str = "") -> MetricStatus:
+            return MetricStatus(self.metric, margin, outcome, need, estimate, method + more, len(candidate))
 
+        known_loss = self._known_loss(margin)
+        if last and known_loss:
+            beyond_noise = last.same_build or estimate.loss > estimate.half_width()
+            if beyond_noise and estimate.loss >= (0.5 if last.same_build else rules.NEAR) * known_loss:
+                return status(Outcome.REGRESSED, more=f", confirmed on {last.on}")
+            return status(Outcome.INCONCLUSIVE, Need.REQUIRED)  # a recovery needs proof too
+        if not estimate.standard_error:
+            outcome = rules.rule_exact(estimate, margin).outcome
+            if reference and outcome is not Outcome.PASS:  # the runner may be the cause
+                return status(Outcome.INCONCLUSIVE, Need.REQUIRED)
+            return status(outcome)._replace(method="exact")
 
-def _against_reference(
-    metric: str, tolerance: float, history: Losses, before: Losses, after: Losses
-) -> MetricStatus:
-    scale, starts, pairs = scale_of(metric), len(before) + len(after), min(len(before), len(after))
-    drift = _unpaired(metric, history, before) if history else None
-    shifted = drift is not None and rules.shifted(drift, scale.margin(tolerance, drift.before))
-    # On a runner that has changed, the old noise says nothing about tonight's.
-    prior = noise_of(() if shifted else history)
-    estimate = (exact(before, after) if scale.counted else None) or interleaved(before, after, prior)
-    margin = scale.margin(tolerance, estimate.before)
-    method = counted(pairs, "interleaved pair") if estimate.standard_error else "exact"
+        can_tell = rules.screen_can_tell(estimate, margin)
+        if side_by_side and not can_tell:
+            return status(Outcome.INCONCLUSIVE, Need.REQUIRED)
+        if rules.passes_screen(estimate, margin, noise_known=self.memory.noise.is_measured):
+            return status(Outcome.PASS, Need.HELPFUL if rules.promises_gain(estimate, margin) else Need.NONE)
+        if can_tell and last and last.outcome is Outcome.PASS and estimate.loss <= last.most < margin:
+            return status(Outcome.PASS, more=f", as confirmed on {last.on}")
+        return status(Outcome.INCONCLUSIVE, Need.REQUIRED)
 
-    outcome: Outcome | None
-    if not estimate.standard_error:
-        outcome = rules.rule_exact(estimate, margin)
-    elif pairs >= 2 and rules.improved(estimate, margin, len(after)):
-        outcome = Outcome.IMPROVED
-    else:
-        outcome = rules.rule_interleaved(estimate, margin, len(before), len(after))
-    if outcome is Outcome.REGRESSED:
-        return MetricStatus(metric, tolerance, outcome, estimate, method, starts)
+    def against_stored(self, candidate: Readings) -> MetricStatus:
+        """Where the old build cannot be started."""
+        return self._confirmed(self._against_level(candidate), self._stored_method(candidate), len(candidate))
 
-    tonight = _unpaired(metric, history, after) if history else None
-    if tonight and tonight.loss > 0 and outcome is Outcome.IMPROVED:
-        outcome = Outcome.PASS  # only the reference was slow
-    if drift and tonight and shifted and not rules.passes_screen(tonight, margin):
-        # Go on only while the candidate looks slower still.
-        no_slower = outcome is not None or estimate.loss < estimate.half_width(0.1)
-        settled = not estimate.standard_error or (pairs >= rules.FEWEST_STARTS and no_slower)
-        if settled or len(before) >= 2:
-            method = f"{counted(len(before), 'start')} of the reference build against {len(history)} stored"
-            outcome = Outcome.ENVIRONMENT_SHIFTED
-            return MetricStatus(metric, tolerance, outcome, drift, method, starts, not settled)
-        outcome = None
-    elif outcome is None and _still_cleared(history, after, estimate, margin):
-        outcome = Outcome.PASS
-    best_known = tonight if tonight and pairs < 2 else estimate
-    hopeful = outcome is Outcome.PASS and rules.promising(best_known, margin, len(after))
-    more = outcome is None or hopeful
-    return MetricStatus(metric, tolerance, outcome or Outcome.INCONCLUSIVE, estimate, method, starts, more)
+    def against_reference(self, before: Readings, after: Readings) -> MetricStatus:
+        level, noise = self.memory.level, self.memory.noise
+        drift = self._unpaired(level, before) if level else None
+        shifted = drift is not None and rules.shifted(drift, self._margin(drift))
+        before = self._with_gain(before)
+        # On a runner that has changed, the old noise says nothing about tonight's.
+        estimate = self._exact(before, after) or interleaved(
+            before, after, KnownNoise() if shifted else noise
+        )
+        method = f"{len(after)} against {counted(len(before), 'reference start')}, interleaved"
+        status = self._confirmed(estimate, method, len(after), len(before))
+        if drift is None or status.outcome is Outcome.REGRESSED:
+            return status
 
+        tonight = self._against_level(after)
+        if status.outcome is Outcome.IMPROVED and tonight.loss > 0:  # only the reference was slow
+            status = status._replace(outcome=Outcome.PASS, confirmed=False)
+        if not shifted or status.need is Need.REQUIRED or tonight.loss <= status.margin / 2:
+            return status
+        slower_still = status.outcome is Outcome.INCONCLUSIVE and estimate.loss > status.margin / 2
+        return status._replace(
+            outcome=Outcome.ENVIRONMENT_SHIFTED,
+            need=Need.HELPFUL if slower_still else Need.NONE,
+            estimate=drift,
+            method=f"{counted(len(before), 'start')} of the reference build against {len(level)} stored",
+        )
 
-def _still_cleared(history: Losses, after: Losses, estimate: Estimate, margin: float) -> bool:
-    """A metric that passed the screen is not reopened by starts made for another, unless they show a loss."""
-    screened = bool(history) and rules.passes_screen(unpaired(history, after[:1]), margin)
-    return screened and estimate.loss <= margin
+    def side_by_side(self, before: Readings, after: Readings, alone: Readings) -> MetricStatus:
+        """Pairs give only the change. It is shown at the level of the candidate `alone`."""
+        before = self._with_gain(before)
+        estimate = self._exact(before, after) or paired(before, after, self.memory.noise)
+        estimate = estimate._replace(before=mean_of(alone) - estimate.loss, after=mean_of(alone))
+        method = f"{counted(len(after), 'pair')} side by side"
+        return self._confirmed(estimate, method, len(after), len(before))
+
+    def runner_is_slower(self, status: MetricStatus) -> bool:
+        """After pairs: whether the level that they give the reference is clearly below its baseline's."""
+        if not self.memory.level:
+            return False
+        drift = self._against_level([Reading((status.estimate.before,))])
+        return rules.shifted(drift, status.margin)
+
+    def gain_caveat(self) -> str | None:
+        if not self.memory.gain:
+            return None
+        change = f"{label(self.metric)} is held to a gain of {self._scale.change(self.memory.gain):+.1%}"
+        return f"{change}, confirmed on {self.memory.gained_on} and not yet accepted with --replace"
+
+    def _confirmed(
+        self, estimate: Estimate, method: str, candidates: int, references: int | None = None
+    ) -> MetricStatus:
+        margin = self._margin(estimate)
+        if estimate.standard_error:
+            ruling = self._rule(estimate, margin, candidates, references)
+        else:
+            ruling, method = rules.rule_exact(estimate, margin), "exact"
+        starts = candidates + (references or 0)
+        return MetricStatus(self.metric, margin, *ruling, estimate, method, starts, confirmed=True)
+
+    def _rule(self, estimate: Estimate, margin: float, candidates: int, references: int | None) -> Ruling:
+        known_loss = self._known_loss(margin)
+        if not known_loss:
+            return rules.rule(estimate, margin, self.alpha, candidates, references)
+        # A loss near the tolerance must not flap: it stays red until it is shown to have shrunk.
+        return rules.rule(estimate, min(margin, rules.NEAR * known_loss), self.alpha, candidates, references)
+
+    def _known_loss(self, margin: float) -> float:
+        """Of a regression that still stands, or 0. The tolerance may have been widened since."""
+        last = self.memory.last
+        if last and last.outcome is Outcome.REGRESSED and last.loss > margin / 2:
+            return last.loss
+        return 0
+
+    def _against_level(self, candidate: Readings) -> Estimate:
+        return self._unpaired(self._with_gain(self.memory.level), candidate)
+
+    def _unpaired(self, stored: Readings, tonight: Readings) -> Estimate:
+        return self._exact(stored, tonight) or unpaired(stored, tonight, self.memory.noise)
+
+    def _exact(self, before: Readings, after: Readings) -> Estimate | None:
+        return exact(before, after) if self._scale.counted else None
+
+    def _with_gain(self, readings: Readings) -> Readings:
+        gain = self.memory.gain
+        return [reading.shifted(gain) for reading in readings] if gain else readings
+
+    def _margin(self, estimate: Estimate) -> float:
+        return self._scale.margin(self.tolerance, estimate.before)
+
+    def _stored_method(self, candidate: Readings) -> str:
+        return f"{counted(len(candidate), 'start')} against {len(self.memory.level)} stored"

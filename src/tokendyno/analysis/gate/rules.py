@@ -1,97 +1,115 @@
-"""When the evidence is enough. Each rule is asked again after every start; None means "not yet".
+"""When the evidence is enough. Each rule is asked again after every start.
 
-Each alpha is one-sided and per look. They are set so that the whole sequence of looks meets the rates that
-benchmarks/gate.py checks, so run that after changing any number here. A loss of 0.2 is about 20%.
+Each alpha is one-sided and for one look. benchmarks/gate.py shows what the whole sequence of looks comes
+to, so run it after changing a number here. A margin is the loss that the tolerance allows.
 """
+
+import math
+from enum import IntEnum
+from typing import NamedTuple
 
 from tokendyno.analysis.gate.estimate import Estimate
 from tokendyno.data.verdicts import Outcome
 
-FEWEST_STARTS = 3  # two slow starts in a row happen every night in a large matrix
-_ALPHA_INTERLEAVED = 5e-6  # for a regression against the reference build
-_ALPHA_UNPAIRED = 1e-3  # against stored starts; looser, as the standard error already allows for drift
-_ALPHA_WITHOUT_PRIOR = 1e-3  # the same loss must also show with tonight's noise alone
-_ALPHA_GAIN = 0.005  # a false `improved` wakes nobody
-_ALPHA_EARLY_PASS = 0.002  # for showing that a loss is below the margin
-_ALPHA_SHIFT = 0.01  # for the reference build being slower than its own baseline
-_ALPHA_HOPELESS = 0.05  # a loss that fails even this will not be settled by more starts
-_LARGE_LOSS = 0.2  # above it, a loss need not also show with tonight's noise alone
-_GROSS_LOSS = 0.4  # above it, that is all that it needs to show
-_MOST_GAIN_STARTS = 4  # spent on confirming an improvement
-_BORDERLINE_STARTS, _BORDERLINE_SHARE = 6, 0.75  # from this many pairs on, this share of the margin counts
-_UNPAIRED_ENOUGH, _UNPAIRED_MOST = 6, 10  # starts after which a hopeless case ends, and any case
+FEWEST_CANDIDATES = 3  # two slow starts in a row happen every night in a large matrix
+FEWEST_REFERENCES = 2  # and a pass needs as many of each side
+ALPHA = 1.2e-3  # the chance, at one look, of calling a change that is not there
+ALPHA_OF_A_RUN = 0.005  # the same for all of a run's metrics together
+ALPHA_SHIFT = 0.01  # for calling the runner slower, which wakes nobody
+SCREEN_MISSES = 0.15  # the most often that one start may let a loss of the tolerance through
+# A true loss of just the margin is measured below it half the time, and would never be settled.
+NEAR = 0.75  # so this share of a loss counts as that loss
+GROSS_LOSS = math.log(1.5)  # half as slow again, which few runners fake
+MOST_GRANTED = 12  # starts in all, after which even a gross loss has to live on the budget
 
 
-def passes_screen(estimate: Estimate, margin: float) -> bool:
-    """The screen. Half the margin, so that noise seldom carries a loss of the whole margin under it."""
-    return estimate.loss <= margin / 2
+class Need(IntEnum):
+    """How much a further start is wanted."""
+
+    NONE = 0
+    HELPFUL = 1  # if the budget allows
+    REQUIRED = 2  # there can be no verdict without it
 
 
-def _significant(estimate: Estimate, alpha: float) -> bool:
-    """Whether a change is beyond chance. Unless it is a large one, that must not rest on borrowed noise."""
-    size, tonight = abs(estimate.loss), estimate.without_prior
-    if size <= estimate.half_width(alpha):
-        return False
-    if tonight is None or size > _LARGE_LOSS:
-        return True
-    return abs(tonight.loss) > tonight.half_width(max(alpha, _ALPHA_WITHOUT_PRIOR))
+class Ruling(NamedTuple):
+    outcome: Outcome  # if no further start is made
+    need: Need = Need.NONE
 
 
-def improved(estimate: Estimate, margin: float, starts: int) -> bool:
-    return starts >= FEWEST_STARTS and -estimate.loss > margin and _significant(estimate, _ALPHA_GAIN)
+def alpha_for(metrics: int) -> float:
+    """A large matrix needs more proof of each metric, or some would be red every night."""
+    return min(ALPHA, ALPHA_OF_A_RUN / max(1, metrics))
 
 
-def promising(estimate: Estimate, margin: float, starts: int) -> bool:
-    """Whether a gain deserves another start."""
-    return starts < _MOST_GAIN_STARTS and -estimate.loss > max(margin, estimate.half_width())
+def passes_screen(estimate: Estimate, margin: float, *, noise_known: bool) -> bool:
+    """At most half the margin, and less where the known noise would often hide the whole of it."""
+    doubt = estimate.half_width(SCREEN_MISSES) if noise_known else 0
+    return estimate.loss <= margin - max(margin / 2, doubt)
+
+
+def screen_can_tell(estimate: Estimate, margin: float) -> bool:
+    """Whether the runner is quiet enough for one start to tell a loss of the margin from none."""
+    return estimate.half_width(SCREEN_MISSES) <= margin / 2
+
+
+def promises_gain(estimate: Estimate, margin: float) -> bool:
+    return -estimate.loss > max(margin, estimate.half_width())
 
 
 def shifted(drift: Estimate, margin: float) -> bool:
     """Whether the runner has changed. `drift` sets the reference build today against its own baseline."""
-    return drift.loss > max(margin, drift.half_width(_ALPHA_SHIFT))
+    return drift.loss > max(margin, drift.half_width(ALPHA_SHIFT))
 
 
-def rule_exact(estimate: Estimate, margin: float) -> Outcome:
+def rule_exact(estimate: Estimate, margin: float) -> Ruling:
     if estimate.loss > margin:
-        return Outcome.REGRESSED
-    return Outcome.IMPROVED if -estimate.loss > margin else Outcome.PASS
+        return Ruling(Outcome.REGRESSED)
+    return Ruling(Outcome.IMPROVED if -estimate.loss > margin else Outcome.PASS)
 
 
-def rule_interleaved(estimate: Estimate, margin: float, before: int, after: int) -> Outcome | None:
-    """`before` and `after` count the starts of each side."""
-    fewest = min(before, after)
-    if fewest < 2:
-        return None
-    if passes_screen(estimate, margin):
-        return Outcome.PASS if fewest >= FEWEST_STARTS or estimate.interval[1] < margin else None
-    if estimate.loss + estimate.half_width(_ALPHA_EARLY_PASS) < margin:
-        return Outcome.PASS
-    # A true loss of just the margin is estimated below it half the time, and would never be settled.
-    large = margin * (_BORDERLINE_SHARE if fewest >= _BORDERLINE_STARTS else 1)
-    if after < FEWEST_STARTS or estimate.loss <= large:
-        return None
-    # Few runners are noisy enough to fake a gross loss, so it needs less proof to keep a matrix quiet.
-    tonight = estimate.without_prior
-    gross = tonight is not None and tonight.loss > max(_GROSS_LOSS, tonight.half_width(_ALPHA_WITHOUT_PRIOR))
-    return Outcome.REGRESSED if gross or _significant(estimate, _ALPHA_INTERLEAVED) else None
+def rule(estimate: Estimate, margin: float, alpha: float, candidates: int, references: int | None) -> Ruling:
+    """For confirming starts. `references` is None where the other side is stored."""
+    both_sides = references is None or references >= FEWEST_REFERENCES
+    enough = both_sides and candidates >= FEWEST_CANDIDATES
+    # Where starts vary much, some may come up at another speed, and three such in a row are not rare.
+    varied = estimate.sampling_error > margin / 4 and abs(estimate.loss) < GROSS_LOSS
+    proven = enough and not (varied and candidates == FEWEST_CANDIDATES)
+    sure = proven and abs(estimate.loss) > estimate.half_width(alpha)
+    if sure and -estimate.loss > margin:
+        return Ruling(Outcome.IMPROVED)
+    # A loss of half the margin or more may yet turn out to be the whole, so it waits for enough starts.
+    early = both_sides and candidates >= FEWEST_REFERENCES and estimate.loss <= margin / 2
+    if (enough or early) and estimate.interval[1] < margin:
+        hopeful = promises_gain(estimate, margin) and candidates < 2 * FEWEST_CANDIDATES
+        return Ruling(Outcome.PASS, Need.HELPFUL if hopeful else Need.NONE)
+    if sure and estimate.loss >= (NEAR * margin if references else margin):
+        return Ruling(Outcome.REGRESSED)
+    # While a loss is gross, or plain to see and short only of starts, no budget stands in its way.
+    plain = estimate.loss > max(margin, min(GROSS_LOSS, estimate.half_width(alpha)))
+    granted = not enough or (plain and candidates + (references or 0) < MOST_GRANTED)
+    return Ruling(Outcome.INCONCLUSIVE, Need.REQUIRED if granted else Need.HELPFUL)
 
 
-def rule_unpaired(estimate: Estimate, margin: float, starts: int) -> Outcome | None:
-    """Against stored samples. Inconclusive here means that further starts would not help."""
-    if passes_screen(estimate, margin):
-        return Outcome.PASS
-    if starts >= FEWEST_STARTS and estimate.loss > margin and _significant(estimate, _ALPHA_UNPAIRED):
-        return Outcome.REGRESSED
-    hopeless = estimate.loss < estimate.half_width(_ALPHA_HOPELESS)
-    if starts >= _UNPAIRED_MOST or (starts >= _UNPAIRED_ENOUGH and hopeless):
-        return Outcome.PASS if estimate.loss <= margin else Outcome.INCONCLUSIVE
-    return None
+def within_reach(estimate: Estimate, margin: float, alpha: float, starts: int, more: int) -> bool:
+    """Whether `more` starts could still bring a verdict, if the estimate moves the right way for it."""
+    total = starts + more
+    final = estimate._replace(
+        sampling_error=estimate.sampling_error * math.sqrt(starts / total),
+        df=estimate.df + more * min(estimate.df, starts) // starts,
+    )
+    move = 2 * estimate.sampling_error * math.sqrt(more / total)  # about the most that it will
+    can_pass = estimate.loss - move + final.half_width() < margin
+    return can_pass or estimate.loss + move > max(NEAR * margin, final.half_width(alpha))
 
 
-def rule_limit(estimate: Estimate, starts: int) -> Outcome | None:
+def rule_limit(miss: Estimate, starts: int) -> Ruling:
     """A floor or ceiling has no tolerance: the user has put the slack into the limit."""
-    if estimate.loss <= 1e-12:  # a value exactly at the limit meets it, whatever rounding did
-        return Outcome.PASS if starts != 2 else None  # one miss and one hit settle nothing
-    if starts >= FEWEST_STARTS and estimate.loss > estimate.half_width(_ALPHA_UNPAIRED):
-        return Outcome.FAILED
-    return Outcome.INCONCLUSIVE if starts >= _UNPAIRED_MOST else None
+    if miss.loss <= 1e-12 and starts != 2:  # one miss and one hit settle nothing
+        return Ruling(Outcome.PASS)  # a value exactly at the limit meets it, whatever rounding did
+    if starts < FEWEST_CANDIDATES:
+        return Ruling(Outcome.INCONCLUSIVE, Need.REQUIRED)
+    if miss.loss > miss.half_width(ALPHA):
+        return Ruling(Outcome.FAILED)
+    if starts >= MOST_GRANTED:
+        return Ruling(Outcome.INCONCLUSIVE)
+    return Ruling(Outcome.INCONCLUSIVE, Need.REQUIRED if miss.loss > GROSS_LOSS else Need.HELPFUL)

@@ -37,6 +37,10 @@ class Scale:
         """A difference of losses as a signed fraction of the value."""
         return round(self._factor(loss) - 1, 6) + 0.0
 
+    def loss_of(self, change: float) -> float:
+        """The other way round."""
+        return self.loss(1 + change)
+
     def margin(self, tolerance: float, level: float) -> float:
         """The loss that a tolerance allows at a level, widened to what a timer can resolve there."""
         allowed = max(tolerance, self._resolution / self._factor(level))

@@ -1,19 +1,53 @@
-"""The sequential test: two sides take turns at starts until the evidence is enough or the budget is spent."""
+"""The sequential test: two sides get starts until the evidence is enough or the budget is spent."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle
-from typing import TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from tokendyno.analysis.gate.budget import Budget
+from tokendyno.analysis.gate.rules import Need
+from tokendyno.analysis.gate.samples import breakage, disturbance
 from tokendyno.common.errors import DynoError
-from tokendyno.common.formatting import counted
+from tokendyno.common.formatting import counted, percent
 from tokendyno.data.records import Arm
 from tokendyno.data.verdicts import Outcome, Sample
 
+Move = Literal["candidate", "reference", "pair"]
+# How many rounds a live start should make in all, given its sample so far. A pair gives both of its own.
+RoundsWanted = Callable[[Sequence[Sample]], int]
+
 _REDOS = 2  # of starts that were disturbed or gave nothing, for each trial
-# Neither a steady drift nor something that hits every other start favours a side.
-_TURNS: tuple[Arm, ...] = ("reference", "candidate", "candidate", "reference")
+# After the candidate's first start. Neither a steady drift nor what hits every other start favours a side.
+_TURNS: tuple[Arm, ...] = ("reference", "reference", "candidate", "candidate")
+# Sharing a machine can bring these about, so they are held against neither build.
+_CROWDING = ("host_out_of_memory", "hang")
+_CROWDING_AT_START_UP = ("engine_death", "uncaught_exception", "no_room_for_kv", "collective_error")
+HOPELESS = "the change is within this runner's noise, and the budget's other starts would not settle it"
+
+
+class Pair(NamedTuple):
+    reference: Sample
+    candidate: Sample
+
+
+def crowding(samples: Sequence[Sample]) -> str | None:
+    """How starts that were alive together failed, if that may be why."""
+    for sample in samples:
+        crash = sample.crash
+        never_served = crash and not (crash.requests or sample.completed)
+        if crash and (crash.kind in _CROWDING or (never_served and crash.kind in _CROWDING_AT_START_UP)):
+            return f"with {len(samples)} engines alive, one ended with {crash.kind}: {crash.line}"
+    return None
+
+
+def waits_more(pairs: Sequence[Pair], tolerance: float) -> str | None:
+    """Timers run on while an engine is frozen, so turns show only half of a loss that comes from waiting."""
+    cores = [(pair.reference.busy_cores, pair.candidate.busy_cores) for pair in pairs]
+    gaps = [(old - new) / max(1, old) for old, new in cores if old and new]
+    if len(gaps) < 2 or min(gaps) <= tolerance / 2:
+        return None
+    return f"the candidate idles {percent(min(gaps))} more of its time, and freezing would hide half of that"
 
 
 class Trial(ABC):
@@ -21,17 +55,27 @@ class Trial(ABC):
 
     suspicion = 0.0  # within a start, the most suspect trial is measured first
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, tolerance: float, *, side_by_side: bool) -> None:
+        self.name, self._tolerance, self.side_by_side = name, tolerance, side_by_side
         self.samples: list[Sample] = []
+        self.pairs: list[Pair] = []  # the good ones
         self.ended: tuple[Outcome, str] | None = None
         self.stopped = ""  # why it got no more starts
-        self.caveats: list[str] = []
-        self._spoiled = 0
+        self.notes: list[str] = []
+        self.lost_starts = 0  # launched, and gave no sample
+        self._spoiled: list[str] = []
 
     @abstractmethod
-    def wants(self, arm: Arm) -> bool:
-        """Whether a further start of that side could change the outcome."""
+    def need(self, move: Move) -> Need:
+        """How much a further start of that kind is wanted."""
+
+    @abstractmethod
+    def within_reach(self, starts: int) -> bool:
+        """Whether so many further starts could change the outcome."""
+
+    @abstractmethod
+    def rounds_wanted(self, live: Sequence[Sample]) -> int:
+        """As `RoundsWanted`."""
 
     @abstractmethod
     def fail(self, arm: Arm, outcome: Outcome, reason: str) -> None:
@@ -41,8 +85,26 @@ class Trial(ABC):
     def _weigh(self) -> None:
         """Works out where the samples now stand."""
 
+    @abstractmethod
+    def _passes(self) -> bool:
+        """Whether it would end green now."""
+
+    @property
+    def caveats(self) -> list[str]:
+        if not self._spoiled:
+            return self.notes
+        left_out = f"{counted(len(self._spoiled), 'start')} could not be trusted: {self._spoiled[0]}"
+        return [*self.notes, left_out]
+
     def cannot_start(self, arm: Arm, error: DynoError) -> None:
         self.ended = Outcome.ERROR, "; ".join(filter(None, (error.problem, error.remedy)))
+
+    def cannot_pair(self, why: str) -> None:
+        """The pairs so far stay among the samples. They cannot be pooled with what follows."""
+        dropped = f"; left out: {counted(len(self.pairs), 'pair')} made before that" if self.pairs else ""
+        self.notes.append(f"measured one after the other, not side by side: {why}{dropped}")
+        self.side_by_side, self.pairs = False, []
+        self._weigh()
 
     def add(self, arm: Arm, sample: Sample | None) -> None:
         if sample is None:
@@ -56,36 +118,72 @@ class Trial(ABC):
             self._spoil(disturbance(sample))
         self._weigh()
 
+    def add_pair(self, pair: Pair) -> None:
+        pair = Pair(pair.reference.replace(arm="reference"), pair.candidate.replace(arm="candidate"))
+        if crowded := crowding(pair):
+            self.lost_starts += len(pair)
+            self.cannot_pair(crowded)
+            return
+        self.samples += pair
+        if pair.candidate.broken:
+            self.fail("candidate", *breakage(pair.candidate))
+        elif pair.reference.broken:
+            self.cannot_pair(f"the reference failed beside the candidate: {breakage(pair.reference)[1]}")
+        elif why := disturbance(pair.candidate) or disturbance(pair.reference):
+            self._spoil(why)
+            if self.stopped:  # one engine at a time is less work for the client
+                self.stopped, self._spoiled = "", []
+                self.cannot_pair(f"{_REDOS + 1} pairs were disturbed: {why}")
+        else:
+            self.pairs.append(pair)
+            self._weigh()
+            if self._passes() and (waiting := waits_more(self.pairs, self._tolerance)):
+                self.ended = None
+                self.cannot_pair(waiting)
+
     def _spoil(self, why: str) -> None:
-        self._spoiled += 1
-        if self._spoiled == 1:
-            self.caveats.append(f"a start could not be trusted: {why}")
-        if self._spoiled > _REDOS:
-            self.stopped = self.stopped or f"{counted(self._spoiled, 'start')} could not be used: {why}"
+        self._spoiled.append(why)
+        if len(self._spoiled) > _REDOS:
+            self.stopped = self.stopped or f"{counted(len(self._spoiled), 'start')} could not be used: {why}"
 
 
 AnyTrial = TypeVar("AnyTrial", bound=Trial)
-# One fresh start that serves all of these trials. Its samples are by their names.
-MakeStart = Callable[[Arm, Sequence[AnyTrial]], Mapping[str, Sample]]
 
 
-def take_turns(trials: Sequence[AnyTrial], make_start: MakeStart[AnyTrial], budget: Budget) -> None:
+class Starter(NamedTuple, Generic[AnyTrial]):
+    """Makes fresh starts, each of which serves all of the given trials. The samples are by their names."""
+
+    one: Callable[[Arm, Sequence[AnyTrial]], Mapping[str, Sample]]
+    pair: Callable[[Sequence[AnyTrial]], Mapping[str, Pair]]  # its error says why that cannot be done
+
+
+def take_turns(trials: Sequence[AnyTrial], starter: Starter[AnyTrial], budget: Budget) -> None:
     turns = cycle(_TURNS)
-    while waiting := [trial for trial in trials if trial.wants("candidate")]:
-        if shortage := budget.shortage():
-            for trial in waiting:
-                trial.stopped = shortage
-            return
-        arm = next(turns)
-        asking = sorted((trial for trial in waiting if trial.wants(arm)), key=lambda trial: -trial.suspicion)
-        if asking:
-            with budget.spend():
-                start_for(asking, arm, make_start)
+    while waiting := [trial for trial in trials if _gets_a_start(trial, budget)]:
+        move: Move = "pair" if any(trial.need("pair") for trial in waiting) else next(turns)
+        asking = sorted((trial for trial in waiting if trial.need(move)), key=lambda one: -one.suspicion)
+        if not asking:
+            continue
+        with budget.spend(2 if move == "pair" else 1):
+            if move == "pair":
+                _pair_for(asking, starter)
+            else:
+                start_for(asking, move, starter)
 
 
-def start_for(trials: Sequence[AnyTrial], arm: Arm, make_start: MakeStart[AnyTrial]) -> None:
+def _gets_a_start(trial: Trial, budget: Budget) -> bool:
+    """The starts that a verdict needs are granted whatever the budget."""
+    need = max(trial.need("candidate"), trial.need("pair"))
+    if need is Need.HELPFUL:
+        trial.stopped = budget.shortage(2 if trial.need("pair") else 1) or ""
+        if not (trial.stopped or trial.within_reach(budget.starts_left())):
+            trial.stopped = HOPELESS
+    return bool(need) and not trial.stopped
+
+
+def start_for(trials: Sequence[AnyTrial], arm: Arm, starter: Starter[AnyTrial]) -> None:
     try:
-        samples = make_start(arm, trials)
+        samples = starter.one(arm, trials)
     except DynoError as error:
         for trial in trials:
             trial.cannot_start(arm, error)
@@ -94,27 +192,13 @@ def start_for(trials: Sequence[AnyTrial], arm: Arm, make_start: MakeStart[AnyTri
         trial.add(arm, samples.get(trial.name))
 
 
-def usable(samples: Sequence[Sample], arm: Arm = "candidate") -> list[Sample]:
-    return [sample for sample in samples if sample.arm == arm and sample.sound]
-
-
-def values_of(samples: Sequence[Sample], metric: str) -> list[float]:
-    """Empty unless every start has the metric: the ones that lack it may be the bad ones."""
-    values = [value for sample in samples if (value := sample.values.get(metric)) is not None]
-    return values if len(values) == len(samples) else []
-
-
-def disturbance(sample: Sample) -> str:
-    return "; ".join(finding.message for finding in sample.findings if finding.disturbs)
-
-
-def breakage(sample: Sample) -> tuple[Outcome, str]:
-    """The outcome that a broken start forces, and why."""
-    if sample.crash:
-        if sample.crash.runner_fault:
-            return Outcome.ERROR, f"the runner is at fault ({sample.crash.kind})"
-        return Outcome.CRASHED, f"the engine crashed ({sample.crash.kind})"
-    if sample.fault and not sample.failed:
-        return Outcome.FAILED, sample.fault.message.partition("\n")[0]
-    failed = f"{sample.failed:,} of {sample.failed + sample.completed:,} requests failed"
-    return Outcome.FAILED, f"{failed}: {sample.error}" if sample.error else failed
+def _pair_for(trials: Sequence[AnyTrial], starter: Starter[AnyTrial]) -> None:
+    try:
+        pairs = starter.pair(trials)
+    except DynoError as error:  # if it is more than the pairing, a lone start will meet it again
+        for trial in trials:
+            trial.cannot_pair(error.problem)
+        return
+    for trial in trials:
+        if trial.name in pairs:  # else an engine broke before its turn came
+            trial.add_pair(pairs[trial.name])

@@ -18,7 +18,7 @@ from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.data.base import Stored
 from tokendyno.data.launch import Build
 from tokendyno.data.measurement_key import MeasurementKey
-from tokendyno.data.nights import History, Point
+from tokendyno.data.nights import History, Point, Settled
 from tokendyno.data.redaction import redacted
 from tokendyno.data.store.files import read_model, write_bytes
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
@@ -34,6 +34,7 @@ class Night(Stored):
     builds: tuple[Build, ...]
     # By case id: outcome, position in `builds`, set-up, seconds, and a value for each of `metrics`.
     cases: dict[str, tuple[Outcome, int, str, float, tuple[float | None, ...]]]
+    settled: dict[str, dict[str, Settled]] = {}  # by case id and metric
 
     @model_validator(mode="after")
     def _rows_fit(self) -> Self:
@@ -99,7 +100,8 @@ def _same_run(one: Point, other: Point) -> bool:
 def _points(night: Night) -> Iterator[tuple[str, Point]]:
     for case, (outcome, build, setup, seconds, values) in night.cases.items():
         metrics = {name: v for name, v in zip(night.metrics, values, strict=True) if v is not None}
-        yield case, Point(night.at, outcome, metrics, night.builds[build], seconds, setup)
+        settled = night.settled.get(case, {})
+        yield case, Point(night.at, outcome, metrics, night.builds[build], seconds, setup, settled)
 
 
 def _night(summary: Summary) -> Night:
@@ -113,7 +115,27 @@ def _night(summary: Summary) -> Night:
         position = builds.setdefault(build, len(builds))
         rows[result.id] = (result.outcome, position, _setup(result), round(result.seconds, 1), values)
     at = summary.started_at.astimezone(UTC)
-    return Night(at=at, metrics=tuple(names), builds=tuple(builds), cases=rows)
+    settled = {result.id: found for result in summary.cases if (found := _settled(result))}
+    return Night(at=at, metrics=tuple(names), builds=tuple(builds), cases=rows, settled=settled)
+
+
+def _settled(result: CaseResult) -> dict[str, Settled]:
+    """A gain counts only if nothing paid for it, and the reference build showed that it is the code's."""
+    against_reference = any(sample.arm == "reference" for sample in result.samples)
+    kept = [Outcome.REGRESSED, Outcome.PASS]
+    if result.outcome is Outcome.IMPROVED and against_reference:
+        kept.append(Outcome.IMPROVED)
+    return {
+        one.metric: Settled(
+            anchor=result.baseline.anchor, outcome=one.outcome, change=one.change, interval=one.interval
+        )
+        for one in result.verdicts
+        if result.baseline
+        and one.confirmed
+        and one.outcome in kept
+        and one.change is not None
+        and one.interval
+    }
 
 
 def _setup(result: CaseResult) -> str:

@@ -53,7 +53,8 @@ def send(
     info = StartInfo(id="bench", at=datetime.now(UTC), provenance=provenance)
     handle = Server(url)
     start = Start(info, handle, client, Watch(handle), progress)
-    return start.send(Case(target=target, workload_name="load", workload=workload))
+    case = Case(target=target, workload_name="load", workload=workload)
+    return start.send(Record(case=case, start=start.info))
 
 
 def identify(url: str, api_key: str | None) -> str:

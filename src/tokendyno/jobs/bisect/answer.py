@@ -29,7 +29,7 @@ def answer(
     ends, levels = Levels(found.whole.seen, outer), Levels(result.seen, line)
     suspects = tuple(line.revisions[position] for position in result.candidates)
     inner = [probe for probe in probes if probe.revision not in (outer.names[0], outer.names[-1])]
-    starts = sum(probe.record is not None for probe in inner)
+    starts = _starts(inner)
     before, after = result.bracket[:2] if result.bracket else (0, result.seen.last)
     rest = tuple(_rest(found.whole, ends))
     return Answer(
@@ -42,7 +42,7 @@ def answer(
         confidence=result.confidence,
         builds=len({probe.revision for probe in inner}),
         starts=starts,
-        end_starts=sum(probe.record is not None for probe in probes) - starts,
+        end_starts=_starts(probes) - starts,
         minutes=sum(probe.build_s + probe.start_s for probe in probes) / 60,
         suspects=suspects,
         merges=found.merges,
@@ -61,6 +61,10 @@ def answer(
         caveats=(*found.caveats, *_caveats(found, probes)),
         next_steps=tuple(_next_steps(task, found, rest)),
     )
+
+
+def _starts(probes: Sequence[Probe]) -> int:
+    return sum(probe.starts for probe in probes if probe.record)
 
 
 def _share(levels: Levels, before: int, after: int, ends: Levels, last: int) -> float | None:
@@ -113,6 +117,8 @@ def _caveats(found: NestedSearch, probes: Sequence[Probe]) -> Iterator[str]:
         yield "both ends changed level during the search, so the starts from before that were set aside"
     if found.result.seen.symptom in EVENTS:
         return
+    if why := next(filter(None, (probe.alone_because for probe in probes)), None):
+        yield f"measured one after the other, not side by side: {why}"
     for kind, count in Counter(probe.disturbed_by for probe in probes if probe.disturbed_by).items():
         yield f"{counted(count, 'start')} had the finding {kind}, which distorts timings"
     crashes = Counter(probe.crash.kind for probe in probes if probe.crash)

@@ -19,7 +19,7 @@ from tokendyno.jobs.bisect.search import Measure, SearchStatus
 @dataclass
 class Journal:
     probes: list[Probe]
-    make: Callable[[str], Probe]
+    make: Callable[[str, str | None], Probe]  # from a revision and the symptom, once that is known
     save: Callable[[list[Probe]], None]
     progress: Progress
     starts: float = math.inf  # this and the next are what is left of the budget
@@ -43,10 +43,10 @@ class Journal:
             if self.starts < 1 or time.monotonic() + needed_s > self.deadline:
                 return None
             self.progress.note(f"{_where(status)}: {roles.get(revision, '')}{labels[revision]}")
-            probe = self.make(revision)
+            probe = self.make(revision, status.symptom)
             self.probes.append(probe)
             self.save(self.probes)
-            self.starts -= probe.record is not None
+            self.starts -= probe.starts if probe.record else 0
             self.progress.note(f"  {_seen(probe, status)}")
             return probe
 

@@ -4,16 +4,22 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from tokendyno.analysis.gate.judge import Order, rounds_of_a_baseline
 from tokendyno.analysis.gate.output import Output, judge_output, output_of
+from tokendyno.analysis.gate.trial import crowding
 from tokendyno.analysis.sample import assess, unmet_requirement
 from tokendyno.common.errors import BuildError, InputError, RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.data.bisection import ANSWERS, EVENTS, Probe
 from tokendyno.data.evidence import Crash
+from tokendyno.data.launch import Build
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Sample
 from tokendyno.jobs.bisect.task import BisectTask
 from tokendyno.jobs.run.engine_slot import EngineSlot
+from tokendyno.jobs.run.fresh_starts import Side, Starts
+from tokendyno.jobs.run.obstacles import obstacle
+from tokendyno.jobs.run.variants import Variant
 from tokendyno.launch.builds import cache
 from tokendyno.launch.builds.resolve import prepare_revision
 
@@ -24,54 +30,90 @@ class Prober:
     ) -> None:
         """`earlier` is the growing list of the probes so far."""
         self._task, self._slot, self._progress, self._earlier = task, slot, progress, earlier
-        self._case = task.case
+        self._case, self._starts = task.case, Starts(slot, progress)
+        self._alone_because = ""
         if not set(EVENTS) & set(task.symptoms):  # every start counts, so none is kept for what is not sought
             self._case = task.case.replace(policy=task.case.policy.replace(answers=False, linger_s=0))
 
-    def __call__(self, revision: str) -> Probe:
+    def __call__(self, revision: str, symptom: str | None = None) -> Probe:
         """A fault of the runner is never held against a revision: it is tried again, and then raised."""
         try:
-            return self._probe(revision)
+            return self._probe(revision, symptom)
         except RunnerError as error:
             self._progress.note(f"  trying again after a fault of the runner: {error.problem}")
         try:
-            return self._probe(revision)
+            return self._probe(revision, symptom)
         except RunnerError as error:
             resume = f"the same command resumes; if only this revision meets the fault, add --skip {revision}"
             raise RunnerError(error.problem, "; ".join(filter(None, (error.remedy, resume)))) from error
 
-    def _probe(self, revision: str) -> Probe:
+    def _probe(self, revision: str, symptom: str | None) -> Probe:
         case, at, began = self._case, datetime.now(UTC), time.monotonic()
         cache.release()
         try:
             build = prepare_revision(case.target, revision, self._progress)
             built = time.monotonic()
-            with self._slot:
-                record = self._slot.measure(case, build)
+            paired = self._beside_the_good_end(build) if symptom not in EVENTS else None
+            record, sample = paired or self._alone(build)
         except (BuildError, InputError) as error:  # such as a model file that this revision lacks
             names = self._task.line.names
             if end := {names[0]: "good", names[-1]: "bad"}.get(revision):
                 remedy = "; ".join(filter(None, (error.remedy, f"or choose another {end} end")))
                 raise InputError(f"the {end} end cannot be measured: {error.problem}", remedy) from error
             return Probe(revision=revision, at=at, build_s=time.monotonic() - began, skipped=error.problem)
-        for late in self._slot.take_late_crashes(case.target):
-            if late.crash.runner_fault:
-                raise RunnerError(late.crash.line, late.crash.remedy)
-            record = late.record or record
-        sample = assess(record)
         probe = Probe(
             revision=revision,
             at=at,
+            starts=2 if paired else 1,
+            alone_because=self._alone_because,
             build_s=built - began,
             start_s=time.monotonic() - built,
             skipped=self._wrong_commit(record),
-            served=record.crash is None or record.start.startup_s is not None,
-            crash=record.crash or _failure(record, sample),
+            served=sample.crash is None or record.start.startup_s is not None,
+            crash=sample.crash or _failure(record, sample),
             values={name: value for name, value in sample.values.items() if value is not None},
             disturbed_by=next((finding.kind for finding in sample.findings if finding.disturbs), None),
-            record=record.path,
+            record=sample.record,
         )
         return self._with_output(probe, sample) if ANSWERS in self._task.symptoms else probe
+
+    def _alone(self, build: Build) -> tuple[Record, Sample]:
+        with self._slot:
+            record = self._slot.measure(self._case, build)
+        for late in self._slot.take_late_crashes(self._case.target):
+            if late.crash.runner_fault:
+                raise RunnerError(late.crash.line, late.crash.remedy)
+            record = late.record or record
+        return record, assess(record)
+
+    def _beside_the_good_end(self, build: Build) -> tuple[Record, Sample] | None:
+        """Its values are the good end's first, lone ones, moved by the difference within this pair."""
+        case, good = self._case, self._task.line.names[0]
+        level = next((one.values for one in self._earlier if one.revision == good and not one.crash), None)
+        timed = not case.workload.stability and set(self._task.symptoms) - set(EVENTS)
+        if not (case.policy.side_by_side and timed and level) or self._alone_because:
+            return None
+        sides = [
+            Side(Variant(case.target, prepare_revision(case.target, good, self._progress)), "reference"),
+            Side(Variant(case.target, build)),
+        ]
+        try:
+            if why := obstacle(case, [case.target] * 2, level.get("peak_memory_mb")):
+                raise RunnerError(why)
+            (rounds,) = self._starts.side_by_side(sides, [Order(case, rounds_of_a_baseline(case))])
+        except RunnerError as error:  # if it is more than the pairing, a lone start will meet it again
+            self._alone_because = error.problem
+            self._progress.note(f"  one after the other from here on: {error.problem}")
+            return None
+        anchor, sample = rounds.samples
+        if anchor.broken or crowding(rounds.samples) or (sample.crash and sample.crash.runner_fault):
+            return None
+        values = {
+            metric: level[metric] * value / beside
+            for metric, value in sample.values.items()
+            if metric in level and value is not None and (beside := anchor.values.get(metric))
+        }
+        return rounds.first[1], sample.replace(values=values)
 
     def _with_output(self, probe: Probe, sample: Sample) -> Probe:
         """Holds the start's work and answers to those of the good end's first whole start."""

@@ -24,7 +24,7 @@ from tokendyno.launch.builds.repository import Repository
 from tokendyno.matrix.secrets import hide_secrets_of
 from tokendyno.matrix.select import select
 
-_LATER_KEYS = ("answers", "answer_prompts", "linger_s")
+_LATER_KEYS = ("answers", "answer_prompts", "linger_s", "max_rounds", "side_by_side")
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,9 @@ def _summary(summary: Summary, file: str) -> list[ToolRun]:
         key = None
         if result.case and result.provenance:
             key = MeasurementKey(result.provenance, result.case.workload, result.prompt_file_sha256)
-        candidates = (sample for sample in result.samples if sample.arm == "candidate")
+        candidates = (
+            sample for sample in result.samples if sample.arm == "candidate" and sample.counts_alone
+        )
         runs += [_placed(_start(sample, result.id, file), key) for sample in candidates]
     if not runs:
         raise InputError(f"{file}: this run measured nothing", "leave it out")

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -18,6 +18,7 @@ from tokendyno.report.text import describe_comparison
 
 LABEL = "tokendyno"
 UNDECIDED_NIGHTS = 3
+GOOD_NIGHTS = 3  # in a row, that close an issue which no confirming starts have closed
 MOST_NEW_ISSUES = 25  # in one night; one bad build should not bury the tracker
 
 GOOD = (Outcome.PASS, Outcome.IMPROVED, Outcome.ACCEPTED)
@@ -47,6 +48,8 @@ class Subject:
     outcome: Outcome
     markdown: str
     due: bool  # for an issue, if it has none
+    good_nights: int = 0  # in a row, with tonight
+    ruled_out: bool = False  # confirming starts showed that no metric has lost its tolerance
 
 
 def subjects_of(summary: Summary, history: History) -> list[Subject]:
@@ -61,8 +64,11 @@ def subjects_of(summary: Summary, history: History) -> list[Subject]:
         outcome = min([result.outcome, *(one.outcome for one in own)], key=lambda outcome: outcome.rank)
         markdown = case_markdown(result)
         markdown += fenced("\n".join(map(describe_comparison, own))) + "\n" if own else ""
-        due = _at_fault(outcome) or _undecided_nights(history.get(result.id, ())) >= UNDECIDED_NIGHTS
-        found.append(Subject(result.id, outcome, markdown, due))
+        points = history.get(result.id, ())
+        due = _at_fault(outcome) or _nights(points, lambda one: one.undecided) >= UNDECIDED_NIGHTS
+        good_nights = _nights(points, lambda one: one in GOOD)
+        ruled_out = bool(result.verdicts) and all(verdict.confirmed for verdict in result.verdicts)
+        found.append(Subject(result.id, outcome, markdown, due, good_nights, ruled_out))
     return sorted(found, key=lambda subject: subject.outcome.rank)
 
 
@@ -71,10 +77,10 @@ def _at_fault(outcome: Outcome) -> bool:
     return outcome.red and outcome is not Outcome.ERROR
 
 
-def _undecided_nights(points: Sequence[Point]) -> int:
-    """Counts dates, so that running the workflow again does not make another night."""
+def _nights(points: Sequence[Point], counts: Callable[[Outcome], bool]) -> int:
+    """The latest in a row, by date, so that running the workflow again does not make another night."""
     judged = (point for point in reversed(points) if point.outcome not in (Outcome.ERROR, Outcome.SKIPPED))
-    return len({point.at.date() for point in takewhile(lambda point: point.outcome.undecided, judged)})
+    return len({point.at.date() for point in takewhile(lambda point: counts(point.outcome), judged)})
 
 
 class Tracker:
@@ -119,7 +125,12 @@ class Tracker:
         """An edit notifies nobody and a comment does, so only a change of outcome gets a comment."""
         if subject.outcome in (Outcome.ERROR, Outcome.SKIPPED):
             return
-        recovered = subject.outcome in GOOD
+        good = subject.outcome in GOOD
+        recovered = good and _is_over(issue.memory.outcome, subject)
+        if good and not recovered:
+            self.rewrite(issue, subject)
+            job.say(f"kept #{issue.number} open: {subject.name}")
+            return
         state = "Recovered" if recovered else f"Now {words(subject.outcome)}"
         news = f"{state} in [this run]({self._run_url})."
         if changed := subject.outcome is not issue.memory.outcome:
@@ -135,12 +146,23 @@ class Tracker:
     def _body(self, memory: Memory, subject: Subject) -> str:
         mark = memory.model_dump_json().replace(">", "\\u003e")
         streak = f" It has been undecided for {UNDECIDED_NIGHTS} nights or more."
+        waiting = (
+            f" Good for {subject.good_nights} of the {GOOD_NIGHTS} nights in a row that would close this."
+        )
         return (
             f"<!-- tokendyno {mark} -->\n{subject.markdown}\n"
             f"From [the latest run]({self._run_url}), whose artifact `report` holds the page."
             f"{streak if subject.due and subject.outcome.undecided else ''}"
-            " The nightly rewrites this text, and closes the issue when the result is good again.\n"
+            f"{waiting if subject.outcome in GOOD else ''}"
+            " The nightly rewrites this text, and closes the issue once the fault is shown to be gone.\n"
         )
+
+
+def _is_over(trouble: Outcome, tonight: Subject) -> bool:
+    """One good start proves little: noise can hide a loss, and a crash may strike only some starts."""
+    if trouble.undecided or (trouble is Outcome.REGRESSED and tonight.ruled_out):
+        return True
+    return tonight.good_nights >= GOOD_NIGHTS
 
 
 def _title(subject: Subject) -> str:

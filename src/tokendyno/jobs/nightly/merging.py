@@ -6,13 +6,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from tokendyno.analysis.gate.budget import Budget
-from tokendyno.analysis.gate.comparisons import judge_comparison
+from tokendyno.analysis.gate.comparisons import ComparisonTrial
 from tokendyno.common.errors import InputError
 from tokendyno.data.nights import Plan, Shard
 from tokendyno.data.specs import Case, Comparison, Matrix
 from tokendyno.data.store.results import SUMMARY, inside, read_summary, write_summary
-from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Sample, Summary
+from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Summary
 from tokendyno.jobs.nightly.stray_shards import why_stray
 from tokendyno.jobs.run.next_steps import shown_path
 from tokendyno.jobs.run.selection import comparisons_among
@@ -53,7 +52,7 @@ def merge(matrix: Matrix, plan: Plan, shards: Path, results: Path) -> Summary:
         cases=tuple(cases.values()),
         failed_tests=tuple(test for summary in summaries for test in summary.failed_tests),
         comparisons=tuple(
-            _comparison(comparison, judged.get(comparison.name), cases)
+            _comparison(comparison, judged.get(comparison.name), cases, specs[comparison.case])
             for comparison in comparisons_among(matrix, (specs[name] for name in cases if name in specs))
         ),
     )
@@ -86,17 +85,14 @@ def _planned(shard: Shard, returned: _Returned, specs: Mapping[str, Case]) -> It
 
 
 def _comparison(
-    comparison: Comparison, judged: ComparisonResult | None, cases: Mapping[str, CaseResult]
+    comparison: Comparison, judged: ComparisonResult | None, cases: Mapping[str, CaseResult], case: Case
 ) -> ComparisonResult:
     """No shard sees both sides of a claim across hardware. The starts in hand can clear it, not sink it."""
     if judged and judged.outcome is not Outcome.SKIPPED:
         return judged
-
-    def no_restart(case_id: str) -> Sample:
-        raise AssertionError("the budget allows no start")
-
-    sides = (cases[comparison.case].samples, cases[comparison.against].samples)
-    result = judge_comparison(comparison, *sides, no_restart, Budget(0, 0))
+    ours, theirs = cases[comparison.case], cases[comparison.against]
+    alone = case.replace(policy=case.policy.replace(side_by_side=False))
+    result = ComparisonTrial(comparison, alone, ours.samples, theirs.samples).result().replace(notes=())
     if result.outcome is Outcome.INCONCLUSIVE and result.value is not None:
         reason = "one start of each case does not settle it, and no runner could start both again in turns"
         return result.replace(reason=reason)

@@ -34,11 +34,11 @@ def check_writable(baselines: Path) -> None:
 def store_baseline(result: CaseResult, baselines: Path, progress: Progress, *, replace: bool) -> None:
     if not (result.case and result.provenance):
         raise InputError(f"{result.id} cannot become a baseline: {result.reason}")
-    changes = []
+    changes, policy = [], result.case.policy
 
     def change(old: Baseline | None) -> Baseline:
         new = accepted(old, result, result.prompt_file_sha256, replace=replace)
-        changes.append(describe_change(old, new))
+        changes.append(describe_change(old, new, policy))
         return new
 
     update_baseline(baselines, result.case, result.provenance.device, change)

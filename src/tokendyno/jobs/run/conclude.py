@@ -7,8 +7,8 @@ from tokendyno.analysis.answers.known import known_from
 from tokendyno.analysis.diagnosis.differences import baseline_caveats, differences
 from tokendyno.analysis.diagnosis.phases import where_time_went
 from tokendyno.analysis.diagnosis.tails import slower_tail
-from tokendyno.analysis.gate.case_trial import Judgement
-from tokendyno.analysis.gate.trial import usable
+from tokendyno.analysis.gate.judgement import Judgement
+from tokendyno.analysis.gate.samples import usable
 from tokendyno.data.measurement_key import Difference, MeasurementKey
 from tokendyno.data.records import StartInfo
 from tokendyno.data.specs import Case
@@ -41,7 +41,8 @@ def conclude(
     outcome, reason = judgement.outcome, judgement.reason
     caveats, findings = judgement.caveats, judgement.findings
     references = [sample for sample in judgement.samples if sample.arm == "reference"]
-    old = starts[references[0].start].provenance if references else baseline and baseline.provenance
+    old = baseline.provenance if baseline else None
+    old = starts[references[0].start].provenance if references else old
     changes = differences(old, provenance) if old else ()
     if outcome is Outcome.NO_BASELINE and measured.mismatch:
         outcome, reason = Outcome.INCOMPARABLE, "the baseline measured something else"
@@ -55,17 +56,20 @@ def conclude(
         caveats += baseline_caveats(baseline.provenance, provenance)
     # What the old build gave: today if it ran today, or else when it was accepted.
     today = [sample.values for sample in references if not sample.broken]
-    stored = [start.values for start in baseline.starts] if baseline and not measured.mismatch else []
+    stored = [start.values for start in baseline.level_starts] if baseline and not measured.mismatch else []
+    paired = [one.values for one in judgement.samples if one.side_by_side and one.arm == "candidate"]
+    now = medians(paired) if paired and today else judgement.metrics  # like with like
     if outcome is Outcome.REGRESSED:
-        if where := where_time_went(medians(today or stored), judgement.metrics):
+        if where := where_time_went(medians(today or stored), now):
             findings = (Finding(kind="time_went", message=where), *findings)
-    elif not outcome.red and (tail := slower_tail(today or stored, judgement.metrics, case.policy)):
+    elif not outcome.red and (tail := slower_tail(today or stored, now, case.policy)):
         findings = (tail, *findings)
     broken = [sample for sample in judgement.samples if sample.broken and sample.arm == "candidate"]
     has_served = bool(baseline or references or (judgement.crash and judgement.crash.requests))
-    steps = commands.after(case.id, outcome, has_served)
+    searches = commands.searches(case, old, provenance, changes) if has_served else ()
+    steps = commands.after(case.id, outcome, searches)
     if outcome is Outcome.FAILED and broken and broken[0].wrong_output:
-        steps = commands.after_wrong_output(case.id, has_served, changed=judgement.output_changed)
+        steps = commands.after_wrong_output(case.id, searches, changed=judgement.output_changed)
     sound = [sample.answers for sample in usable(judgement.samples) if sample.answers]
     return CaseResult(
         id=case.id,

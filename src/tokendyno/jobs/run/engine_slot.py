@@ -1,6 +1,7 @@
 """Shares one live start among the cases and tests that want it, and saves their records."""
 
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -40,6 +41,7 @@ class EngineSlot:
 
     def __init__(self, results: Path, progress: Progress) -> None:
         self._results, self._progress = results, progress
+        self.label = ""  # which variant it holds, for progress
         self._held = ExitStack()
         self._start: Start | None = None
         self._last_record: Record | None = None  # of the live start
@@ -54,6 +56,22 @@ class EngineSlot:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+    def sibling(self, label: str = "") -> "EngineSlot":
+        """An empty slot, with the same weights and tokenizers."""
+        slot = EngineSlot(self._results, self._progress)
+        slot._weights, slot._tokenizers = self._weights, self._tokenizers
+        slot.label = label
+        return slot
+
+    @property
+    def live(self) -> Start:
+        assert self._start
+        return self._start
+
+    def skip_lingering(self) -> None:
+        if self._start:
+            self._start.linger_s = 0
 
     def stop(self) -> None:
         start, record = self._start, self._last_record
@@ -77,28 +95,48 @@ class EngineSlot:
             self.stop()
         return crash
 
-    def take_late_crashes(self, target: Target) -> list[LateCrash]:
-        """Those of the target's starts that have ended, each only once."""
-        taken = [late for late in self._late if late.start.provenance.target.id == target.id]
+    def take_late_crashes(self, target: Target | None = None) -> list[LateCrash]:
+        """Of the starts that have ended, or only of one target's, and each only once."""
+        taken = [late for late in self._late if not target or late.start.provenance.target.id == target.id]
         self._late = [late for late in self._late if late not in taken]
         return taken
 
-    def serve(self, target: Target, build: Build, arm: Arm = "candidate") -> Start:
+    def serve(
+        self,
+        target: Target,
+        build: Build,
+        arm: Arm = "candidate",
+        *,
+        side_by_side: bool = False,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Start:
         """The live start, made if need be. A failed one is remembered until `stop`, not tried again."""
         if self._start is None or self._holds != (target, build, arm):
             self.stop()
             tokenizer = self._tokenizer(target, build)
-            start = start_engine(self._announce(target, build, arm), tokenizer, self._progress)
+            pending = self._announce(target, build, arm, side_by_side=side_by_side)
+            start = start_engine(pending, tokenizer, self._progress, meanwhile)
             self._start, self._holds = self._held.enter_context(start), (target, build, arm)
         return self._start
 
-    def measure(self, case: Case, build: Build, arm: Arm = "candidate") -> Record:
-        """The record is on disk when this returns. After a crash, the next case gets a fresh engine."""
+    def measure(self, case: Case, build: Build, arm: Arm = "candidate", seed: str | None = None) -> Record:
+        """A case's first round. The record is on disk when this returns."""
+        return self._saved(lambda: self._record(case, build, arm, seed))
+
+    def repeat(self, blank: Record, seed: str) -> Record:
+        """A further round in the live start."""
+        return self._saved(lambda: self.live.checked(self.live.send(blank, seed=seed)))
+
+    def _saved(self, measure: Callable[[], Record]) -> Record:
         try:
-            record = self._record(case, build, arm)
+            record = measure()
         except BaseException:
             self.stop()
             raise
+        return self.save(record)
+
+    def save(self, record: Record) -> Record:
+        """After a crash, the next case gets a fresh engine."""
         if self._start and self._start.info.id == record.start.id:
             self._last_record = record
         if record.crash and self._start and not self._start.failure:
@@ -106,17 +144,17 @@ class EngineSlot:
         try:
             write_record(self._results, record)
         except RunnerError:
-            self._progress.note(f"  {case.workload_name}, not saved: {assess(record).headline}")
+            self._progress.note(f"  {record.case.workload_name}, not saved: {assess(record).headline}")
             raise
         if record.crash and record.crash.runner_fault:
             log = self._results / (record.start.log or "")
             raise RunnerError(f"{record.crash.kind}: {record.crash.line} (log: {log})", record.crash.remedy)
         return record
 
-    def _record(self, case: Case, build: Build, arm: Arm) -> Record:
+    def _record(self, case: Case, build: Build, arm: Arm, seed: str | None) -> Record:
         target = case.target
         if not case.workload.offline:
-            return self.serve(target, build, arm).measure(case)
+            return self.serve(target, build, arm).measure(case, seed)
         site = runtime_of(target, build).site(Deployment(target, build, self._weights_of(target, build)))
         benchmark = ENGINES[target.engine].offline(target, site, case.workload)
         if not benchmark.beside_server:
@@ -128,17 +166,23 @@ class EngineSlot:
         with self:  # the benchmark clears the cache under the server's feet
             return measure_beside(start, case, benchmark)
 
-    def _announce(self, target: Target, build: Build, arm: Arm) -> PendingStart:
+    def _announce(
+        self, target: Target, build: Build, arm: Arm, *, side_by_side: bool = False
+    ) -> PendingStart:
         runtime, weights = runtime_of(target, build), self._weights_of(target, build)
         what = f"starting {target.engine}" if runtime.launches else "connecting"
         which = ["reference"] if arm == "reference" else []
         if build != Build():
             which.append(build.label)
+        if self.label:
+            which.append(self.label)
+        if side_by_side:
+            which.append("side by side")
         what += f" ({', '.join(which)})" if which else ""
         self._progress.note(", ".join(filter(None, (f"{target.id}: {what}", self._progress.stage))))
         if warning := fit_warning(target, weights.info, runtime.devices(target)[: target.devices]):
             self._progress.note(f"  warning: {warning}")
-        return PendingStart(Deployment(target, build, weights), arm, self._results)
+        return PendingStart(Deployment(target, build, weights), arm, self._results, side_by_side=side_by_side)
 
     def _weights_of(self, target: Target, build: Build) -> Weights:
         runtime, model = runtime_of(target, build), with_checkout(target.model, target, build)

@@ -2,10 +2,15 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokendyno.common.secret_places import HIDDEN
+from tokendyno.data.measurement_key import Difference
 from tokendyno.data.options import RunOptions
+from tokendyno.data.records import Provenance
+from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import CaseResult, Outcome
 
 
@@ -16,6 +21,18 @@ def shown_path(path: Path) -> str:
 def located(result: CaseResult, results: Path) -> CaseResult:
     """For printing: the log's path as it opens from the current folder."""
     return result.replace(log=shown_path(results / result.log)) if result.log else result
+
+
+def _undoing(change: Difference) -> str | None:
+    """The option of `tokendyno ab` that takes a changed argument or variable back."""
+    kind, _, name = change.what.partition(" ")
+    if kind not in ("argument", "variable") or HIDDEN in (change.before or ""):
+        return None
+    if change.before is None:
+        return f"--without={name}"
+    if kind == "variable":
+        return f"--env={name}={change.before}"
+    return f"--args={name}" if change.before == "set" else f"--args={name} {change.before}"
 
 
 @dataclass(frozen=True)
@@ -43,29 +60,47 @@ class Commands:
         results = shown_path(self.options.results)
         return shlex.join(["tokendyno", "accept", results, *self._given("baselines"), "--case", case_id])
 
-    def bisect(self, case_id: str) -> str:
+    def bisect(self, case_id: str, *more: str) -> str:
         program = ["tools/bisect.py"] if os.access("tools/bisect.py", os.X_OK) else ["tokendyno", "bisect"]
-        return shlex.join([*program, "--from", shown_path(self.options.results), "--case", case_id])
+        return shlex.join([*program, "--from", shown_path(self.options.results), "--case", case_id, *more])
 
-    def after_wrong_output(self, case: str, has_served: bool, *, changed: bool) -> tuple[str, ...]:
+    def searches(
+        self, case: Case, old: Provenance | None, new: Provenance, changes: Sequence[Difference]
+    ) -> tuple[str, ...]:
+        """The commands that can find the cause. `old` is the build that was good, if one is known."""
+        steps = []
+        if undone := [option for change in changes if (option := _undoing(change))]:
+            command = shlex.join(["tokendyno", "ab", *self._given("matrix"), "--case", case.id, *undone])
+            steps.append(f"try each changed setting as it was: {command}")
+        if old and old.build.identity and old.build.identity == new.build.identity:
+            return tuple(steps)
+        if case.target.build and case.target.build.repo:
+            steps.append(self.bisect(case.id))
+        elif old and old.build.image and new.build.image and old.build.image != new.build.image:
+            command = self.bisect(case.id, "--revisions", old.build.image, new.build.image)
+            steps.append(f"list the images between these two, and run: {command}")
+        elif not undone:
+            command = self.bisect(case.id, "--repo", "PATH", "--good", "REV", "--bad", "REV")
+            steps.append(f"to search the engine's history, fill in: {command}")
+        return tuple(steps)
+
+    def after_wrong_output(self, case: str, searches: Sequence[str], *, changed: bool) -> tuple[str, ...]:
         """Only a change can be accepted, not an engine that is wrong by itself."""
-        steps = [self.bisect(case)] if has_served else []
+        steps = list(searches)
         if changed and not self.options.against:
             steps.append(f"if the change is intended: {self.run(case, 'accept', 'replace')}")
         return tuple(steps)
 
-    def after(self, case: str, outcome: Outcome, has_served: bool) -> tuple[str, ...]:
+    def after(self, case: str, outcome: Outcome, searches: tuple[str, ...]) -> tuple[str, ...]:
         has_baselines = not self.options.against
         # Added to the old starts, a new level would only look like noise.
         flags = ("accept",) if outcome is Outcome.NO_BASELINE else ("accept", "replace")
         accept = self.run(case, *flags)
         match outcome:
             case Outcome.REGRESSED if has_baselines:
-                return (self.bisect(case), f"if the change is intended: {accept}")
-            case Outcome.REGRESSED:
-                return (self.bisect(case),)
-            case Outcome.CRASHED if has_served:  # else there is no good end to search from
-                return (self.bisect(case),)
+                return (*searches, f"if the change is intended: {accept}")
+            case Outcome.REGRESSED | Outcome.CRASHED:
+                return searches
             case Outcome.NO_BASELINE | Outcome.INCOMPARABLE | Outcome.IMPROVED if has_baselines:
                 return (accept,)
             case Outcome.ENVIRONMENT_SHIFTED:

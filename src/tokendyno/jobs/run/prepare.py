@@ -7,13 +7,14 @@ from tokendyno.analysis.gate.judge import needs_baseline
 from tokendyno.common.errors import RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.data.launch import Build
+from tokendyno.data.nights import PastNight
 from tokendyno.data.options import RunOptions
 from tokendyno.data.specs import Case, Target
 from tokendyno.data.store.baselines import read_baseline
 from tokendyno.data.verdicts import Baseline
 from tokendyno.jobs.run import variants
 from tokendyno.jobs.run.accepting import check_writable, prompt_file_sha256
-from tokendyno.jobs.run.engine_slot import EngineSlot
+from tokendyno.jobs.run.fresh_starts import Starts
 from tokendyno.jobs.run.next_steps import Commands
 from tokendyno.launch.accelerators.matching import describe_found, device_name
 from tokendyno.launch.runtimes import runtime_of
@@ -24,11 +25,13 @@ class RunContext(NamedTuple):
     """What all targets of a run share."""
 
     options: RunOptions
-    slot: EngineSlot
+    starts: Starts
     progress: Progress
     commands: Commands
     asked_hardware: set[str]
     pinned: dict[str, Build]  # by target id
+    past: dict[str, tuple[PastNight, ...]]  # by case id
+    alpha: float
 
 
 class Prepared(NamedTuple):

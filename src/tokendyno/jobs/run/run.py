@@ -2,21 +2,29 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Self
 
 from tokendyno.analysis.diagnosis.phases import compare_phases
 from tokendyno.analysis.gate.budget import Budget
-from tokendyno.analysis.gate.comparisons import judge_comparison
+from tokendyno.analysis.gate.comparisons import ComparisonTrial, judge_comparison
+from tokendyno.analysis.gate.judge import Order, needs_baseline
+from tokendyno.analysis.gate.memory import past_of
+from tokendyno.analysis.gate.rules import alpha_for
+from tokendyno.analysis.gate.trial import Pair, RoundsWanted, crowding
 from tokendyno.analysis.sample import unmet_requirement
-from tokendyno.common.errors import Exit, InputError
+from tokendyno.common.errors import Exit, InputError, RunnerError, own_faults
 from tokendyno.common.progress import Progress
 from tokendyno.data.options import RunOptions
 from tokendyno.data.specs import Case, Comparison, Matrix, Target
+from tokendyno.data.store.history import append_night, read_history
 from tokendyno.data.store.results import read_record
 from tokendyno.data.store.runs import RunFile
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, FailedTest, Outcome, Sample, Summary
 from tokendyno.jobs.run.engine_slot import EngineSlot
+from tokendyno.jobs.run.fresh_starts import Side, Starts
 from tokendyno.jobs.run.next_steps import Commands, shown_path
+from tokendyno.jobs.run.obstacles import obstacle
 from tokendyno.jobs.run.prepare import RunContext
 from tokendyno.jobs.run.selection import by_target, hardware_asked_for, read_plan
 from tokendyno.jobs.run.target_run import TargetRun
@@ -43,7 +51,13 @@ class Run:
         planned = read_plan(options)
         pinned = planned[0].builds if planned else {}
         asked = hardware_asked_for(targets, options)
-        context = RunContext(options, self._slot, progress, commands, asked, pinned)
+        past = (planned[0].past if planned else {}) | past_of(cases, read_history(options.history))
+        # A shard is one part of a night, and the night as a whole has to stay quiet.
+        in_plan = {name for shard in planned[0].shards for name in shard.cases} if planned else set()
+        whole = [case for case in matrix.cases if case.id in in_plan] or cases
+        alpha = alpha_for(sum(len(case.policy.metrics) for case in filter(needs_baseline, whole)))
+        self._starts = Starts(self._slot, progress)
+        context = RunContext(options, self._starts, progress, commands, asked, pinned, past, alpha)
         groups: dict[str, tuple[Target, list[Case]]] = {target.id: (target, []) for target in served}
         groups |= {target.id: (target, own) for target, own in by_target(cases)}
         self._targets = {
@@ -72,6 +86,8 @@ class Run:
         measured = any(one.starts for one in self._results.values())
         if not measured and self.exit_status() is Exit.BAD_INPUT:
             self._file.withdraw()
+        elif self._finished and self._options.history and not self._options.against:
+            append_night(self._options.history, self.summary())
 
     def _add_unjudged(self, *, interrupted: bool) -> None:
         """What was measured and never judged is not lost, and a crash is red though no test asked."""
@@ -113,16 +129,40 @@ class Run:
                 return ComparisonResult(comparison=comparison, outcome=Outcome.SKIPPED, reason=reason)
         ours, theirs = ([one for one in result.samples if one.arm == "candidate"] for result in results)
         budget = Budget(cases[0].policy.confirm_starts, cases[0].policy.confirm_minutes)
-        judged = judge_comparison(comparison, ours, theirs, self._restart, budget)
+        trial = ComparisonTrial(comparison, cases[0], ours, theirs)
+        judged = judge_comparison(
+            trial, self._restart, partial(self._restart_pair, results[0], results[1]), budget
+        )
         records = [read_record(self._options.results, samples[0].record or "") for samples in (ours, theirs)]
         return judged.replace(notes=(*judged.notes, *compare_phases(*records)))
 
-    def _restart(self, case_id: str) -> Sample:
+    def _restart(self, case_id: str, rounds: RoundsWanted) -> Sample:
         case = self._cases[case_id]
-        sample = self.target(case).restart("candidate", [case])[case_id]
-        if sample.broken:  # it is the case's own fault, whoever asked for the start
-            self._results[case_id] = self.target(case).results_so_far("a start broke")[case_id]
+        sample = self.target(case).restart("candidate", [Order(case, rounds)])[case_id]
+        if sample.broken:
+            self._judge_again(case)
         return sample
+
+    def _restart_pair(self, ours: CaseResult, theirs: CaseResult, rounds: RoundsWanted) -> Pair:
+        cases = [self._cases[theirs.id], self._cases[ours.id]]
+        sides = [Side(self.target(case).candidate, name=case.target.id) for case in cases]
+        memory_mb = max(result.metrics.get("peak_memory_mb") or 0 for result in (ours, theirs))
+        if why := obstacle(cases[1], [side.variant.target for side in sides], memory_mb):
+            raise RunnerError(why)
+        if cases[0].workload != cases[1].workload:
+            raise RunnerError("the two cases have different workloads")
+        with own_faults():
+            (measured,) = self._starts.side_by_side(sides, [Order(cases[1], rounds)])
+        samples = measured.samples
+        for case, record, sample in zip(cases, measured.first, samples, strict=True):
+            if sample.broken and not crowding(samples):
+                self.target(case).note_start(case, record.start, sample)
+                self._judge_again(case)
+        return Pair(*samples)
+
+    def _judge_again(self, case: Case) -> None:
+        """A broken start is the case's own fault, whoever asked for it."""
+        self._results[case.id] = self.target(case).results_so_far("a start broke")[case.id]
 
     def summary(self) -> Summary:
         results = {name: self._results[name] for name in self._cases if name in self._results}

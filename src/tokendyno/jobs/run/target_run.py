@@ -7,12 +7,22 @@ from contextlib import contextmanager
 from functools import partial
 
 from tokendyno.analysis.gate.budget import Budget
-from tokendyno.analysis.gate.case_trial import Judgement, ScreenedCase
-from tokendyno.analysis.gate.judge import collect, judge, judge_as_it_stands, needs_baseline
+from tokendyno.analysis.gate.judge import (
+    Order,
+    collect,
+    judge,
+    judge_as_it_stands,
+    needs_baseline,
+    one_round,
+    rounds_of_a_baseline,
+    rounds_of_the_screen,
+)
+from tokendyno.analysis.gate.judgement import Judgement, ScreenedCase
 from tokendyno.analysis.gate.output import holds_output
-from tokendyno.analysis.gate.trial import breakage
-from tokendyno.analysis.sample import assess, unmet_requirement
-from tokendyno.common.errors import DynoError, own_faults
+from tokendyno.analysis.gate.samples import breakage
+from tokendyno.analysis.gate.trial import Pair, RoundsWanted
+from tokendyno.analysis.sample import unmet_requirement
+from tokendyno.common.errors import DynoError, RunnerError, own_faults
 from tokendyno.common.progress import Progress
 from tokendyno.data.evidence import Crash
 from tokendyno.data.measurement_key import MeasurementKey
@@ -22,6 +32,8 @@ from tokendyno.data.verdicts import CaseResult, Outcome, Sample
 from tokendyno.jobs.run.accepting import keep_image, store_baseline
 from tokendyno.jobs.run.conclude import MeasuredCase, conclude
 from tokendyno.jobs.run.engine_slot import LateCrash
+from tokendyno.jobs.run.fresh_starts import Rounds, Side
+from tokendyno.jobs.run.obstacles import obstacle
 from tokendyno.jobs.run.prepare import HardwareAbsent, Prepared, RunContext, prepare_target
 from tokendyno.jobs.run.variants import PrepareVariant, Variant, by_reference
 from tokendyno.measure.start import Start
@@ -32,16 +44,22 @@ def in_order(cases: Sequence[Case]) -> list[Case]:
     return sorted(cases, key=lambda case: (case.workload.offline, case.workload.stability))
 
 
+def _in_order(orders: Sequence[Order]) -> list[Order]:
+    cases = in_order([order.case for order in orders])
+    return sorted(orders, key=lambda order: cases.index(order.case))
+
+
 class TargetRun:
     """Makes the starts of one target. Each public method may start an engine; nothing else does."""
 
     def __init__(self, context: RunContext, target: Target, cases: Sequence[Case], stage: str) -> None:
-        self._context, self._options, self._slot = context, context.options, context.slot
+        self._context, self._options, self._slot = context, context.options, context.starts.slot
         self._target, self.cases, self._stage = target, in_order(cases), stage
         self.fault: DynoError | HardwareAbsent | None = None
         self._prepared: Prepared | None = None
         self._measured: dict[str, MeasuredCase] = {}
-        self._later: dict[str, list[Sample]] = defaultdict(list)  # by case id, after the screen
+        self._screens: dict[str, Rounds] = {}
+        self._later: dict[str, list[Sample | Pair]] = defaultdict(list)  # by case id, after the screen
         self._idle_crashes: list[LateCrash] = []  # of starts that measured no case
         self._starts: dict[str, StartInfo] = {}  # by id
         self._seconds = self._building_s = 0.0
@@ -75,26 +93,42 @@ class TargetRun:
         while wanted.id not in self._measured:
             case = self.cases[len(self._measured)]
             with self._working() as prepared:
-                sample = self._measure(case, prepared.candidate, "candidate")
-            provenance = self._starts[sample.start].provenance
-            key = MeasurementKey(provenance, case.workload, prepared.prompt_digests.get(case.id))
-            self._measured[case.id] = MeasuredCase(case, sample, key, prepared.baselines.get(case.id))
+                self._screen(case, prepared)
         return self._measured[wanted.id].screen
 
+    @property
+    def candidate(self) -> Variant:
+        assert self._prepared
+        return self._prepared.candidate
+
     def restart(
-        self, arm: Arm, cases: Sequence[Case], other: PrepareVariant | None = None
+        self, arm: Arm, orders: Sequence[Order], other: PrepareVariant | None = None
     ) -> dict[str, Sample]:
         """One fresh start, of the `other` build if the arm is the reference."""
-        assert self._prepared
-        self._slot.stop()
-        with own_faults(), self._slot:
-            began, self._context.progress.stage = time.monotonic(), self._stage
-            variant = other() if other and arm == "reference" else self._prepared.candidate
-            self._building_s += time.monotonic() - began
-            for case in in_order(cases):
-                self._later[case.id].append(self._measure(case, variant, arm))
-        self._take_late_crashes()
-        return {case.id: self._later[case.id][-1] for case in cases}
+        with own_faults():
+            variant = self._built(other if arm == "reference" else None)
+            measured = self._context.starts.fresh(Side(variant, arm), _in_order(orders))
+        found = {rounds.first[0].case.id: rounds.samples[0] for rounds in self._noted(measured)}
+        for name, sample in found.items():
+            self._later[name].append(sample)
+        return found
+
+    def restart_pair(self, orders: Sequence[Order], other: PrepareVariant | None) -> dict[str, Pair]:
+        """One fresh start of the `other` build and one of the candidate, side by side."""
+        with own_faults():
+            sides = [Side(self._built(other), "reference"), Side(self.candidate)]
+            if why := obstacle(orders[0].case, [side.variant.target for side in sides], None):
+                raise RunnerError(why)
+            measured = self._context.starts.side_by_side(sides, orders)
+        found = {rounds.first[0].case.id: Pair(*rounds.samples) for rounds in self._noted(measured)}
+        for name, pair in found.items():
+            self._later[name].append(pair)
+        return found
+
+    def note_start(self, case: Case, start: StartInfo, sample: Sample) -> None:
+        """One that somebody else made of the candidate."""
+        self._starts[start.id] = start
+        self._later[case.id].append(sample)
 
     def results(self) -> dict[str, CaseResult]:
         """Screens what is left, has the gate judge it, and stores what was accepted. Call it once."""
@@ -108,15 +142,21 @@ class TargetRun:
         began = time.monotonic()
         self._slot.stop()  # what the engine does until it is gone belongs to its verdict
         self._take_late_crashes()
-        with self._slot:
-            judgements = self._judge()
+        judgements = self._judge()
         share_s = (self._seconds + time.monotonic() - began) / len(self.cases)
         results = {}
         for case in self.cases:
             if case.id in judgements:
                 results[case.id] = self._stored(self._measured[case.id], judgements[case.id], share_s)
             else:
-                results[case.id] = CaseResult(id=case.id, case=case, seconds=share_s, **unmeasured._asdict())
+                results[case.id] = CaseResult(
+                    id=case.id,
+                    case=case,
+                    seconds=share_s,
+                    outcome=unmeasured.outcome,
+                    reason=unmeasured.reason,
+                    next_steps=unmeasured.next_steps,
+                )
         return results
 
     def look(self) -> Crash | None:
@@ -129,7 +169,11 @@ class TargetRun:
         results, pull_request = {}, bool(self._options.against)
         for name, one in self._measured.items():
             judgement = _unmet(one) or judge_as_it_stands(
-                self._screened(one), self._later[name], why, pull_request=pull_request
+                self._screened(one),
+                self._later[name],
+                why,
+                pull_request=pull_request,
+                alpha=self._context.alpha,
             )
             seconds = self._seconds / len(self.cases)
             results[name] = conclude(one, judgement, self._starts, seconds, self._context.commands)
@@ -157,26 +201,54 @@ class TargetRun:
         """Each goes to the case that its start measured last."""
         for late in self._slot.take_late_crashes(self._target):
             name = late.record.case.id if late.record else ""
-            if not late.record or name not in self._measured:
+            if late.record and name in self._screens and self._screens[name].amend(late.record):
+                self._measured[name] = self._measured[name]._replace(screen=self._screens[name].samples[0])
+            else:
                 self._idle_crashes.append(late)
-                continue
-            sample = assess(late.record)
-            if self._measured[name].screen.start == sample.start:
-                self._measured[name] = self._measured[name]._replace(screen=sample)
-            self._later[name] = [sample if one.start == sample.start else one for one in self._later[name]]
+
+    def _screen(self, case: Case, prepared: Prepared) -> None:
+        rounds = self._context.starts.first_round(Side(prepared.candidate), case)
+        (self._screens[case.id],) = self._noted([rounds])
+        provenance = rounds.first[0].start.provenance
+        key = MeasurementKey(provenance, case.workload, prepared.prompt_digests.get(case.id))
+        first = MeasuredCase(case, rounds.samples[0], key, prepared.baselines.get(case.id))
+        self._measured[case.id] = first  # now, so that an interrupt in a further round does not lose it
+        self._context.starts.go_on(rounds, self._rounds_of_the_screen(first))
+        self._measured[case.id] = first._replace(screen=rounds.samples[0])
+
+    def _rounds_of_the_screen(self, first_round: MeasuredCase) -> RoundsWanted:
+        if _unmet(first_round):
+            return one_round
+        if self._options.accept:
+            return rounds_of_a_baseline(first_round.case)
+        screened, against = self._screened(first_round), self._options.against
+        ((_, other),) = by_reference([screened], self.candidate, against, self._context.progress)
+        return rounds_of_the_screen(screened, reference=bool(other), pull_request=bool(against))
 
     def _screened(self, one: MeasuredCase) -> ScreenedCase:
         held = one.baseline and not self._options.replace and holds_output(one.baseline, one.key)
+        setup, nights = one.key.digest(), self._context.past.get(one.case.id, ())
+        memory_mb = one.screen.values.get("peak_memory_mb")
         return ScreenedCase(
-            one.case, one.screen, None if one.mismatch else one.baseline, one.baseline if held else None
+            one.case,
+            one.screen,
+            None if one.mismatch else one.baseline,
+            one.baseline if held else None,
+            past=[night for night in nights if night.setup == setup],
+            build=one.key.provenance.build.identity,
+            obstacle=obstacle(one.case, [self._target] * 2, memory_mb),
         )
 
-    def _measure(self, case: Case, variant: Variant, arm: Arm) -> Sample:
-        record = self._slot.measure(case.replace(target=variant.target), variant.build, arm)
-        self._starts[record.start.id] = record.start
-        sample = assess(record)
-        self._context.progress.note(f"  {case.workload_name}: {sample.headline}")
-        return sample
+    def _built(self, other: PrepareVariant | None) -> Variant:
+        self._slot.stop()
+        began, self._context.progress.stage = time.monotonic(), self._stage
+        variant = other() if other else self.candidate
+        self._building_s += time.monotonic() - began
+        return variant
+
+    def _noted(self, measured: Sequence[Rounds]) -> Sequence[Rounds]:
+        self._starts |= {record.start.id: record.start for rounds in measured for record in rounds.first}
+        return measured
 
     def _judge(self) -> dict[str, Judgement]:
         judgements, cases = {}, []
@@ -196,8 +268,15 @@ class TargetRun:
             lambda: time.monotonic() - self._building_s,  # or one slow build would pass for a slow start
         )
         for group, other in by_reference(cases, self._prepared.candidate, against, self._context.progress):
-            restart = partial(self.restart, other=other)
-            judgements |= judge(group, restart, budget, reference=bool(other), pull_request=bool(against))
+            judgements |= judge(
+                group,
+                partial(self.restart, other=other),
+                budget,
+                reference=bool(other),
+                pull_request=bool(against),
+                restart_pair=partial(self.restart_pair, other=other),
+                alpha=self._context.alpha,
+            )
         return judgements
 
     def _stored(self, measured: MeasuredCase, judgement: Judgement, seconds: float) -> CaseResult:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from tokendyno.analysis.gate.case_trial import ScreenedCase
+from tokendyno.analysis.gate.judgement import ScreenedCase
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.common.secrets import remember
@@ -65,7 +65,7 @@ def named_reference(target: Target, against: str | None) -> Reference | None:
     return Reference(image=against)
 
 
-def _with_image(target: Target, image: str) -> Target:
+def with_image(target: Target, image: str) -> Target:
     return target.replace(image=image, track=None, engine_version=None)
 
 
@@ -73,7 +73,7 @@ def candidate(target: Target, options: RunOptions, pinned: Build | None, progres
     if options.commit:
         return Variant(target, prepare_revision(target, options.commit, progress))
     if options.image:
-        target, pinned = _with_image(target, options.image), None
+        target, pinned = with_image(target, options.image), None
     return Variant(target, prepare(target, progress, pinned))
 
 
@@ -83,7 +83,7 @@ def from_reference(tested: Variant, reference: Reference, progress: Progress) ->
     if reference.revision:
         return Variant(target, prepare_revision(target, reference.revision, progress))
     if reference.image:
-        target = _with_image(target, reference.image)
+        target = with_image(target, reference.image)
         return Variant(target, prepare(target, progress))
     return Variant(target, Build() if reference.url else tested.build)
 

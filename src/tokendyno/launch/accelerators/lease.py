@@ -77,6 +77,8 @@ def _acquire(hardware: Hardware, choices: Sequence[Group], locks: ExitStack, pro
                 else:
                     locks.push(attempt.pop_all())
                     return group
+        if _held_here:  # two harnesses that each hold one group would wait for each other
+            raise RunnerError(describe_busy(busy) or "another tokendyno run holds the spare devices")
         if time.monotonic() - locked_at > DRAIN_S and not locked:
             raise RunnerError(describe_busy(busy), BUSY_REMEDY)
         if time.monotonic() - began > LOCK_WAIT_S:

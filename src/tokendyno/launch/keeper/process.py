@@ -67,6 +67,7 @@ class Process:
         for process in keeper.children(recursive=True):
             with suppress(psutil.Error):
                 process.terminate()
+                process.resume()  # a harness that was killed may have left it frozen
         while _has_children():
             # Listed anew each time, since a dying engine may still spawn.
             for process in keeper.children(recursive=True) if time.monotonic() > deadline else ():

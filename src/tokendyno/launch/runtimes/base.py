@@ -14,6 +14,7 @@ from tokendyno.data.launch import Build, Command, Site
 from tokendyno.data.specs import Target, Workload
 from tokendyno.engines import ENGINES
 from tokendyno.launch.models.weights import Weights, fetch_weights, hub_cache
+from tokendyno.launch.runtimes.freezers import Freezer
 
 
 class Deployment(NamedTuple):
@@ -73,6 +74,10 @@ class Server:
     def check_listener(self) -> str | None:
         """Raises if a stranger holds the engine's port, and returns a warning if it is open too widely."""
         return None
+
+    def freezer(self) -> AbstractContextManager[Freezer]:
+        """The engine runs again when the block ends."""
+        raise RunnerError("a server that somebody else started cannot be frozen")
 
     def run_in_terminal(self, command: Command, quit_after: str | None, limit_s: float) -> str | None:
         """Runs a full-screen program beside the engine: the end of its output, or None after the limit."""

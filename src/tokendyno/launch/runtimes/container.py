@@ -4,7 +4,7 @@ import hashlib
 import shlex
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from tokendyno.launch.keeper.container import CACHE_LABEL, Container
 from tokendyno.launch.models.weights import Weights, hub_cache
 from tokendyno.launch.runtimes import owner
 from tokendyno.launch.runtimes.base import Deployment, Leftover
+from tokendyno.launch.runtimes.freezers import Freezer, container_freezer
 from tokendyno.launch.runtimes.host import HostRuntime, assignments, environment
 from tokendyno.launch.runtimes.kept_server import KeptServer
 from tokendyno.launch.runtimes.terminal import run_in_terminal
@@ -34,6 +35,9 @@ class ContainerServer(KeptServer):
         self.name = f"tokendyno-{uuid.uuid4().hex[:12]}"
         identity = {"name": self.name, "labels": {owner.LABEL: owner.own_mark()}}
         return {"container": container_options(self.launch) | identity}
+
+    def freezer(self) -> AbstractContextManager[Freezer]:
+        return container_freezer(self.name)
 
     def _remove(self) -> None:
         Container({"name": self.name}).remove(grace_s=0)

@@ -6,7 +6,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from tokendyno.engines import ENGINES
 from tokendyno.launch.builds.recipes import uses_checkout
 from tokendyno.launch.runtimes import owner
 from tokendyno.launch.runtimes.base import Deployment, Leftover
+from tokendyno.launch.runtimes.freezers import Freezer, process_freezer
 from tokendyno.launch.runtimes.host import HostRuntime, assignments, environment
 from tokendyno.launch.runtimes.kept_server import KeptServer
 
@@ -37,6 +38,9 @@ class ProcessServer(KeptServer):
         env[_START] = str(self.log.absolute())
         cwd = launch.cwd and str(launch.cwd)
         return {"process": {"argv": launch.argv, "env": env, "cwd": cwd, "cpuset": launch.limits.cpuset}}
+
+    def freezer(self) -> AbstractContextManager[Freezer]:
+        return process_freezer(self._keeper.pid)
 
     def _remove(self) -> None:
         deadline = time.monotonic() + _DEATH_LIMIT_S

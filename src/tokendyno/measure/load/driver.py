@@ -48,14 +48,15 @@ class Driver:
         self._fault: BaseException | None = None
         self._suspended_s = 0.0
         self._resumed_at = -inf
+        self.zero = 0.0  # the clock's reading when the load began
 
     async def run(self, abort: Callable[[], bool], report: Report) -> Timings:
         asyncio.get_running_loop().set_exception_handler(self._note_fault)
         try:
             await self._connect_first()
             gc.freeze()  # what exists by now is not walked again, so a collection takes microseconds
-            started_at, self._zero = time.time(), perf_counter()
-            self._advanced_at = self._zero
+            started_at, self.zero = time.time(), perf_counter()
+            self._advanced_at = self.zero
             self._lag_meter = LagMeter()
             self._running = True
             self._dispatch()
@@ -83,7 +84,7 @@ class Driver:
             suspended_s=self._suspended_s,
             client=self._lag_meter.lag(self._recorder.chunk_times),
         )
-        return self._recorder.timings(info, self._zero)
+        return self._recorder.timings(info, self.zero)
 
     def finished(self, connection: Connection, request: Request) -> None:
         self._busy.discard(connection)
@@ -137,18 +138,18 @@ class Driver:
 
     def _next_is_due(self) -> bool:
         queue = self._backlog.queue
-        return bool(queue) and len(self._busy) < self._limit and self._zero + queue[0].due <= perf_counter()
+        return bool(queue) and len(self._busy) < self._limit and self.zero + queue[0].due <= perf_counter()
 
     def _dispatch(self) -> None:
         if not self._running or self._fault:
             return
         backlog, workload = self._backlog, self._workload
         begun = self._busy or self._recorder.settled  # a soak that sent nothing must not end as a success
-        if workload.duration_s and begun and perf_counter() - self._zero > workload.duration_s:
+        if workload.duration_s and begun and perf_counter() - self.zero > workload.duration_s:
             backlog.end_soak()
         while self._next_is_due() and (connection := self._pool.take(fresh=backlog.queue[0].resent)):
             self._send(connection, backlog.pop())
-        now = perf_counter() - self._zero
+        now = perf_counter() - self.zero
         room = self._limit - len(self._busy)
         self._pool.keep(int(min(room, backlog.due_by(now + _CONNECT_AHEAD_S))))
         if self._timer:
@@ -162,11 +163,11 @@ class Driver:
 
     def _send(self, connection: Connection, request: Request) -> None:
         if self._freed_at and not request.resent and request.index >= self._limit:
-            request.due = max(request.due, self._freed_at.popleft() - self._zero)
+            request.due = max(request.due, self._freed_at.popleft() - self.zero)
         self._busy.add(connection)
         connection.send(request)
         # A wait for the server to accept the connection is not the client's doing.
-        self._lag_meter.sent(request.sent - max(self._zero + request.due, connection.free_at))
+        self._lag_meter.sent(request.sent - max(self.zero + request.due, connection.free_at))
         self._backlog.top_up()
 
     def _settle(self, request: Request) -> None:
@@ -179,7 +180,7 @@ class Driver:
     async def _supervise(self, abort: Callable[[], bool], report: Report) -> str | None:
         """Returns why the load had to be stopped, or None once it has run out."""
         workload = self._workload
-        last_moment = self._zero + (workload.duration_s or 0) + workload.deadlines.total_s
+        last_moment = self.zero + (workload.duration_s or 0) + workload.deadlines.total_s
         now = perf_counter()
         while (self._backlog.queue or self._busy) and not self._fault:
             before, now = now, perf_counter()
@@ -200,7 +201,7 @@ class Driver:
             if workload.duration_s and self._failures_in_a_row >= _HOPELESS_FAILURES:
                 return "failing"
             tokens = self._recorder.tokens + self._open_tokens
-            report(self._recorder.settled, tokens, perf_counter() - self._zero)
+            report(self._recorder.settled, tokens, perf_counter() - self.zero)
             self._wake.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PATROL_S):

@@ -25,9 +25,9 @@ class Prompt(NamedTuple):
 class Prompts:
     """Endless. Every iteration has the same lengths and shares no prefix with the one before."""
 
-    def __init__(self, workload: Workload, tokenizer: Tokenizer, api: Api) -> None:
+    def __init__(self, workload: Workload, tokenizer: Tokenizer, api: Api, seed: str | None = None) -> None:
         self._workload = workload
-        self._writer = Writer(tokenizer)
+        self._writer = Writer(tokenizer, seed)
         # The server adds these (BOS) and counts them. In chat its template does that, and is left on top.
         self._special = 0 if api == "chat" else tokenizer.num_special_tokens_to_add(False)
         self._from_file = self._read_file()

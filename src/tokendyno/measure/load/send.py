@@ -35,23 +35,25 @@ def run_workload(
     label: str = "load",
     abort: Callable[[], bool] | None = None,
     among: Sequence[Request] = (),
+    seed: str | None = None,
 ) -> tuple[Timings, ...]:
     """One Timings a sweep step, ending with the first step that had to be stopped.
 
     Whatever the server does wrong is in the result; only the client's own trouble is raised. Untimed
-    requests to send `among` the workload's need a set number of `prompts`, and no sweep.
+    requests to send `among` the workload's need a set number of `prompts`, and no sweep. The same `seed`
+    gives the same prompts.
     """
     for key in ("prompts", "input_tokens", "output_tokens", "shared_prefix_tokens"):
         if longest(getattr(workload, key)) > _LARGEST_COUNT:
             raise InputError(f"`{key}` is above the limit of {_LARGEST_COUNT:,}")
     endpoint = Endpoint(url, dialect, api_key)
-    steps = _steps(workload)
+    steps = steps_of(workload)
     loads = []
-    with _room_for_connections(max(map(_most_open, steps))):
-        prompts = Prompts(workload, tokenizer, dialect.api)
+    with room_for_connections(max(map(most_open, steps))):
+        prompts = Prompts(workload, tokenizer, dialect.api, seed)
         for number, step in enumerate(steps, 1):
             name = f"{label}, step {number} of {len(steps)}" if workload.sweep else label
-            report = partial(_report, progress, name, step)
+            report = partial(report_load, progress, name, step)
             requests = endpoint.requests(due_times(step), prompts, step.sampling)
             if among:
                 requests = _mixed(requests, step.prompts or 0, among)
@@ -88,7 +90,7 @@ def _mixed(requests: Iterator[Request], count: int, extra: Sequence[Request]) ->
             placed += 1
 
 
-def _report(
+def report_load(
     progress: Progress, label: str, step: Workload, finished: int, tokens: int, seconds: float
 ) -> None:
     """Goes by tokens: a burst can stream for a minute before its first request finishes."""
@@ -101,14 +103,14 @@ def _report(
     progress.advance(label, state, min(share, 1))
 
 
-def _steps(workload: Workload) -> list[Workload]:
+def steps_of(workload: Workload) -> list[Workload]:
     if workload.sweep is None:
         return [workload]
     axis = "concurrency" if workload.sweep.concurrency else "rate"
     return [workload.replace(**{axis: load, "sweep": None}) for load in getattr(workload.sweep, axis)]
 
 
-def _most_open(step: Workload) -> int:
+def most_open(step: Workload) -> int:
     """At a rate alone it depends on the server, so running out is noticed only when it happens."""
     if step.concurrency:
         return min(step.concurrency, step.prompts or step.concurrency)
@@ -116,7 +118,7 @@ def _most_open(step: Workload) -> int:
 
 
 @contextmanager
-def _room_for_connections(connections: int) -> Iterator[None]:
+def room_for_connections(connections: int) -> Iterator[None]:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = connections + len(list(Path("/proc/self/fd").iterdir())) + _SPARE_FILES
     if needed > hard:

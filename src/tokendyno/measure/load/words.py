@@ -16,11 +16,11 @@ _ATTEMPTS = 100
 
 
 class Writer:
-    """Writes text that no prefix cache can hold yet. It is not seeded, on purpose."""
+    """Writes text that no prefix cache can hold yet. A `seed` must therefore be new to the server."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, seed: str | None = None) -> None:
         self._tokenizer = tokenizer
-        self._random = np.random.default_rng()
+        self._random = np.random.default_rng(None if seed is None else list(seed.encode()))
         single = [word for word in WORDS if self.count(f"{word} {word}") == 2]
         self._words = np.array(single if len(single) >= _ENOUGH_WORDS else WORDS, dtype=object)
         self._openers = self._random.permutation(self._words)

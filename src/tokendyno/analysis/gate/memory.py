@@ -1,0 +1,93 @@
+"""What the baseline and earlier nights know of one metric."""
+
+from collections.abc import Sequence
+from datetime import date
+from itertools import groupby
+from typing import NamedTuple
+
+from tokendyno.analysis.gate.noise import KnownNoise, Reading, between_nights, mean_of, readings_of
+from tokendyno.analysis.gate.scale import scale_of
+from tokendyno.data.nights import History, PastNight, Point
+from tokendyno.data.specs import Case
+from tokendyno.data.verdicts import Baseline, Outcome
+
+NOISE_NIGHTS = 30  # how far back the history teaches the noise
+# On other nights the code may have been at another level, or the engine broken.
+_USUAL = (Outcome.PASS, Outcome.INCONCLUSIVE, Outcome.NO_BASELINE, Outcome.ENVIRONMENT_SHIFTED)
+
+
+class Confirmed(NamedTuple):
+    """What an earlier night's confirming starts showed, as losses."""
+
+    outcome: Outcome
+    loss: float
+    most: float  # the upper end of its interval
+    on: date
+    same_build: bool  # as tonight's
+
+
+class Memory(NamedTuple):
+    level: Sequence[Reading] = ()  # the baseline's
+    noise: KnownNoise = KnownNoise()
+    last: Confirmed | None = None  # the latest pass or regression, if no gain came after it
+    gain: float = 0  # a negative loss: confirmed, never accepted, and not to be lost again
+    gained_on: date | None = None
+
+
+def recall(metric: str, baseline: Baseline | None, past: Sequence[PastNight] = (), build: str = "") -> Memory:
+    """`past` are the nights that measured the same thing, oldest first. `build` is tonight's identity."""
+    if baseline is None:
+        return Memory()
+    by_accept = groupby(sorted(baseline.starts, key=lambda start: start.added), lambda start: start.added)
+    groups = [readings for _, starts in by_accept if (readings := readings_of(list(starts), metric))]
+    level = readings_of(baseline.level_starts, metric)
+    nights = max(
+        between_nights(_series(metric, baseline, past)),
+        between_nights([[mean_of(group) for group in groups]]),
+        key=lambda variance: variance.df,
+    )
+    memory = Memory(level, KnownNoise(groups, nights))
+
+    scale = scale_of(metric)
+    for night in past:
+        settled = night.settled.get(metric)
+        if settled is None or settled.anchor != baseline.anchor:
+            continue
+        most = max(map(scale.loss_of, settled.interval))
+        if settled.outcome is Outcome.IMPROVED:
+            memory = memory._replace(last=None, gain=memory.gain + most, gained_on=night.at.date())
+        else:
+            same_build = bool(build) and night.build == build
+            loss = scale.loss_of(settled.change)
+            memory = memory._replace(last=Confirmed(settled.outcome, loss, most, night.at.date(), same_build))
+    return memory
+
+
+def _series(metric: str, baseline: Baseline, past: Sequence[PastNight]) -> list[list[float]]:
+    """Apart before and after the level was set, since that may have been a step."""
+    scale, since = scale_of(metric), baseline.level_starts[0].at.timestamp()
+    usual = [night for night in past if night.outcome in _USUAL and night.values.get(metric, 0) > 0]
+    parts = groupby(usual[-NOISE_NIGHTS:], lambda night: night.at.timestamp() < since)
+    return [scale.losses(night.values[metric] for night in nights) for _, nights in parts]
+
+
+def past_of(cases: Sequence[Case], history: History) -> dict[str, tuple[PastNight, ...]]:
+    """By case id: the latest nights, and every older one that settled something."""
+    found = {}
+    for case in cases:
+        points = history.get(case.id, [])
+        older = [point for point in points[:-NOISE_NIGHTS] if point.settled]
+        if points:
+            found[case.id] = tuple(_past_night(point, case) for point in [*older, *points[-NOISE_NIGHTS:]])
+    return found
+
+
+def _past_night(point: Point, case: Case) -> PastNight:
+    return PastNight(
+        at=point.at,
+        outcome=point.outcome,
+        setup=point.setup,
+        build=point.build.identity,
+        values={name: value for name, value in point.metrics.items() if name in case.policy.judged},
+        settled=point.settled,
+    )

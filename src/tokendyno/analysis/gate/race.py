@@ -1,0 +1,223 @@
+"""Finds the best of several variants. Like a trial, it is handed samples and never makes a start itself."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tokendyno.analysis.gate import rules
+from tokendyno.analysis.gate.estimate import Estimate
+from tokendyno.analysis.gate.limits import judge_limit, limits_of
+from tokendyno.analysis.gate.noise import KnownNoise, mean_of, readings_of
+from tokendyno.analysis.gate.output import judge_output, output_of
+from tokendyno.analysis.gate.rounds import best_rounds, most_rounds
+from tokendyno.analysis.gate.rules import Need
+from tokendyno.analysis.gate.samples import breakage, disturbance, whole_readings
+from tokendyno.analysis.gate.scale import scale_of
+from tokendyno.analysis.gate.standings import Pass, Standings
+from tokendyno.analysis.work import pooled
+from tokendyno.common.formatting import percent
+from tokendyno.data.catalog import label
+from tokendyno.data.ranking import CURRENT, RankedVariant
+from tokendyno.data.specs import Case
+from tokendyno.data.verdicts import LimitVerdict, Outcome, Sample, medians
+
+FEWEST_PASSES = rules.FEWEST_CANDIDATES
+_ALPHA = 0.005  # looser than the gate's, as a winner has to beat every other variant by it
+_REDOS = 2  # of passes that were disturbed
+
+
+@dataclass
+class _Entrant:
+    samples: list[Sample] = field(default_factory=list)
+    out: tuple[Outcome, str] | None = None  # why it cannot win, however fast it is
+    dropped: bool = False
+
+
+class Race:
+    """The target as it stands runs too, under the name `CURRENT`. The others are held to its answers."""
+
+    def __init__(self, case: Case, metric: str, names: Sequence[str]) -> None:
+        self._case, self._metric, self._scale = case, metric, scale_of(metric)
+        self._entrants = {name: _Entrant() for name in (CURRENT, *names)}
+        self._passes: list[Pass] = []
+        self._disturbed: list[str] = []
+        self.side_by_side = False
+        self.caveats: list[str] = []
+
+    @property
+    def running(self) -> list[str]:
+        return [name for name, one in self._entrants.items() if not (one.out or one.dropped)]
+
+    @property
+    def passes(self) -> int:
+        return len(self._passes)
+
+    @property
+    def spoiled(self) -> str:
+        """Why no more passes should be made, if too many were disturbed."""
+        too_many = len(self._disturbed) > _REDOS
+        return f"{len(self._disturbed)} passes could not be used: {self._disturbed[0]}" if too_many else ""
+
+    def add(self, samples: Mapping[str, Sample], *, timed: bool = True) -> None:
+        """One pass. Untimed, it serves only the limits and the answers."""
+        for name, sample in samples.items():
+            self._entrants[name].samples.append(sample)
+        for name in samples:
+            self._entrants[name].out = self._fault(name)
+        running = {name: samples[name] for name in self.running if name in samples}
+        if why := next(filter(None, map(disturbance, running.values())), None):
+            self._disturbed.append(why)
+            self.caveats.append(f"a pass was left out: {why}")
+            return
+        readings = {name: readings_of([sample], self._metric) for name, sample in running.items()}
+        if timed and running and all(readings.values()):  # else one broke before the others' load
+            self._passes.append({name: reading for name, (reading,) in readings.items()})
+            self._drop_losers()
+
+    def put_out(self, name: str, outcome: Outcome, reason: str) -> None:
+        self._entrants[name].out = outcome, reason
+
+    def go_one_by_one(self, why: str) -> None:
+        lost = f"; the {self.passes} passes before that do not count" if self._passes else ""
+        self.caveats.append(f"measured one after the other, not side by side: {why}{lost}")
+        self.side_by_side, self._passes = False, []
+
+    def need(self) -> Need:
+        if not self.running or self.spoiled:
+            return Need.NONE
+        if len(self.running) == 1:
+            return Need.NONE if self._passes else Need.REQUIRED
+        if self.passes < FEWEST_PASSES:
+            return Need.REQUIRED
+        return Need.NONE if self._is_a_tie() else Need.HELPFUL
+
+    def wanted_alone(self) -> list[str]:
+        """Those whose limits need a start by themselves."""
+        if self.spoiled:
+            return []
+        return [name for name in self.running if any(need for _, need in self._limits(name))]
+
+    def rounds_wanted(self, live: Sequence[Sample]) -> int:
+        current, cost = readings_of(live, self._metric), live[0].cost
+        if len(current) < len(live):
+            return 1
+        earlier = [self._standings().readings(name) for name in self.running]
+        if len(live) > 1:
+            earlier = [
+                [own.less(first) for first, own in zip(earlier[0], one, strict=True)] for one in earlier[1:]
+            ]
+            current = [reading.less(current[0]) for reading in current[1:]]
+        margin = self._margin(mean_of(readings_of(live, self._metric)))
+        groups = [*earlier, *([reading] for reading in current)]
+        return best_rounds(groups, margin, cost, most_rounds(self._case, cost), min(len(live), 2))
+
+    def winner(self) -> tuple[str | None, str]:
+        """The best variant and why, or None and why not."""
+        running, metric = self._by_speed(self.running), label(self._metric)
+        if not running:
+            return None, "no variant is sound" if not self.running else self.spoiled or "nothing was measured"
+        if len(running) > 1:
+            names = ", ".join(running)
+            if self.passes >= FEWEST_PASSES and self._is_a_tie():
+                return None, f"no winner: {metric} is the same within {percent(self._tolerance)} for {names}"
+            return None, f"cannot tell: the noise hides which is best of {names}"
+        if any(limit.outcome is not Outcome.PASS for limit, _ in self._limits(running[0])):
+            return None, f"cannot tell: {running[0]} is the fastest, but may miss a limit"
+        if any(one.dropped for one in self._entrants.values()):
+            return running[0], f"its {metric} is clearly better than that of every other sound variant"
+        return running[0], "it is the only sound variant"
+
+    def ranked(self, name: str) -> RankedVariant:
+        entrant, standings = self._entrants[name], self._standings()
+        order = self._by_speed([one for one, other in self._entrants.items() if not other.out])
+        estimate = standings.between(CURRENT, name) if name != CURRENT and not entrant.out else None
+        outcome, reason = entrant.out or (self._against_current(name, estimate), "")
+        readings, whole = standings.readings(name), [one for one in entrant.samples if not one.broken]
+        return RankedVariant(
+            name=name,
+            outcome=outcome,
+            reason=reason,
+            rank=order.index(name) + 1 if name in order else None,
+            value=self._scale.value(mean_of(readings)) if readings and not entrant.out else None,
+            change=estimate and self._scale.change(estimate.loss),
+            interval=estimate and sorted(map(self._scale.change, estimate.interval)),
+            dropped=entrant.dropped and not entrant.out,
+            starts=len(entrant.samples),
+            metrics=medians([one.values for one in whole if one.side_by_side == self.side_by_side]),
+            limits=[limit for limit, _ in self._limits(name) if limit.starts],
+            crash=next((sample.crash for sample in entrant.samples if sample.crash), None),
+        )
+
+    def _against_current(self, name: str, estimate: Estimate | None) -> Outcome:
+        if estimate is None:
+            return Outcome.PASS if name == CURRENT and self._passes else Outcome.INCONCLUSIVE
+        margin = self._margin(estimate.before)
+        sure = abs(estimate.loss) > max(margin, estimate.half_width(_ALPHA))
+        if sure and self._entrants[name].samples[1:]:
+            return Outcome.REGRESSED if estimate.loss > 0 else Outcome.IMPROVED
+        return Outcome.PASS if estimate.interval[1] < margin else Outcome.INCONCLUSIVE
+
+    def _fault(self, name: str) -> tuple[Outcome, str] | None:
+        own = self._entrants[name].samples
+        if own[-1].broken:
+            return breakage(own[-1])
+        if own[-1].completed and own[-1].values.get(self._metric) is None:
+            return Outcome.INCONCLUSIVE, f"{label(self._metric)} was not measured"
+        works = [sample.work for sample in own if sample.work]
+        current = [sample for sample in self._entrants[CURRENT].samples if not sample.broken]
+        earlier = [output_of(current, "the target as it stands")] if current and name != CURRENT else []
+        answers = [sample.answers for sample in own if sample.answers]
+        output = judge_output(pooled(works) if works else None, answers, earlier)
+        if output.fault:
+            return Outcome.FAILED, output.fault.message
+        self.caveats += output.caveats if not output.maybe_less else [f"{name}: {output.caveats[-1]}"]
+        missed = [limit for limit, _ in self._limits(name) if limit.outcome is Outcome.FAILED]
+        return (Outcome.FAILED, f"it misses the limit on {label(missed[0].metric)}") if missed else None
+
+    def _limits(self, name: str) -> list[tuple[LimitVerdict, Need]]:
+        alone = [one for one in self._entrants[name].samples if one.sound and not one.side_by_side]
+        judged = [
+            judge_limit(limit, whole_readings(alone, limit.metric), KnownNoise())
+            for limit in limits_of(self._case.policy)
+        ]
+        return judged if alone else [(limit, Need.REQUIRED) for limit, _ in judged]
+
+    def _drop_losers(self) -> None:
+        """Only for a variant that is known to meet its limits, or the true winner might go."""
+        meeting = [
+            name
+            for name in self.running
+            if all(limit.outcome is Outcome.PASS for limit, _ in self._limits(name))
+        ]
+        if self.passes < rules.FEWEST_REFERENCES or not meeting:
+            return
+        leader, standings = self._by_speed(meeting)[0], self._standings()
+        for name in self.running:
+            behind = standings.between(leader, name)
+            assert behind
+            # Two starts in a row may both be slow, so before the third only a gross gap counts.
+            least = self._margin(behind.before) / 2 if self.passes >= FEWEST_PASSES else rules.GROSS_LOSS
+            self._entrants[name].dropped = behind.loss > max(least, behind.half_width(_ALPHA))
+
+    def _is_a_tie(self) -> bool:
+        """Whether no variant that is left can be a whole tolerance ahead of another."""
+        leader, *others = self._by_speed(self.running)
+        gaps = (self._standings().between(leader, name) for name in others)
+        return all(gap and gap.interval[1] < self._margin(gap.before) for gap in gaps)
+
+    def _by_speed(self, names: Sequence[str]) -> list[str]:
+        """Of those that were measured, the best first. Each is set against one that ran in every pass."""
+        standings = self._standings()
+        measured = [name for name in names if standings.readings(name)]
+        steady = max(measured, key=lambda name: len(standings.readings(name)), default="")
+        gaps = {name: gap.loss for name in measured if (gap := standings.between(steady, name))}
+        return sorted(gaps, key=lambda name: (self._entrants[name].dropped, gaps[name]))
+
+    def _standings(self) -> Standings:
+        return Standings(self._passes, side_by_side=self.side_by_side)
+
+    @property
+    def _tolerance(self) -> float:
+        return self._case.policy.tolerance_of(self._metric)
+
+    def _margin(self, level: float) -> float:
+        return self._scale.margin(self._tolerance, level)

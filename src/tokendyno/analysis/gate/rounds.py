@@ -1,0 +1,116 @@
+"""Rounds: how many a start should make, and the one sample that they come to."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from tokendyno.analysis.gate import rules
+from tokendyno.analysis.gate.metric import MetricJudge
+from tokendyno.analysis.gate.noise import FEWEST_DF, Reading, between_rounds, between_starts, readings_of
+from tokendyno.analysis.gate.samples import usable
+from tokendyno.analysis.gate.scale import scale_of
+from tokendyno.analysis.gate.trial import Trial
+from tokendyno.analysis.work import pooled
+from tokendyno.data.specs import Case
+from tokendyno.data.verdicts import Cost, Sample, Values
+
+_LEARNING_ROUNDS = 3  # that show the noise of a round, where nothing else does
+_STARTS_OF_A_VERDICT = rules.FEWEST_CANDIDATES + rules.FEWEST_REFERENCES
+_SURE = 6.5  # standard errors: a loss of this size is confirmed by a handful of starts
+_LEAST_LUCK = 1 / 9  # of a round's variance: a few starts cannot show that there is none
+
+
+def most_rounds(case: Case, cost: Cost) -> int:
+    """Rounds must leave the budget room for the starts of a verdict, and a few more."""
+    workload, policy = case.workload, case.policy
+    if workload.offline or workload.stability or not cost.round_s:
+        return 1
+    room_s = 60 * policy.confirm_minutes / (_STARTS_OF_A_VERDICT + 1) - cost.start_s
+    return max(1, min(policy.max_rounds, int(room_s / cost.round_s)))
+
+
+def learning_rounds(cost: Cost) -> int:
+    """The further ones may cost as much as the start did."""
+    return min(_LEARNING_ROUNDS, 1 + int(cost.start_s / cost.round_s)) if cost.round_s else 1
+
+
+def best_rounds(groups: Sequence[Sequence[Reading]], margin: float, cost: Cost, most: int, sides: int) -> int:
+    """The number that would confirm a loss of the margin in the fewest minutes.
+
+    `groups` are all the starts that tell of the noise. A reading stands for one side, or for both of a pair.
+    """
+    rounds = between_rounds(groups)
+    if rounds.df < FEWEST_DF - 1:
+        return min(most, learning_rounds(cost))
+    counts = [len(reading.rounds) for group in groups if len(group) > 1 for reading in group]
+    explained = rounds.value * statistics.fmean(1 / count for count in counts or [1])
+    luck = max(between_starts(groups).value - explained, _LEAST_LUCK * rounds.value)
+
+    def seconds(count: int) -> float:
+        variance = luck + rounds.value / count
+        starts = (2 / sides) ** 2 * variance * (_SURE / max(margin, 1e-3)) ** 2
+        return max(starts, _STARTS_OF_A_VERDICT) * (cost.start_s + count * cost.round_s)
+
+    return min(range(1, most + 1), key=seconds)
+
+
+def rounds_for(trial: Trial, live: Sequence[Sample], case: Case, judge: MetricJudge) -> int:
+    """For one metric of a live start, or of a live pair."""
+    metric, cost = judge.metric, live[-1].cost
+    current = readings_of(live, metric)
+    if len(current) < len(live):
+        return 1
+    if len(live) == 1:
+        earlier = [sample for sample in trial.samples if sample.start != live[0].start]
+        sides = [readings_of(usable(earlier, arm), metric) for arm in ("reference", "candidate")]
+        groups: list[Sequence[Reading]] = [*judge.memory.noise.groups, *sides, current]
+    else:
+        pairs = (readings_of(pair, metric) for pair in trial.pairs)
+        differences = [pair[1].less(pair[0]) for pair in pairs if len(pair) == len(live)]
+        groups = [differences, [current[1].less(current[0])]]
+    margin = scale_of(metric).margin(judge.tolerance, current[0].mean)
+    return best_rounds(groups, margin, cost, most_rounds(case, cost), len(live))
+
+
+def as_samples(engines: Sequence[Sequence[Sample]], metrics: Sequence[str], cost: Cost) -> list[Sample]:
+    """One sample for each engine's rounds, which they made together.
+
+    A round that broke breaks its start. One that was disturbed is left out for all, unless most were.
+    """
+    rounds = list(zip(*engines, strict=True))
+    kept = [together for together in rounds if not any(one.disturbed for one in together)]
+    if 2 * len(kept) <= len(rounds):
+        kept = sorted(rounds, key=lambda together: not any(one.disturbed for one in together))
+    samples = []
+    for own, counted in zip(engines, zip(*kept, strict=True), strict=True):
+        broken = next((one for one in own if one.broken), None)
+        sample = broken or (own[0] if len(own) == 1 else _averaged(counted, metrics))
+        samples.append(sample.replace(answers=own[0].answers, cost=cost))
+    return samples
+
+
+def _averaged(rounds: Sequence[Sample], metrics: Sequence[str]) -> Sample:
+    works = [one.work for one in rounds if one.work]
+    values = _means([one.values for one in rounds])
+    judged = [metric for metric in metrics if values.get(metric) is not None]
+    busy = [one.busy_cores for one in rounds if one.busy_cores]
+    return rounds[0].replace(
+        busy_cores=statistics.fmean(busy) if busy else None,
+        values=values,
+        rounds=[{metric: one.values[metric] for metric in judged} for one in rounds],
+        work=pooled(works) if works else None,
+    )
+
+
+def _means(rounds: Sequence[Values]) -> Values:
+    """Geometric, as the gate works in logarithms. A value that some round lacks is absent."""
+    means: Values = {}
+    for metric in rounds[0]:
+        known = [value for values in rounds if (value := values.get(metric)) is not None]
+        if len(known) < len(rounds):
+            means[metric] = None
+        elif min(known) <= 0 or min(known) == max(known):
+            means[metric] = statistics.mean(known)
+        else:
+            means[metric] = math.exp(statistics.fmean(map(math.log, known)))
+    return means

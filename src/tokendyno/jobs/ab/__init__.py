@@ -1,0 +1,1 @@
+"""`tokendyno ab`: which of several ways to serve one case is best."""

@@ -1,0 +1,161 @@
+"""Makes the starts of a race between variants of one case."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tokendyno.analysis.gate.budget import Budget
+from tokendyno.analysis.gate.judge import Order
+from tokendyno.analysis.gate.race import Race
+from tokendyno.analysis.gate.rules import Need
+from tokendyno.analysis.gate.trial import crowding
+from tokendyno.analysis.sample import unmet_requirement
+from tokendyno.common.errors import DynoError, InputError, RunnerError
+from tokendyno.common.progress import Progress
+from tokendyno.data.options import RunOptions
+from tokendyno.data.ranking import CURRENT, Ranking
+from tokendyno.data.specs import Case
+from tokendyno.data.verdicts import Outcome, Sample
+from tokendyno.engines import ENGINES
+from tokendyno.jobs.ab.changes import Change, names_of
+from tokendyno.jobs.run import variants
+from tokendyno.jobs.run.engine_slot import EngineSlot
+from tokendyno.jobs.run.fresh_starts import Rounds, Side, Starts
+from tokendyno.jobs.run.next_steps import shown_path
+from tokendyno.jobs.run.obstacles import obstacle
+from tokendyno.jobs.run.prepare import HardwareAbsent, device_for
+from tokendyno.launch.runtimes import runtime_of
+from tokendyno.matrix.secrets import hide_secrets_of
+
+
+def sides_of(case: Case, changes: list[Change], progress: Progress) -> dict[str, Side]:
+    """By name, the target as it stands first. Whatever can fail without a start fails here."""
+    target = case.target
+    if not runtime_of(target).launches:
+        raise InputError(f"{target.id} is a running server, so it cannot be varied", "choose another --case")
+    targets = [change.applied_to(target) for change in changes]
+    hide_secrets_of([case.replace(target=one) for one in targets])
+    for one in targets:
+        ENGINES[one.engine].check(one, [case.workload])
+    try:
+        device_for(target, asked=True)
+    except HardwareAbsent as absent:
+        raise RunnerError(f"{case.id} {absent}", "run this where the case can run") from None
+    current = variants.candidate(target, RunOptions(), None, progress)
+    sides = {CURRENT: Side(current, name=CURRENT)}
+    for name, change, one in zip(names_of(changes, CURRENT), changes, targets, strict=True):
+        variant = current._replace(target=one)
+        if change.kind == "image":
+            variant = variants.candidate(one, RunOptions(), None, progress)
+        sides[name] = Side(variant, name=name)
+    return sides
+
+
+class Contest:
+    """`ranking` holds whatever is known so far, also after an interrupt."""
+
+    def __init__(
+        self, case: Case, metric: str, sides: Mapping[str, Side], results: Path, progress: Progress
+    ) -> None:
+        policy = case.policy.replace(metrics=tuple(dict.fromkeys((metric, *case.policy.metrics))))
+        self._case, self._metric = case.replace(policy=policy), metric
+        self._sides, self._results = sides, results
+        self._race = Race(case, metric, [name for name in sides if name != CURRENT])
+        self._starts = Starts(EngineSlot(results, progress), progress)
+        self._logs: dict[str, str | None] = {}
+        self._stopped = "it was interrupted"
+
+    def run(self) -> None:
+        race, policy = self._race, self._case.policy
+        # The budgets are for two builds, and each further pair of variants adds as much.
+        share = max(1, len(self._sides) / 2)
+        budget = Budget(int(share * policy.confirm_starts), share * policy.confirm_minutes)
+        if policy.side_by_side:
+            self._one_by_one([CURRENT], timed=False)  # shows how much memory an engine takes
+            self._try_side_by_side()
+        while True:
+            if race.side_by_side and (names := race.wanted_alone()):
+                self._one_by_one(names, timed=False)
+                continue
+            need, names = race.need(), race.running
+            if not need and race.wanted_alone():
+                need = Need.HELPFUL
+            shortage = budget.shortage(len(names)) if need is Need.HELPFUL else None
+            if shortage or not need:
+                self._stopped = shortage or race.spoiled
+                return
+            with budget.spend(len(names)):
+                if race.side_by_side:
+                    self._together(names)
+                else:  # there and back, so that a steady drift favours none
+                    self._one_by_one(names[::-1] if race.passes % 2 else names, timed=True)
+
+    def ranking(self) -> Ranking:
+        race = self._race
+        best, reason = race.winner()
+        ranked = [race.ranked(name).replace(log=self._logs.get(name)) for name in self._sides]
+        unsure = best is None and reason.startswith("cannot tell")
+        steps = []
+        if unsure and not self._case.policy.side_by_side:
+            steps.append("add --side-by-side, so that the runner's noise falls on all variants alike")
+        return Ranking(
+            case=self._case.id,
+            metric=self._metric,
+            tolerance=self._case.policy.tolerance_of(self._metric),
+            best=best,
+            reason=f"{reason}; {self._stopped}" if unsure and self._stopped else reason,
+            current=ranked[0],
+            variants=ranked[1:],
+            side_by_side=race.side_by_side,
+            caveats=tuple(dict.fromkeys(race.caveats)),
+            next_steps=steps,
+        )
+
+    def _try_side_by_side(self) -> None:
+        targets = [side.variant.target for side in self._sides.values()]
+        memory_mb = self._race.ranked(CURRENT).metrics.get("peak_memory_mb")
+        self._race.side_by_side = True
+        if why := obstacle(self._case, targets, memory_mb):
+            self._race.go_one_by_one(why)
+
+    def _one_by_one(self, names: Sequence[str], *, timed: bool) -> None:
+        samples: dict[str, Sample] = {}
+        for name in names:
+            try:
+                (rounds,) = self._starts.fresh(self._sides[name], [self._order()])
+            except DynoError as error:
+                if name == CURRENT:
+                    raise
+                self._race.put_out(
+                    name, Outcome.ERROR, "; ".join(filter(None, (error.problem, error.remedy)))
+                )
+            else:
+                samples |= self._samples([name], rounds)
+        self._race.add(samples, timed=timed)
+
+    def _together(self, names: Sequence[str]) -> None:
+        try:
+            (rounds,) = self._starts.side_by_side([self._sides[name] for name in names], [self._order()])
+        except DynoError as error:  # if it is more than the company, a lone start will meet it again
+            self._race.go_one_by_one(error.problem)
+            return
+        if not crowding(rounds.samples):
+            self._race.add(self._samples(names, rounds))
+            return
+        # A variant that cannot run at all must not cost the others their pairs.
+        crashed = [name for name, sample in zip(names, rounds.samples, strict=True) if sample.crash]
+        self._one_by_one(crashed, timed=False)
+        if set(crashed) <= set(self._race.running):
+            self._race.go_one_by_one(crowding(rounds.samples) or "")
+
+    def _order(self) -> Order:
+        return Order(self._case, self._race.rounds_wanted)
+
+    def _samples(self, names: Sequence[str], rounds: Rounds) -> dict[str, Sample]:
+        samples = {}
+        for name, record, sample in zip(names, rounds.first, rounds.samples, strict=True):
+            self._logs[name] = record.start.log and shown_path(self._results / record.start.log)
+            if unmet := None if sample.crash else unmet_requirement(record.start.provenance):
+                self._race.put_out(name, Outcome.FAILED, unmet)
+            else:
+                samples[name] = sample
+        return samples

@@ -1,0 +1,179 @@
+"""Makes starts and their rounds: of one engine, or of several side by side."""
+
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from tokendyno.analysis.gate.judge import Order
+from tokendyno.analysis.gate.rounds import as_samples
+from tokendyno.analysis.gate.trial import RoundsWanted
+from tokendyno.analysis.metrics import duration_s
+from tokendyno.analysis.sample import assess
+from tokendyno.common.formatting import counted
+from tokendyno.common.progress import Progress
+from tokendyno.data.records import Arm, Record
+from tokendyno.data.specs import Case
+from tokendyno.data.verdicts import Cost, Sample
+from tokendyno.jobs.run.engine_slot import EngineSlot
+from tokendyno.jobs.run.variants import Variant
+from tokendyno.launch.runtimes import runtime_of
+from tokendyno.measure.side_by_side import check_freezes, send_together, takes_turns
+
+
+class Side(NamedTuple):
+    """What one engine of a start is."""
+
+    variant: Variant
+    arm: Arm = "candidate"
+    name: str = ""  # for progress; by default the arm
+
+
+class Rounds:
+    """One case's rounds in a start, or in the starts that were alive together."""
+
+    def __init__(self, first: Sequence[Record], seconds: float, seed: str) -> None:
+        """`seconds` is all the time up to the end of the first round."""
+        self.first, self._latest, self.seed = first, first, seed
+        self._by_engine = [[assess(record)] for record in first]
+        self._policy, self._repeats_s = first[0].case.policy, 0.0
+        loads_s = [sum(duration_s(load) or 0 for load in record.loads) for record in first]
+        round_s = max(loads_s) * (len(first) if takes_turns(first[0].case.target) else 1)
+        self._cost = Cost(start_s=max(0, seconds - round_s) + self._policy.linger_s, round_s=round_s)
+
+    @property
+    def samples(self) -> list[Sample]:
+        """One for each engine."""
+        return as_samples(self._by_engine, self._policy.judged, self._cost)
+
+    def repeat(self, wanted: RoundsWanted, send: Callable[[Sequence[Record]], Sequence[Record]]) -> None:
+        """`send` makes one round, given its blank records."""
+        while not any(own[-1].broken for own in self._by_engine) and self._count < wanted(self.samples):
+            began = time.monotonic()
+            self._latest = send([record.next_round() for record in self._latest])
+            for own, record in zip(self._by_engine, self._latest, strict=True):
+                own.append(assess(record))
+            self._repeats_s += time.monotonic() - began
+            self._cost = self._cost.replace(round_s=self._repeats_s / (self._count - 1))
+
+    def amend(self, record: Record) -> bool:
+        """Takes in a crash that came after the last round. False if the record is not one of these."""
+        for own in self._by_engine:
+            if own[-1].record == record.path:
+                own[-1] = assess(record)
+                return True
+        return False
+
+    def headline(self, engine: int = 0) -> str:
+        rounds = f" ({counted(self._count, 'round')})" if self._count > 1 else ""
+        return self.samples[engine].headline + rounds
+
+    @property
+    def _count(self) -> int:
+        return len(self._by_engine[0])
+
+
+class Starts:
+    """All of a run's measuring. The nth start of each side gets the same prompts, and no other start does."""
+
+    def __init__(self, slot: EngineSlot, progress: Progress) -> None:
+        self.slot, self._progress = slot, progress
+        self._run, self._made = uuid.uuid4().hex, Counter[tuple[str, ...]]()
+
+    def first_round(self, side: Side, case: Case, slot: EngineSlot | None = None) -> Rounds:
+        """By default in the run's live start, which stays alive for the next case or test."""
+        case, began = case.replace(target=side.variant.target), time.time()
+        seed = self._seed(case, side.name or side.arm)
+        first = (slot or self.slot).measure(case, side.variant.build, side.arm, f"{seed} 1")
+        shared_s = first.start.startup_s if first.start.at.timestamp() < began else None
+        return Rounds([first], time.time() - began + (shared_s or 0), seed)
+
+    def go_on(self, rounds: Rounds, wanted: RoundsWanted, slot: EngineSlot | None = None) -> Rounds:
+        """The further rounds, straight after the first."""
+        repeat = (slot or self.slot).repeat
+        rounds.repeat(wanted, lambda blanks: [repeat(blanks[0], f"{rounds.seed} {blanks[0].round}")])
+        self._progress.note(f"  {rounds.first[0].case.workload_name}: {rounds.headline()}")
+        return rounds
+
+    def fresh(self, side: Side, orders: Sequence[Order]) -> list[Rounds]:
+        """In a start of their own."""
+        self.slot.stop()
+        with self.slot.sibling(side.name) as slot:
+            measured = [
+                self.go_on(self.first_round(side, case, slot), wanted, slot) for case, wanted in orders
+            ]
+        _amend(measured, [slot])
+        return measured
+
+    def side_by_side(self, sides: Sequence[Side], orders: Sequence[Order]) -> list[Rounds]:
+        """In one fresh start of each side. If an engine breaks, the later orders are not carried out."""
+        self.slot.stop()
+        slots, measured = [self.slot.sibling(side.name) for side in sides], []
+        with ExitStack() as alive:
+            for slot in slots:
+                alive.enter_context(slot)
+            began = time.monotonic()
+            self._launch(slots, sides)
+            launch_s = time.monotonic() - began
+            for order in orders:
+                measured.append(self._together(slots, sides, order, launch_s))
+                if any(sample.broken for sample in measured[-1].samples):
+                    break
+            for slot in slots[:-1]:  # the last is stopped first, and the others idle meanwhile
+                slot.skip_lingering()
+        _amend(measured, slots)
+        return measured
+
+    def _launch(self, slots: Sequence[EngineSlot], sides: Sequence[Side]) -> None:
+        """All at once. Devices go to the first that asks, so each group begins with another side."""
+        first = self._next("launch", *(side.variant.target.id for side in sides)) % len(sides)
+        then: Callable[[], object] | None = None
+        for at in reversed([*range(first, len(sides)), *range(first)]):
+            variant, arm, _ = sides[at]
+            then = partial(slots[at].serve, *variant, arm, side_by_side=True, meanwhile=then)
+        assert then
+        then()
+        if takes_turns(sides[0].variant.target):
+            for slot in slots:
+                if not slot.live.failure:
+                    check_freezes(slot.live)
+
+    def _together(
+        self, slots: Sequence[EngineSlot], sides: Sequence[Side], order: Order, launch_s: float
+    ) -> Rounds:
+        starts, began = [slot.live for slot in slots], time.monotonic()
+        seed = self._seed(order.case, "side by side")
+
+        def send(blanks: Sequence[Record]) -> list[Record]:
+            if not any(blank.broke_early for blank in blanks):
+                blanks = send_together(starts, blanks, f"together {seed} {blanks[0].round}", self._progress)
+            return [slot.save(record) for slot, record in zip(slots, blanks, strict=True)]
+
+        cases = [order.case.replace(target=side.variant.target) for side in sides]
+        first = send([start.prepare(case) for start, case in zip(starts, cases, strict=True)])
+        rounds = Rounds(first, launch_s + time.monotonic() - began, seed)
+        rounds.repeat(order.rounds, send)
+        for at, side in enumerate(sides):
+            self._progress.note(
+                f"  {order.case.workload_name}, {side.name or side.arm}: {rounds.headline(at)}"
+            )
+        return rounds
+
+    def _seed(self, case: Case, side: str) -> str:
+        # A server that outlives the start may serve two targets, and must not meet a prompt twice.
+        owner = "" if runtime_of(case.target).launches else case.target.id
+        return f"{self._run} {owner} {case.workload_name} {self._next(case.id, side)}"
+
+    def _next(self, *key: str) -> int:
+        self._made[key] += 1
+        return self._made[key]
+
+
+def _amend(measured: Sequence[Rounds], slots: Sequence[EngineSlot]) -> None:
+    for late in (late for slot in slots for late in slot.take_late_crashes()):
+        for rounds in measured:
+            if late.record:
+                rounds.amend(late.record)

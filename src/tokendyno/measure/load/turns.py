@@ -1,0 +1,63 @@
+"""Engines that share a processor run in very short turns, each timed on a clock that runs only in its own.
+
+Whatever slows the machine for longer than a turn then slows them all alike.
+"""
+
+import asyncio
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle
+from time import perf_counter
+
+import numpy as np
+
+from tokendyno.data.timings import Times, Timings
+from tokendyno.launch.runtimes.freezers import Freezer
+
+TURN_S = 0.004  # on average. Shorter turns cancel more noise, and lose more to cold caches
+
+
+class Turns:
+    """Serves one load of each engine."""
+
+    def __init__(self, freezers: Sequence[Freezer]) -> None:
+        self._freezers = freezers
+        self._edges: list[list[float]] = [[] for _ in freezers]  # when each turn began and ended
+
+    async def take(self) -> None:
+        """Until it is cancelled. It leaves every engine frozen; their freezers' blocks thaw them."""
+        for freezer in self._freezers:
+            freezer.freeze()
+        order = random.sample(range(len(self._freezers)), len(self._freezers))
+        for engine in cycle(order):
+            # Read first: the woken engine may take this very core.
+            self._edges[engine].append(perf_counter())
+            try:
+                self._freezers[engine].thaw()
+                # Of varying length, so that no engine's timer can fall into step with the turns.
+                await asyncio.sleep(TURN_S * random.uniform(0.5, 1.5))
+            finally:
+                self._freezers[engine].freeze()
+                self._edges[engine].append(perf_counter())
+
+    def on_own_clock(self, engine: int, timings: Timings, zero: float) -> Timings:
+        """`zero` is the clock's reading at the load's second 0."""
+        edges = np.array(self._edges[engine]) - zero
+        if not edges.size:  # every request failed at once
+            return timings
+        spans = np.diff(edges, prepend=edges[0])
+        spans[::2] = 0  # the others' turns
+        elapsed = spans.cumsum()
+
+        def own(times: Times) -> Times:
+            return np.asarray(np.interp(times, edges, elapsed) - np.interp(0, edges, elapsed))
+
+        return replace(
+            timings,
+            due=own(timings.due),
+            sent=own(timings.sent),
+            first=own(timings.first),
+            last=own(timings.last),
+            chunk_times=own(timings.chunk_times),
+        )

@@ -1,0 +1,55 @@
+"""One round on several live engines at once: in turns on a CPU, or each on devices of its own."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from tokendyno.common import web
+from tokendyno.common.errors import RunnerError
+from tokendyno.common.progress import Progress
+from tokendyno.data.records import Record
+from tokendyno.data.specs import Target
+from tokendyno.engines import ENGINES
+from tokendyno.launch.accelerators import ACCELERATORS
+from tokendyno.measure.load.together import run_together
+from tokendyno.measure.monitor.usage import Snapshot, family_of, snapshot
+from tokendyno.measure.start import Start
+
+_SILENCE_S = 0.2  # a server that is really frozen leaves a question unanswered for this long
+
+
+def takes_turns(target: Target) -> bool:
+    return not ACCELERATORS[target.hardware.accelerator].exclusive
+
+
+def check_freezes(start: Start) -> None:
+    """A command may hand the work to something that is out of our reach, such as a daemon."""
+    target, client = start.info.provenance.target, start.client
+    with start.server.freezer() as freezer:
+        freezer.freeze()
+        reply = web.get(client.url + ENGINES[target.engine].ready_paths[0], client.api_key, _SILENCE_S)
+    if reply:
+        raise RunnerError("the engine still answers while the processes that it started are frozen")
+
+
+def _usage(start: Start) -> Snapshot:
+    return snapshot(family_of(start.server.pid) if start.server.pid else (), threads=False)
+
+
+def send_together(
+    starts: Sequence[Start], blanks: Sequence[Record], seed: str, progress: Progress
+) -> list[Record]:
+    """Fills each start's blank record, as `Start.prepare` or `Record.next_round` made it."""
+    case = blanks[0].case
+    receivers = [start.client.receiver(case.workload) for start in starts]
+    for start in starts:
+        start.begin_load()
+    frozen = starts if takes_turns(case.target) else ()
+    before = [_usage(start) for start in frozen]
+    with ExitStack() as held:
+        freezers = [held.enter_context(start.server.freezer()) for start in frozen]
+        loads = run_together(receivers, freezers, case.workload, seed, progress, case.workload_name)
+    if frozen:
+        used_s = [_usage(start).seconds_since(then) for start, then in zip(starts, before, strict=True)]
+        blanks = [blank.replace(cpu_s=seconds) for blank, seconds in zip(blanks, used_s, strict=True)]
+    sent = [start.end_load(blank, own) for start, blank, own in zip(starts, blanks, loads, strict=True)]
+    return [start.checked(record) for start, record in zip(starts, sent, strict=True)]

@@ -1,0 +1,49 @@
+"""The ranking of `tokendyno ab` as plain text."""
+
+from tokendyno.data.catalog import GATED_BY_DEFAULT, format_value, label
+from tokendyno.data.ranking import RankedVariant, Ranking
+from tokendyno.report.text import Row, block, columns, crash_rows, limit_text
+
+_WIDTH = 160  # beyond it, the other metrics give way
+_OWN_CLOCKS = "side by side, the values serve only for their differences"
+
+
+def describe_ranking(ranking: Ranking) -> str:
+    everyone = (ranking.current, *ranking.variants)
+    in_order = sorted(everyone, key=lambda variant: variant.rank or len(everyone) + 1)
+    others = [metric for metric in GATED_BY_DEFAULT if metric != ranking.metric]
+    heading = ["rank", "variant", label(ranking.metric), "against current (95%)", "outcome", "starts"]
+    table = [[*heading, *map(label, others)]]
+    for variant in in_order:
+        cells = [format_value(ranking.metric, variant.value), _change(variant), _outcome(variant, ranking)]
+        rest = [
+            format_value(metric, variant.metrics.get(metric) if variant.rank else None) for metric in others
+        ]
+        table.append([str(variant.rank or "-"), variant.name, *cells, str(variant.starts), *rest])
+
+    rows = [("best", ranking.best or ""), ("why", ranking.reason)]
+    rows += [("caveat", caveat) for caveat in ranking.caveats]
+    rows.append(("caveat", _OWN_CLOCKS if ranking.side_by_side else ""))
+    rows += [("next", step) for step in ranking.next_steps]
+    faults = [block(one.outcome, one.name, _fault_rows(one)) for one in in_order if one.reason]
+    verdict = block("winner" if ranking.best else "no winner", ranking.case, [row for row in rows if row[1]])
+    return "\n\n".join([*faults, columns(table, _WIDTH), verdict])
+
+
+def _change(variant: RankedVariant) -> str:
+    if variant.change is None or variant.interval is None:
+        return "-"
+    low, high = (100 * end for end in variant.interval)
+    return f"{variant.change:+.1%} ({low:+.1f} to {high:+.1f})"
+
+
+def _outcome(variant: RankedVariant, ranking: Ranking) -> str:
+    outcome = "" if variant is ranking.current and not variant.reason else variant.outcome.value
+    return ", ".join(filter(None, (outcome, "dropped" if variant.dropped else ""))) or "-"
+
+
+def _fault_rows(variant: RankedVariant) -> list[Row]:
+    rows = [("why", variant.reason), *(crash_rows(variant.crash) if variant.crash else ())]
+    rows += [(label(limit.metric), limit_text(limit)) for limit in variant.limits]
+    rows += [("log", variant.log or ""), ("next", variant.crash.remedy if variant.crash else "")]
+    return [row for row in rows if row[1]]
