@@ -1,19 +1,23 @@
-"""Tries the gate on real llama.cpp in real containers, through `tokendyno run`.
+"""Tries the gate and `ab` on real engines, through the command line, at the default tolerance of 5%.
 
-    python benchmarks/gate_real.py [--runs 10] [--confirm-starts 6] [--keep DIR]
+    python -m benchmarks.gate_real [--runs 10] [--only TEXT] [--keep DIR]
 
-Needs Docker, llama.cpp (see tests/support/real.py), two cores and an idle machine. The engine gets the last
-core to itself. The tolerance is the default. The exit status is 1 if an outcome is not the expected one.
+Needs Docker, llama.cpp and vLLM (see tests/support/real.py), two cores and an idle machine. The engines get
+the last core. The exit status is 1 if a target is missed.
 """
 
 import argparse
 import json
 import os
+import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from collections import Counter
+from contextlib import contextmanager, nullcontext
+from itertools import product
 from pathlib import Path
 
 import yaml
@@ -22,91 +26,73 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.support import real
 from tokendyno.data.store.results import read_summary
-from tokendyno.data.verdicts import Outcome
-from tokendyno.report.text import describe, describe_comparison
 
 *OTHER_CORES, CORE = sorted(os.sched_getaffinity(0))
-PINNED = ["taskset", "--cpu-list", str(CORE)]
 RATE = "output_tokens_per_s"
+WORKLOAD = {"prompts": 4, "input_tokens": 16, "output_tokens": 16, "concurrency": 1}
+THREADS = ["--threads", "1"]
+SLOWER = ["--samplers", "top_p;temperature"]  # sorts the whole vocabulary for each token
+MOST_SECONDS = 180
+# Busy for 0.2 to 3 seconds, then idle for as long or short.
+BURSTS = """
+span() { echo "$((RANDOM % 3)).$((2 + RANDOM % 8))"; }
+while :; do timeout "$(span)" sh -c 'while :; do :; done'; sleep "$(span)"; done
+"""
 
 
-class Experiments:
-    def __init__(self, folder):
-        self._folder = folder
-        self.image = real.llamacpp_image()
-        self._tokenizer = real.hub_files("tokenizer.json") / "tokenizer.json"
-        self._seconds = 0.0
-        self.details, self.surprises = [], 0
+class Project:
+    """A folder with a matrix of one case, and its baseline."""
 
-    def target(self, quantization="Q8_0", **limits):
-        return {
-            "engine": "llamacpp",
-            "image": self.image,
-            "model": str(real.gguf_model(quantization)),
-            "tokenizer": str(self._tokenizer),
-            "args": ["--threads", "1"],
-            "limits": {"cpuset": str(CORE), **limits},
-            "hardware": ["cpu"],
-            "workloads": ["short"],
-        }
+    def __init__(self, folder, target):
+        self._folder, self._target = folder, target
+        folder.mkdir(parents=True)
 
-    def run(self, name, targets, *options, **sections):
-        matrix, results = self._folder / f"{name}.yaml", self._folder / name
+    def _tokendyno(self, command, name, keys, *options):
+        """Gives the results folder, and the seconds that the whole command took."""
         content = {
             "hardware": {"cpu": {"accelerator": "cpu"}},
-            "workloads": {"short": {"prompts": 2, "input_tokens": 16, "output_tokens": 8, "concurrency": 1}},
-            "targets": targets,
-            **sections,
+            "workloads": {"short": WORKLOAD},
+            "targets": {"engine": self._target | {"hardware": "cpu", "workloads": ["short"]} | keys},
         }
+        matrix, results = self._folder / "matrix.yaml", self._folder / name
         matrix.write_text(yaml.safe_dump(content))
-        folders = [f"--matrix={matrix}", f"--baselines={self._folder / 'baselines'}", f"--results={results}"]
+        line = [sys.executable, "-m", "tokendyno", command, f"--matrix={matrix}", f"--results={results}"]
         began = time.monotonic()
-        command = [sys.executable, "-m", "tokendyno", "run", *folders, *options]
-        finished = subprocess.run(command, capture_output=True, text=True)
-        self._seconds = time.monotonic() - began
+        finished = subprocess.run([*line, *options], capture_output=True, text=True)
         if finished.returncode not in (0, 1) or "Traceback" in finished.stderr:
             sys.exit(f"{name}: exit status {finished.returncode}\n{finished.stderr}{finished.stdout}")
-        return read_summary(results)
+        (self._folder / f"{name}.txt").write_text(finished.stderr + finished.stdout)
+        return results, time.monotonic() - began
 
-    def row(self, name, result, expected, figures):
-        as_expected = result.outcome in expected
-        self.surprises += not as_expected
-        cells = f"{name:<14}{result.outcome:<21}{result.starts:>6}{self._seconds:>9.0f}   {figures}"
-        print(cells if as_expected else f"{cells}   UNEXPECTED", flush=True)
+    def run(self, name, *options, **keys):
+        baselines = f"--baselines={self._folder / 'baselines'}"
+        results, seconds = self._tokendyno("run", name, keys, baselines, *options)
+        return read_summary(results).cases[0], seconds
 
-    def judge(self, name, expected, *options, policy=None, **limits):
-        (result,) = self.run(name, {"llama": self.target(**limits) | (policy or {})}, *options).cases
-        rate = result.metrics.get(RATE)
-        change = next((one.change for one in result.verdicts if one.metric == RATE), None)
-        figures = f"{rate:.1f} tokens/s" if rate else result.reason
-        self.row(name, result, expected, figures if change is None else f"{figures} ({change:+.1%})")
-        if result.outcome not in (Outcome.PASS, Outcome.ACCEPTED):
-            self.details.append(describe(result))
-
-    def compare_quantizations(self):
-        """llama.cpp's own benchmark, on the same core, says which verdict the measurements support."""
-        targets = {name.lower(): {**self.target(name), "metrics": []} for name in ("Q4_0", "Q8_0")}
-        claim = {"case": "q4_0/cpu/short", "against": "q8_0/cpu/short", "metric": "tpot_ms.p50"}
-        (result,) = self.run("comparison", targets, comparisons={"q4_0-is-no-slower": claim}).comparisons
-        times = decode_rate("Q4_0") / decode_rate("Q8_0")
-        expected = {Outcome.FAILED if times < 0.95 else Outcome.PASS}
-        figures = f"Q4_0 decodes {result.times or 0:.2f} times as fast as Q8_0; llama-bench: {times:.2f}"
-        self.row("comparison", result, expected, figures)
-        self.details.append(describe_comparison(result))
+    def ab(self, name, *options, **keys):
+        ranking = self._folder / f"{name}.json"
+        _, seconds = self._tokendyno("ab", name, keys, "--side-by-side", f"--json={ranking}", *options)
+        return json.loads(ranking.read_text()), seconds
 
 
-def decode_rate(quantization):
-    options = ["-m", real.gguf_model(quantization), "-t", "1", "-p", "0", "-n", "16", "-r", "3", "-o", "json"]
-    command = [*PINNED, real.llamacpp_bin() / "llama-bench", *options]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)[0]["avg_ts"]
+def llamacpp():
+    return {
+        "engine": "llamacpp",
+        "image": real.llamacpp_image(),
+        "model": str(real.gguf_model("Q8_0", layers=2)),
+        "tokenizer": str(real.hub_files("tokenizer.json") / "tokenizer.json"),
+        "args": THREADS,
+        "limits": {"cpuset": str(CORE)},
+        "confirm_minutes": 2.5,  # so that a run ends within 3
+    }
 
 
 @contextmanager
-def busy_loop(image):
+def neighbour():
     """In a container, because the kernel shares a core between control groups before it does processes."""
-    client, command = real.docker_client(), ["timeout", "600", "sh", "-c", "while :; do :; done"]
-    container = client.containers.run(
-        image, entrypoint=command, cpuset_cpus=str(CORE), network_mode="none", detach=True
+    command = ["timeout", "7200", "bash", "-c", BURSTS]
+    container = real.docker_client().containers.run(
+        real.llamacpp_image(), entrypoint=command, cpuset_cpus=str(CORE), network_mode="none", detach=True
     )
     try:
         yield
@@ -114,32 +100,105 @@ def busy_loop(image):
         container.remove(force=True)
 
 
+def series(project, name, runs, *options, **keys):
+    """Prints one row. Gives the count of each outcome, and the longest run's seconds."""
+    made = [project.run(f"{name} {number}", *options, **keys) for number in range(runs)]
+    results, seconds = zip(*made, strict=True)
+    outcomes = Counter(result.outcome.value for result in results)
+    verdicts = [verdict for result in results for verdict in result.verdicts if verdict.metric == RATE]
+    low, *_, high = changes = sorted(100 * verdict.change for verdict in verdicts * 2)
+    cells = [
+        name,
+        ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()),
+        f"{statistics.median(changes):+.1f}% ({low:+.1f} to {high:+.1f})",
+        f"{statistics.mean(result.starts for result in results):.1f}",
+        f"{statistics.mean(seconds):.0f} ({max(seconds):.0f})",
+    ]
+    print(f"| {' | '.join(cells)} |", flush=True)
+    return outcomes, max(seconds)
+
+
+def gate_on_llamacpp(folder, runs, only):
+    """Yields each target, and whether it was met. One after the other has none: it is there to compare."""
+    project = None
+    ways = {"side by side": True, "one after the other": False}
+    for way, machine, code in product(ways, ("idle", "a neighbour"), ("unchanged", "slower")):
+        name = f"llama.cpp, {way}, {machine}, {code}"
+        if only not in name:
+            continue
+        if not project:
+            project = Project(folder, llamacpp())
+            project.run("baseline", "--accept")
+        args = [*THREADS, *SLOWER] if code == "slower" else THREADS
+        with nullcontext() if machine == "idle" else neighbour():
+            outcomes, longest = series(project, name, runs, args=args, side_by_side=ways[way])
+        if not ways[way]:
+            continue
+        yield f"{name}: every run within {MOST_SECONDS} s", longest <= MOST_SECONDS
+        if code == "slower":
+            yield f"{name}: nine in ten regressed", outcomes["regressed"] >= 0.9 * runs
+        else:
+            yield f"{name}: nine in ten pass", outcomes["pass"] >= 0.9 * runs
+            yield f"{name}: none regressed or improved", not outcomes["regressed"] + outcomes["improved"]
+
+
+def gate_on_vllm(folder):
+    """Local processes, set against a named reference. The slower one has a third layer."""
+    args = [*real.VLLM_ARGS, *real.VLLM_TWO_LAYERS]
+    target = {
+        "engine": "vllm",
+        "command": [str(real.vllm_program()), "serve"],
+        "model": real.MODEL,
+        "context_length": 256,
+        "env": real.VLLM_ENV | {"VLLM_CPU_OMP_THREADS_BIND": str(CORE)},
+        "reference": {"args": args},
+        "side_by_side": True,
+        "confirm_minutes": 10,
+    }
+    project = Project(folder, target)
+    three_layers = [*real.VLLM_ARGS, "--hf-overrides", '{"num_hidden_layers":3}']
+    for code, own, expected in (("unchanged", args, "pass"), ("a third layer", three_layers, "regressed")):
+        name = f"vLLM, side by side, idle, {code}"
+        outcomes, _ = series(project, name, 1, "--against=reference", args=own)
+        yield f"{name}: {expected}", bool(outcomes[expected])
+
+
+def ab_on_llamacpp(folder):
+    """The target as it stands is one of the four, and a slow one."""
+    project, best = Project(folder, llamacpp()), "--flash-attn on"
+    others = [shlex.join(["--flash-attn", switch, *SLOWER]) for switch in ("on", "off")]
+    contests = {
+        "four settings": ([best, *others], [*THREADS, "--flash-attn", "off"], best),
+        "four identical": (["", "", ""], THREADS, None),
+    }
+    for name, (variants, args, expected) in contests.items():
+        ranking, seconds = project.ab(name, *(f"--args={variant}" for variant in variants), args=args)
+        table = (folder / f"{name}.txt").read_text().partition("\nrank")[2]
+        print(f"\nab, {name}, {seconds:.0f} s\nrank{table}", flush=True)
+        yield f"ab, {name}: the winner is {expected or 'none'}", ranking["best"] == expected
+
+
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--runs", type=int, default=10, help="of the unchanged target")
-    # With the usual 40, each noisy run could take minutes to end as `inconclusive`.
-    parser.add_argument("--confirm-starts", type=int, default=6, help="the budget of each unchanged run")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--runs", type=int, default=10, help="of each row of llama.cpp")
+    parser.add_argument("--only", default="", help="the rows whose name holds this text, or `ab`")
     parser.add_argument("--keep", type=Path, help="an empty folder for the matrices, baselines and results")
     args = parser.parse_args()
     os.sched_setaffinity(0, OTHER_CORES or [CORE])
 
+    print("| Run | Outcomes | Throughput: median change (range) | Starts | Seconds (most) |")
+    print("|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as temporary:
-        folder = args.keep or Path(temporary)
-        folder.mkdir(parents=True, exist_ok=True)
-        experiments = Experiments(folder.resolve())
-        print(f"{'run':<14}{'outcome':<21}{'starts':>6}{'seconds':>9}", flush=True)
-        experiments.judge("baseline", {Outcome.ACCEPTED}, "--accept")
-        not_red = {outcome for outcome in Outcome if not outcome.red}
-        for number in range(1, args.runs + 1):
-            experiments.judge(f"unchanged-{number}", not_red, policy={"confirm_starts": args.confirm_starts})
-        experiments.judge("half-cpu", {Outcome.REGRESSED}, cpus=0.5)
-        with busy_loop(experiments.image):
-            experiments.judge("busy-loop", {Outcome.ENVIRONMENT_SHIFTED})
-        experiments.compare_quantizations()
-    print("", *experiments.details, sep="\n\n")
-    return 1 if experiments.surprises else 0
+        folder = (args.keep or Path(temporary)).resolve()
+        targets = list(gate_on_llamacpp(folder / "llamacpp", args.runs, args.only))
+        if args.only in "vLLM":
+            targets += gate_on_vllm(folder / "vllm")
+        if args.only in "ab":
+            targets += ab_on_llamacpp(folder / "ab")
+    print("\nTargets")
+    for what, met in targets:
+        print(f"  {'met' if met else 'MISSED':<8}{what}")
+    return not (targets and all(met for _, met in targets))
 
 
 if __name__ == "__main__":

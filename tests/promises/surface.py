@@ -15,13 +15,8 @@ from tokendyno.engines import ENGINES
 from tokendyno.engines.logs.signatures import KINDS
 from tokendyno.plugin.views import ComparisonVerdict, RunningEngine, Verdict
 
-INTERNAL = {
-    "answers",
-    "work",
-    "rounds",
-    "cost",
-    "busy_cores",
-}  # what baselines are made of; docs/api.md says so
+# What baselines and verdicts are made of; docs/api.md says so.
+INTERNAL = {"answers", "work", "rounds", "cost", "busy_cores"}
 
 
 def options_of(parser, command):

@@ -13,6 +13,7 @@ from tokendyno.analysis.gate.judge import collect
 from tokendyno.analysis.gate.judgement import ScreenedCase
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.data.evidence import Crash
+from tokendyno.data.launch import Build
 from tokendyno.data.measurement_key import MeasurementKey
 from tokendyno.data.specs import Deadlines, Limits, Policy
 from tokendyno.data.store.baselines import read_baseline, update_baseline
@@ -74,13 +75,26 @@ def test_unsound_results_cannot_become_baselines(fields):
         accept(None, night(0, 100, **fields))
 
 
-def test_nights_are_added_once_and_the_latest_twenty_kept():
-    stored = None
-    for day in range(25):
-        old, stored = stored, accept(stored, night(day, 100 + day / 100))
-    assert [start.id for start in stored.starts] == [f"{day}-0" for day in range(5, 25)]
-    assert "added 1 start, dropped the oldest 1, now 20" in describe_change(old, stored, Policy())
-    assert "unchanged" in describe_change(stored, accept(stored, night(24, 100.24)), Policy())
+def test_later_nights_are_added_once_and_move_neither_the_level_nor_the_build():
+    first = stored = accept(None, night(0, 100, 101, 99, provenance=provenance(build=Build(commit="0"))))
+    for day in range(1, 26):
+        result = night(day, 100 - day / 10, provenance=provenance(build=Build(commit=str(day))))
+        old, stored = stored, accept(stored, result)
+    assert (stored.level_starts, stored.provenance) == (first.level_starts, first.provenance)
+    assert [start.id for start in stored.starts[3:]] == [f"{day}-0" for day in range(6, 26)]
+    assert "added 1 start, dropped the oldest 1, now 23; they teach" in describe_change(old, stored, Policy())
+    assert "unchanged" in describe_change(stored, accept(stored, result), Policy())
+
+
+@pytest.mark.parametrize("rates", [[100], [100, 101]])
+def test_a_new_level_is_not_pooled_with_one_or_two_starts(rates):
+    assert accept(accept(None, night(0, *rates)), night(1, 130)).values_of(RATE) == [130]
+
+
+def test_a_wild_baseline_is_accepted_with_a_warning():
+    calm, wild = (accept(None, night(0, *rates)) for rates in ([99, 100, 101], [598, 918, 3427]))
+    assert "warning" not in describe_change(None, calm, Policy())
+    assert "ranges from 598 to 3,427 between starts" in describe_change(None, wild, Policy())
 
 
 @pytest.mark.parametrize(

@@ -35,15 +35,15 @@ def compared(starts, ours, theirs, budget=40, pairs=False, **claim):
         ([160], [100], {"times": 1.5}, Outcome.PASS, 2),
         ([120, 121], [100, 101], {"times": 1.5}, Outcome.FAILED, 9),
         ([16, 18, 15], [40, 36, 43], {}, Outcome.FAILED, 6),
-        ([80, 100, 101, 99, 100], [100, 101], {}, Outcome.PASS, 7),
+        ([94, *[100, 101, 99] * 9], [100, 101], {}, Outcome.PASS, 12),
         ([{TPOT: 20}], [{TPOT: 10}], {"metric": TPOT}, Outcome.FAILED, 6),
         ([{TPOT: 10}], [{TPOT: 20}], {"metric": TPOT, "times": 2}, Outcome.PASS, 2),
         ([101], [100], {"tolerance": 0}, Outcome.PASS, 2),
         ([100], [100], {"metric": TPOT}, Outcome.INCONCLUSIVE, 2),
         ([CRASH], [100], {}, Outcome.INCONCLUSIVE, 2),
-        ([50, CRASH], [100], {}, Outcome.CRASHED, 4),
-        ([50, RunnerError("Docker died")], [100], {}, Outcome.ERROR, 4),
-        ([THROTTLED], [100], {}, Outcome.INCONCLUSIVE, 8),
+        ([50, CRASH], [100], {}, Outcome.CRASHED, 5),
+        ([50, RunnerError("Docker died")], [100], {}, Outcome.ERROR, 5),
+        ([THROTTLED], [100], {}, Outcome.INCONCLUSIVE, 9),
     ],
 )
 def test_claims(starts, ours, theirs, claim, outcome, most_starts):
@@ -58,9 +58,18 @@ def test_a_claim_gives_its_ratio_whichever_way_is_better(starts):
     assert result.interval[0] < 2 < result.interval[1]
 
 
-def test_a_claim_out_of_budget_is_inconclusive(starts):
-    result = compared(starts, [50], [100], budget=1)
-    assert (result.outcome, result.times) == (Outcome.INCONCLUSIVE, 0.5)
+def test_out_of_budget_a_doubtful_claim_is_inconclusive_and_a_plainly_false_one_fails(starts):
+    doubtful = compared(starts, [90, 97, 88], [103, 97], budget=1)
+    assert doubtful.outcome is Outcome.INCONCLUSIVE
+    assert "side_by_side: true" in doubtful.notes[-1]
+    false = compared(starts, [50], [100], budget=1)
+    assert (false.outcome, false.times) == (Outcome.FAILED, 0.5)
+
+
+def test_pairs_settle_a_claim_that_the_runners_noise_would_hide(starts):
+    ours, theirs = [88, 110, 70, 96], [100, 125, 80, 109]
+    assert compared(starts, ours, theirs, budget=10).outcome is Outcome.INCONCLUSIVE
+    assert compared(starts, ours, theirs, budget=10, pairs=True).outcome is Outcome.FAILED
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from statistics import geometric_mean
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,6 +8,8 @@ from tests.support.factories import baseline, case, sample, workload
 from tokendyno.analysis.gate.budget import Budget
 from tokendyno.analysis.gate.judge import judge
 from tokendyno.analysis.gate.judgement import ScreenedCase
+from tokendyno.analysis.gate.rules import MOST_GRANTED
+from tokendyno.analysis.gate.trial import HOPELESS
 from tokendyno.common.errors import RunnerError
 from tokendyno.data.evidence import Crash
 from tokendyno.data.specs import Policy
@@ -44,28 +48,42 @@ def test_an_unchanged_case_costs_one_start(starts, reference):
     assert result.verdicts[0].detectable > 0.02
 
 
-def test_a_large_slowdown_is_confirmed_by_two_interleaved_pairs(starts):
+def test_a_large_slowdown_is_confirmed_by_five_interleaved_starts(starts):
     restart = starts([70, 71, 69], [100, 101])
     result = judged(restart, reference=True)
     assert result.outcome is Outcome.REGRESSED
-    assert [arm for arm, _ in restart.calls] == ["reference", "candidate", "candidate", "reference"]
+    assert [arm for arm, _ in restart.calls] == ["reference", "reference", "candidate", "candidate"]
     (verdict,) = result.verdicts
     assert verdict.interval[0] < verdict.change < verdict.interval[1] < -0.2
-    assert verdict.change == pytest.approx(-0.304, abs=0.002)
-    assert (verdict.method, result.metrics[RATE], result.caveats) == ("2 interleaved pairs", 70, ())
+    assert verdict.change == pytest.approx(70 / 100.5 - 1, abs=0.002)
+    assert verdict.method == "3 against 2 reference starts, interleaved"
+    assert (result.metrics[RATE], result.caveats) == (70, ())
 
 
 def test_one_slow_reference_start_does_not_hide_a_slowdown(starts):
-    result = judged(starts([70, 71, 69], [78, 100]), STEADY * 4, reference=True)
-    assert (result.outcome, result.starts) == (Outcome.REGRESSED, 5)
+    result = judged(starts([70, 71, 69], [78, *STEADY * 4]), STEADY * 4, reference=True)
+    assert result.outcome is Outcome.REGRESSED
 
 
-@pytest.mark.parametrize(
-    ("slow_starts", "reference", "outcome"),
-    [(1, False, "pass"), (1, True, "pass"), (2, False, "inconclusive"), (2, True, "pass")],
-)
-def test_a_slow_start_or_two_is_no_regression(starts, slow_starts, reference, outcome):
-    assert judged(starts([80] * slow_starts + [*STEADY] * 8, STEADY), reference=reference).outcome == outcome
+@pytest.mark.parametrize("slow_starts", [1, 2])
+@pytest.mark.parametrize("reference", [False, True])
+def test_a_slow_start_or_two_is_no_regression(starts, slow_starts, reference):
+    assert not judged(starts([80] * slow_starts + [*STEADY] * 8, STEADY), reference=reference).outcome.red
+
+
+def test_no_start_is_left_out(starts):
+    result = judged(starts([50, 100], [100]), reference=True, budget=Budget(7, 60))
+    own = [sample.values[RATE] for sample in result.samples if sample.arm == "candidate"]
+    assert result.verdicts[0].change == pytest.approx(geometric_mean(own) / 100 - 1)
+    assert result.outcome is Outcome.INCONCLUSIVE
+
+
+def test_a_small_estimate_does_not_pass_while_its_interval_holds_the_tolerance(starts):
+    result = judged(starts([93, 104, 97], [103, 96]), reference=True, budget=Budget(5, 60))
+    (verdict,) = result.verdicts
+    assert verdict.interval[0] < -0.05 < verdict.change
+    assert result.outcome is Outcome.INCONCLUSIVE
+    assert "side_by_side: true" in result.next_steps[0]
 
 
 def test_a_rough_night_is_not_measured_by_the_calm_of_the_baseline(starts):
@@ -93,13 +111,14 @@ def test_a_gross_loss_on_a_very_noisy_runner_costs_few_pairs(starts):
 
 def test_starts_stop_when_more_would_not_help(starts):
     result = judged(starts([90, 84, 97]), (88, 100, 112, 95, 107))
-    assert (result.outcome, result.starts) == (Outcome.INCONCLUSIVE, 6)
-    assert "reference" in result.reason
+    assert (result.outcome, result.reason) == (Outcome.INCONCLUSIVE, HOPELESS)
+    assert result.starts <= 10
+    assert "reference" in result.next_steps[0]
 
 
 @pytest.mark.parametrize("stored", [(100,), (100, 100)])
 def test_a_short_baseline_gives_no_false_certainty(starts, stored):
-    doubtful = judged(starts([92]), stored, budget=Budget(3, 60))
+    doubtful = judged(starts([92, 94]), stored, budget=Budget(3, 60))
     assert doubtful.outcome is Outcome.INCONCLUSIVE
     assert any("noise is assumed" in caveat for caveat in doubtful.caveats)
     assert judged(starts([50]), stored, budget=Budget(3, 60)).outcome is Outcome.REGRESSED
@@ -108,8 +127,9 @@ def test_a_short_baseline_gives_no_false_certainty(starts, stored):
 def test_a_baseline_without_spread_still_has_an_interval(starts):
     result = judged(starts([96]), (100,) * 20)
     low, high = result.verdicts[0].interval
-    assert result.outcome is Outcome.PASS
-    assert high - low > 0.03
+    assert low < -0.05 < -0.03 < high
+    assert result.outcome is Outcome.INCONCLUSIVE
+    assert result.starts <= 5
 
 
 @pytest.mark.parametrize("reference", [False, True])
@@ -165,19 +185,30 @@ def test_a_slow_runner_does_not_hide_slow_code(starts):
     assert judged(starts([30, 31], [60, 61]), reference=True).outcome is Outcome.REGRESSED
 
 
-@pytest.mark.parametrize("budget", [0, 1, 3])
+DOUBTFUL = ([90, 96, 88, 97], [103, 97, 99])
+
+
+@pytest.mark.parametrize("budget", [0, 3])
 def test_running_out_of_starts_is_inconclusive(starts, budget):
-    result = judged(starts([70]), reference=True, budget=Budget(budget, 60))
-    assert (result.outcome, result.starts) == (Outcome.INCONCLUSIVE, 1 + budget)
+    result = judged(starts(*DOUBTFUL), reference=True, budget=Budget(budget, 60))
+    assert (result.outcome, result.starts) == (Outcome.INCONCLUSIVE, 5)
     assert "confirm_starts" in result.reason
 
 
 def test_a_start_that_would_overrun_the_minutes_is_not_begun(starts):
-    restart = starts([70])
-    budget = Budget(40, 25, clock=lambda: 600 * len(restart.calls))
+    restart = starts(*DOUBTFUL)
+    budget = Budget(40, 45, clock=lambda: 600 * len(restart.calls))
     result = judged(restart, reference=True, budget=budget)
-    assert (result.outcome, len(restart.calls)) == (Outcome.INCONCLUSIVE, 2)
+    assert (result.outcome, len(restart.calls)) == (Outcome.INCONCLUSIVE, 4)
     assert "confirm_minutes" in result.reason
+
+
+@pytest.mark.parametrize("rates", [[70], [1.6, 2.4, 1.1]])
+@pytest.mark.parametrize("reference", [False, True])
+def test_a_plain_loss_is_red_whatever_the_budget(starts, rates, reference):
+    restart = starts(rates)
+    budget = Budget(0, 1, clock=lambda: 3600 * len(restart.calls))
+    assert judged(restart, reference=reference, budget=budget).outcome is Outcome.REGRESSED
 
 
 def test_one_start_serves_all_cases_in_doubt_largest_suspicion_first(starts):
@@ -260,8 +291,9 @@ def test_a_disturbed_start_can_pass_but_not_regress(starts):
     [
         ([100], {"at_least": {RATE: 100}}, Outcome.PASS, 1),
         ([50, 55, 46], {"at_least": {RATE: 100}}, Outcome.FAILED, 3),
-        ([80, 105, 104], {"at_least": {RATE: 100}}, Outcome.PASS, 3),
-        ([98, 101], {"at_least": {RATE: 100}}, Outcome.INCONCLUSIVE, 10),
+        ([80, 115, 114], {"at_least": {RATE: 100}}, Outcome.PASS, 3),
+        ([80, 105, 104], {"at_least": {RATE: 100}}, Outcome.INCONCLUSIVE, 12),
+        ([98, 101], {"at_least": {RATE: 100}}, Outcome.INCONCLUSIVE, 12),
         ([200], {"at_most": {RATE: 100}}, Outcome.FAILED, 3),
         ([50], {"at_most": {RATE: 100}}, Outcome.PASS, 1),
     ],
@@ -304,9 +336,12 @@ def test_any_starts_end_in_a_storable_verdict_within_budget(
     restart = starts(candidate, old)
     options = {"reference": reference, "pull_request": pull_request, "at_least": {RATE: floor}}
     result = judged(restart, stored, budget=Budget(budget, 60), **options)
-    assert len(restart.calls) <= budget
+    assert len(restart.calls) <= max(budget, MOST_GRANTED) + 3  # and those that could not be used
     stored = CaseResult(id="c", **result._asdict())
     assert CaseResult.model_validate_json(stored.model_dump_json()) == stored
+    for verdict in result.verdicts:
+        if verdict.confirmed and verdict.outcome is Outcome.PASS and verdict.interval:
+            assert verdict.interval[0] >= -0.05 - 1e-9
     assert result.reason or result.outcome is not Outcome.INCONCLUSIVE
     if any(one.broken and one.arm == "candidate" for one in result.samples):
         assert result.outcome.red

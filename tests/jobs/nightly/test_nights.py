@@ -114,7 +114,8 @@ def test_from_the_first_night_to_a_culprit_and_recovery(tmp_path, project, githu
     commit("Answer at once again", FAST)
     fourth = player.play(nightly, hardware="left")
     assert failed_jobs(fourth) == []
-    assert (issue["state"], issue["comments"][-1].split()[0]) == ("closed", "Recovered")
+    assert issue["state"] == "open"
+    assert "Good for 1 of the 3 nights" in issue["body"]
 
     git(tmp_path, "clone", "-q", "--branch=tokendyno/history", str(github.origin), "history")
     points = read_history(tmp_path / "history")["tracked/left/chat"]

@@ -67,13 +67,25 @@ def test_an_issue_follows_its_case_and_only_good_news_closes_it(night, github):
     for outcome in ("crashed", "inconclusive"):
         night(result("a", outcome))
     assert (issue["title"], issue["state"]) == ("Inconclusive: a/chat", "open")
-    night(result("a", "improved"))
+    for outcome in ("improved", "pass"):  # a crash may strike only some starts
+        night(result("a", outcome))
+        assert issue["state"] == "open"
+    assert "Good for 2 of the 3 nights" in issue["body"]
+    night(result("a", "pass"))
     assert [comment.split(" in ")[0] for comment in issue["comments"]] == [
         "Now crashed",
         "Now inconclusive",
         "Recovered",
     ]
     assert (len(github.issues), issue["state"]) == (1, "closed")
+
+
+@pytest.mark.parametrize(("confirmed", "state"), [(True, "closed"), (False, "open")])
+def test_a_regression_is_over_at_once_only_if_confirming_starts_ruled_it_out(night, github, confirmed, state):
+    night(result("a", "regressed"))
+    verdict = MetricVerdict(metric=RATE, outcome="pass", value=100, tolerance=0.05, confirmed=confirmed)
+    night(result("a", "pass").replace(verdicts=[verdict]))
+    assert [issue["state"] for issue in github.issues] == [state]
 
 
 def test_undecided_gets_an_issue_after_three_nights_running(night, github):
@@ -88,6 +100,8 @@ def test_undecided_gets_an_issue_after_three_nights_running(night, github):
     assert github.issues == []
     night(result("a", "environment_shifted"), day=5)
     assert [issue["title"] for issue in github.issues] == ["Environment shifted: a/chat"]
+    night(result("a", "pass"), day=6)
+    assert github.issues[0]["state"] == "closed"
 
 
 def test_a_failed_comparison_is_told_on_its_cases_issue(night, github):

@@ -83,6 +83,13 @@ class CaseTrial(Trial):
         """Whether a further start could be of any use. Once a case is red, it is not."""
         return not (self.ended or self.stopped or any(outcome.red for outcome in self._outcomes()))
 
+    @property
+    def answers_compared(self) -> bool:
+        """Whether the candidate's answers have been held to the baseline's or the reference's."""
+        answered = {sample.arm for sample in self.samples if sample.answers and not sample.broken}
+        stored = bool(self._held_to and self._held_to.answers)
+        return "candidate" in answered and (stored or "reference" in answered)
+
     def need(self, move: Move) -> Need:
         if not self.live:
             return Need.NONE

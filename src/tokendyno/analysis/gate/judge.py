@@ -23,6 +23,10 @@ class Order(NamedTuple):
     case: Case
     rounds: RoundsWanted
 
+    def without_questions(self) -> "Order":
+        """For builds whose answers are known by now. The questions can take longer than all the rounds."""
+        return self._replace(case=self.case.replace(policy=self.case.policy.replace(answers=False)))
+
 
 Restart = Callable[[Arm, Sequence[Order]], Mapping[str, Sample]]  # one fresh start; samples by case id
 RestartPair = Callable[[Sequence[Order]], Mapping[str, Pair]]  # one of each build, side by side
@@ -65,12 +69,15 @@ def judge(
 ) -> dict[str, Judgement]:
     trials = [CaseTrial(case, reference=reference, pull_request=pull_request, alpha=alpha) for case in cases]
 
-    def orders(asking: Sequence[CaseTrial]) -> list[Order]:
-        return [Order(trial.case, trial.rounds_wanted) for trial in asking]
+    def order(trial: CaseTrial) -> Order:
+        return Order(trial.case, trial.rounds_wanted)
+
+    def pair_order(trial: CaseTrial) -> Order:
+        return order(trial).without_questions() if trial.answers_compared else order(trial)
 
     starter = Starter[CaseTrial](
-        one=lambda arm, asking: restart(arm, orders(asking)),
-        pair=lambda asking: restart_pair(orders(asking)),
+        one=lambda arm, asking: restart(arm, [order(trial) for trial in asking]),
+        pair=lambda asking: restart_pair([pair_order(trial) for trial in asking]),
     )
     take_turns(trials, starter, budget)
     return {trial.name: trial.judgement() for trial in trials}

@@ -39,6 +39,7 @@ class Race:
         self._case, self._metric, self._scale = case, metric, scale_of(metric)
         self._entrants = {name: _Entrant() for name in (CURRENT, *names)}
         self._passes: list[Pass] = []
+        self._timed: list[Mapping[str, Sample]] = []  # the samples of each pass
         self._disturbed: list[str] = []
         self.side_by_side = False
         self.caveats: list[str] = []
@@ -71,7 +72,11 @@ class Race:
         readings = {name: readings_of([sample], self._metric) for name, sample in running.items()}
         if timed and running and all(readings.values()):  # else one broke before the others' load
             self._passes.append({name: reading for name, (reading,) in readings.items()})
+            self._timed.append(running)
             self._drop_losers()
+
+    def has_answered(self, name: str) -> bool:
+        return any(sample.answers for sample in self._entrants[name].samples)
 
     def put_out(self, name: str, outcome: Outcome, reason: str) -> None:
         self._entrants[name].out = outcome, reason
@@ -79,7 +84,7 @@ class Race:
     def go_one_by_one(self, why: str) -> None:
         lost = f"; the {self.passes} passes before that do not count" if self._passes else ""
         self.caveats.append(f"measured one after the other, not side by side: {why}{lost}")
-        self.side_by_side, self._passes = False, []
+        self.side_by_side, self._passes, self._timed = False, [], []
 
     def need(self) -> Need:
         if not self.running or self.spoiled:
@@ -118,7 +123,7 @@ class Race:
         if len(running) > 1:
             names = ", ".join(running)
             if self.passes >= FEWEST_PASSES and self._is_a_tie():
-                return None, f"no winner: {metric} is the same within {percent(self._tolerance)} for {names}"
+                return None, f"{metric} is the same within {percent(self._tolerance)} for {names}"
             return None, f"cannot tell: the noise hides which is best of {names}"
         if any(limit.outcome is not Outcome.PASS for limit, _ in self._limits(running[0])):
             return None, f"cannot tell: {running[0]} is the fastest, but may miss a limit"
@@ -131,21 +136,30 @@ class Race:
         order = self._by_speed([one for one, other in self._entrants.items() if not other.out])
         estimate = standings.between(CURRENT, name) if name != CURRENT and not entrant.out else None
         outcome, reason = entrant.out or (self._against_current(name, estimate), "")
-        readings, whole = standings.readings(name), [one for one in entrant.samples if not one.broken]
+        readings = standings.readings(name)
+        level = mean_of(readings) if readings and not entrant.out else None
+        if estimate:  # the runner may have had another speed in the passes that only one of the two made
+            level = mean_of(standings.readings(CURRENT)) + estimate.loss
         return RankedVariant(
             name=name,
             outcome=outcome,
             reason=reason,
             rank=order.index(name) + 1 if name in order else None,
-            value=self._scale.value(mean_of(readings)) if readings and not entrant.out else None,
+            value=None if level is None else self._scale.value(level),
             change=estimate and self._scale.change(estimate.loss),
             interval=estimate and sorted(map(self._scale.change, estimate.interval)),
             dropped=entrant.dropped and not entrant.out,
             starts=len(entrant.samples),
-            metrics=medians([one.values for one in whole if one.side_by_side == self.side_by_side]),
+            metrics=medians([one.values for one in self._comparable(name)]),
             limits=[limit for limit, _ in self._limits(name) if limit.starts],
             crash=next((sample.crash for sample in entrant.samples if sample.crash), None),
         )
+
+    def _comparable(self, name: str) -> list[Sample]:
+        """Its samples from the passes that every sound variant made, or failing those any whole ones."""
+        sound = {name, *(other for other, entrant in self._entrants.items() if not entrant.out)}
+        shared = [samples[name] for samples in self._timed if sound <= samples.keys()]
+        return shared or [sample for sample in self._entrants[name].samples if not sample.broken]
 
     def _against_current(self, name: str, estimate: Estimate | None) -> Outcome:
         if estimate is None:

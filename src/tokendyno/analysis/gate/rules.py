@@ -99,7 +99,8 @@ def within_reach(estimate: Estimate, margin: float, alpha: float, starts: int, m
     )
     move = 2 * estimate.sampling_error * math.sqrt(more / total)  # about the most that it will
     can_pass = estimate.loss - move + final.half_width() < margin
-    return can_pass or estimate.loss + move > max(NEAR * margin, final.half_width(alpha))
+    least = margin if estimate.drift else NEAR * margin  # only stored starts have a drift
+    return can_pass or estimate.loss + move > max(least, final.half_width(alpha))
 
 
 def rule_limit(miss: Estimate, starts: int) -> Ruling:

@@ -121,7 +121,7 @@ class Contest:
         samples: dict[str, Sample] = {}
         for name in names:
             try:
-                (rounds,) = self._starts.fresh(self._sides[name], [self._order()])
+                (rounds,) = self._starts.fresh(self._sides[name], [self._order([name])])
             except DynoError as error:
                 if name == CURRENT:
                     raise
@@ -134,7 +134,8 @@ class Contest:
 
     def _together(self, names: Sequence[str]) -> None:
         try:
-            (rounds,) = self._starts.side_by_side([self._sides[name] for name in names], [self._order()])
+            sides = [self._sides[name] for name in names]
+            (rounds,) = self._starts.side_by_side(sides, [self._order(names)])
         except DynoError as error:  # if it is more than the company, a lone start will meet it again
             self._race.go_one_by_one(error.problem)
             return
@@ -147,8 +148,9 @@ class Contest:
         if set(crashed) <= set(self._race.running):
             self._race.go_one_by_one(crowding(rounds.samples) or "")
 
-    def _order(self) -> Order:
-        return Order(self._case, self._race.rounds_wanted)
+    def _order(self, names: Sequence[str]) -> Order:
+        order = Order(self._case, self._race.rounds_wanted)
+        return order.without_questions() if all(map(self._race.has_answered, names)) else order
 
     def _samples(self, names: Sequence[str], rounds: Rounds) -> dict[str, Sample]:
         samples = {}

@@ -30,8 +30,14 @@ class Memory(BaseModel, extra="allow"):
 
     subject: str
     outcome: Outcome
+    fault: Outcome | None = None  # the latest red outcome, once undecided nights have followed it
     bisected: str = ""  # the range of builds
     bisected_in: str = ""  # the run
+
+    @property
+    def trouble(self) -> Outcome:
+        """An undecided night does not wipe out a red one."""
+        return self.fault or self.outcome
 
 
 @dataclass
@@ -126,7 +132,7 @@ class Tracker:
         if subject.outcome in (Outcome.ERROR, Outcome.SKIPPED):
             return
         good = subject.outcome in GOOD
-        recovered = good and _is_over(issue.memory.outcome, subject)
+        recovered = good and _is_over(issue.memory.trouble, subject)
         if good and not recovered:
             self.rewrite(issue, subject)
             job.say(f"kept #{issue.number} open: {subject.name}")
@@ -139,6 +145,8 @@ class Tracker:
             self._github.write("PATCH", f"issues/{issue.number}", state="closed", state_reason="completed")
             del self.open[subject.name]
         else:
+            still_red = subject.outcome.undecided and issue.memory.trouble.red
+            issue.memory.fault = issue.memory.trouble if still_red else None
             issue.memory.outcome = subject.outcome
             self.rewrite(issue, subject, **({"title": _title(subject)} if changed else {}))
         job.say(f"{'closed' if recovered else 'updated'} #{issue.number}: {subject.name}")

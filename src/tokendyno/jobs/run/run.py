@@ -152,7 +152,8 @@ class Run:
         if cases[0].workload != cases[1].workload:
             raise RunnerError("the two cases have different workloads")
         with own_faults():
-            (measured,) = self._starts.side_by_side(sides, [Order(cases[1], rounds)])
+            order = Order(cases[1], rounds).without_questions()  # each case's own start has asked them
+            (measured,) = self._starts.side_by_side(sides, [order])
         samples = measured.samples
         for case, record, sample in zip(cases, measured.first, samples, strict=True):
             if sample.broken and not crowding(samples):

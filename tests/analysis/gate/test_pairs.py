@@ -1,0 +1,79 @@
+"""What the gate makes of starts that were alive side by side."""
+
+from itertools import cycle
+
+import pytest
+
+from tests.support.factories import baseline, case, sample
+from tokendyno.analysis.gate.budget import Budget
+from tokendyno.analysis.gate.judge import judge
+from tokendyno.analysis.gate.judgement import ScreenedCase
+from tokendyno.analysis.gate.trial import Pair
+from tokendyno.common.errors import RunnerError
+from tokendyno.data.evidence import Crash
+from tokendyno.data.specs import Policy
+from tokendyno.data.verdicts import Outcome, Sample
+
+RATE = "output_tokens_per_s"
+NOISY_BASELINE = baseline(*({RATE: rate} for rate in (88, 100, 112, 95, 107)))
+LEVELS = (100, 70, 120, 85)  # of the runner, from pair to pair
+
+
+def judged(restart, pairs, **fields):
+    entries = cycle(pairs)
+
+    def pair(orders):
+        entry = next(entries)
+        if isinstance(entry, Exception):
+            raise entry
+        both = (one if isinstance(one, Sample) else sample({RATE: one}) for one in entry)
+        return {orders[0].case.id: Pair(*(one.replace(side_by_side=True) for one in both))}
+
+    one = case(policy=Policy(metrics=[RATE], side_by_side=True))
+    screened = ScreenedCase(one, restart.next(), NOISY_BASELINE, **fields)
+    return judge([screened], restart, Budget(40, 60), reference=True, restart_pair=pair)[one.id]
+
+
+@pytest.mark.parametrize(("share", "outcome"), [(1, "pass"), (0.9, "regressed"), (1.1, "improved")])
+def test_only_the_difference_within_a_pair_counts(starts, share, outcome):
+    restart = starts([100])
+    result = judged(restart, [(level, share * level) for level in LEVELS])
+    (verdict,) = result.verdicts
+    assert (result.outcome, verdict.confirmed, restart.calls) == (outcome, True, [])
+    assert (verdict.value, verdict.change) == pytest.approx((100, share - 1))
+    assert result.metrics[RATE] == 100
+
+
+@pytest.mark.parametrize(
+    ("entry", "why"),
+    [
+        (RunnerError("the image has no `sh`"), "the image has no `sh`"),
+        ((100, sample({}, crash=Crash(kind="host_out_of_memory", line="Killed"))), "with 2 engines alive"),
+        ((sample(failed=1), 100), "the reference failed beside the candidate"),
+    ],
+)
+def test_what_goes_wrong_only_in_company_is_no_verdict(starts, entry, why):
+    result = judged(starts([50], [100]), [entry])
+    assert result.outcome is Outcome.REGRESSED
+    assert "interleaved" in result.verdicts[0].method
+    assert any(f"one after the other, not side by side: {why}" in caveat for caveat in result.caveats)
+
+
+def test_an_obstacle_is_named(starts):
+    result = judged(starts([50], [100]), [AssertionError()], obstacle="there is one device")
+    assert "measured one after the other, not side by side: there is one device" in result.caveats
+
+
+def test_a_candidate_that_crashes_in_a_pair_is_red(starts):
+    crashed = sample({}, crash=Crash(kind="illegal_memory_access", line="CUDA error"))
+    assert judged(starts([100]), [(100, crashed)]).outcome is Outcome.CRASHED
+
+
+def test_a_loss_from_waiting_cannot_hide_in_the_others_turns(starts):
+    pairs = [
+        (sample({RATE: level}, busy_cores=1), sample({RATE: 0.99 * level}, busy_cores=0.8))
+        for level in LEVELS
+    ]
+    result = judged(starts([60], [100]), pairs)
+    assert result.outcome is Outcome.REGRESSED
+    assert any("the candidate idles" in caveat for caveat in result.caveats)

@@ -1,0 +1,58 @@
+import random
+
+import pytest
+
+from tests.support.factories import case, sample
+from tokendyno.analysis.gate.race import Race
+from tokendyno.data.evidence import Crash
+from tokendyno.data.specs import Policy
+
+RATE, TTFT = "output_tokens_per_s", "ttft_ms.p50"
+
+
+def raced(rates, noise=0.01, seed=0, ttft=None, **policy):
+    """Each pass also has a level of its own, as on a runner that drifts."""
+    rng, race = random.Random(seed), Race(case(policy=Policy(**policy)), RATE, list(rates)[1:])
+    while (race.need() or race.wanted_alone()) and race.passes < 20:
+        level = rng.lognormvariate(0, 0.2)
+        values = {name: level * rates[name] * rng.lognormvariate(0, noise) for name in race.running}
+        race.add(
+            {name: sample({RATE: rate, TTFT: (ttft or {}).get(name, 10)}) for name, rate in values.items()}
+        )
+    return race
+
+
+def test_the_best_wins_and_a_clear_loser_is_dropped_early():
+    race = raced({"current": 100, "a": 106, "b": 112, "c": 40})
+    assert race.winner()[0] == "b"
+    ranked = {name: race.ranked(name) for name in ("current", "a", "b", "c")}
+    assert [one.rank for one in ranked.values()] == [3, 2, 1, 4]
+    assert ranked["c"].starts == 2 < ranked["b"].starts
+    assert ranked["b"].interval[0] < 0.12 < ranked["b"].interval[1]
+    assert ranked["c"].value == pytest.approx(ranked["current"].value * (1 + ranked["c"].change))
+    assert (ranked["b"].outcome, ranked["c"].outcome) == ("improved", "regressed")
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.03, 0.1])
+def test_identical_variants_seldom_have_a_winner(noise):
+    rates = dict.fromkeys(("current", "a", "b", "c"), 100)
+    assert sum(raced(rates, noise, seed).winner()[0] is not None for seed in range(40)) <= 1
+
+
+def test_a_tie_is_told_from_too_much_noise():
+    rates = {"current": 100, "a": 100}
+    assert "the same within 5%" in raced(rates).winner()[1]
+    assert "cannot tell" in raced(rates, noise=0.3).winner()[1]
+
+
+def test_the_fastest_does_not_win_if_it_misses_a_limit():
+    race = raced({"current": 100, "a": 120, "b": 200}, ttft={"b": 90}, at_most={TTFT: 50})
+    assert race.winner()[0] == "a"
+    assert (race.ranked("b").outcome, race.ranked("b").rank) == ("failed", None)
+
+
+def test_a_variant_that_crashes_late_is_out():
+    race = raced({"current": 100, "a": 200})
+    race.add({"a": sample({}, crash=Crash(kind="engine_death", line="gone"))})
+    assert race.winner()[0] != "a"
+    assert race.ranked("a").outcome == "crashed"

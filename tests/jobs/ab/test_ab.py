@@ -1,0 +1,77 @@
+"""`tokendyno ab` on the scripted server."""
+
+import json
+
+import pytest
+
+from tests.support import factories
+from tokendyno.cli import main
+from tokendyno.jobs.ab.changes import Change, names_of
+
+
+def ab(project, *options, expect=0):
+    output = project.tokendyno("ab", "--json=ranking.json", *options, expect=expect)
+    ranking = json.loads((project.folder / "ranking.json").read_text())
+    return output, ranking, {variant["name"]: variant for variant in ranking["variants"]}
+
+
+@pytest.mark.slow
+def test_it_names_the_best_and_says_why_another_broke(dyno_project):
+    dyno_project.write({"t": dyno_project.scripted(args=["--ttft-ms", "400"])})
+    output, ranking, variants = ab(dyno_project, "--args=--ttft-ms 10", "--args=--crash-after 1")
+    assert ranking["best"] == "--ttft-ms 10"
+    assert variants["--ttft-ms 10"]["interval"][0] > 0
+    assert (variants["--crash-after 1"]["outcome"], variants["--crash-after 1"]["starts"]) == ("crashed", 1)
+    assert "illegal memory access" in output
+    assert not (dyno_project.folder / "perf_tests/baselines").exists()
+
+
+@pytest.mark.slow
+def test_a_fast_variant_with_wrong_answers_does_not_win(dyno_project):
+    dyno_project.write({"t": dyno_project.faulty()})
+    _, ranking, variants = ab(dyno_project, "--args=--text bangs --itl-ms 0")
+    assert ranking["best"] == "current"
+    assert [variant["outcome"] for variant in variants.values()] == ["failed"]
+
+
+@pytest.mark.slow
+def test_with_nothing_sound_it_is_red(dyno_project):
+    dyno_project.write({"t": dyno_project.scripted("--exit-at-startup")})
+    _, ranking, _ = ab(dyno_project, "--env=A=1", expect=1)
+    assert (ranking["best"], ranking["reason"]) == (None, "no variant is sound")
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ([], "there is no variant to try"),
+        (["--env=A"], "NAME=VALUE"),
+        (["--args='a"], "cannot be split"),
+        (["--without=--itl"], "has no argument or variable '--itl'"),
+        (["--image=a:1"], "cannot stand in"),
+        (["--env=A=1", "--metric=tpot"], "unknown --metric"),
+        (["--env=A=1", "--case=t/cpu/burst"], "0 timed cases"),
+    ],
+)
+def test_bad_input_is_refused_before_any_start(dyno_project, monkeypatch, capsys, options, problem):
+    dyno_project.write({"t": dyno_project.scripted(workloads=["chat", "burst"])})
+    monkeypatch.chdir(dyno_project.folder)
+    assert main(["ab", *options]) == 2
+    assert problem in capsys.readouterr().err
+    assert dyno_project.starts == []
+
+
+def test_an_argument_takes_the_place_of_the_targets_own():
+    target = factories.target(args=["--threads", "1", "--eager", "--batch=8"])
+    assert Change("args", "--threads 4 --batch 2").applied_to(target).args == (
+        "--eager",
+        *("--threads", "4", "--batch", "2"),
+    )
+    assert Change("without", "--eager").applied_to(target).args == ("--threads", "1", "--batch=8")
+
+
+def test_names_are_distinct_and_hold_no_secret():
+    changes = [Change("args", "--api-key hunter2222"), Change("env", "HF_TOKEN=hunter2222")] * 2
+    names = names_of(changes, "current")
+    assert len(set(names)) == 4
+    assert "hunter2222" not in "".join(names)

@@ -1,0 +1,111 @@
+"""Rounds, pairs and the memory of earlier runs, through the real commands on the scripted server."""
+
+import json
+import signal
+
+import psutil
+import pytest
+
+from tests.support.nvml import StandInGpus
+from tests.support.project import CHAT, is_running, wait_for
+
+pytestmark = pytest.mark.slow
+# Work, not waiting: a timer runs on while its process is frozen.
+WORK = ["--ttft-ms", "0", "--itl-ms", "0"]
+FAST, SLOW = ["--burn-ms", "5"], ["--burn-ms", "25"]
+
+
+def paired(project, args, **keys):
+    own = {"args": args, "reference": {"args": FAST}, "side_by_side": True, "metrics": "output_tokens_per_s"}
+    return project.scripted(*WORK, **own | keys)
+
+
+def records(project):
+    return [
+        json.loads(path.read_text()) for path in sorted(project.folder.glob("results/starts/*/chat.json"))
+    ]
+
+
+@pytest.mark.parametrize(("args", "outcome", "status"), [(FAST, "pass", 0), (SLOW, "regressed", 1)])
+def test_a_pull_request_is_judged_in_pairs(dyno_project, args, outcome, status):
+    dyno_project.write({"t": paired(dyno_project, args)})
+    dyno_project.tokendyno("run", "--against=reference", expect=status)
+    result = dyno_project.cases["t/cpu/chat"]
+    assert result["outcome"] == outcome
+    assert any(sample["side_by_side"] for sample in result["samples"])
+    assert len(records(dyno_project)) == result["starts"]
+
+
+def test_a_declared_comparison_is_judged_in_pairs(dyno_project):
+    targets = {name: paired(dyno_project, args, metrics=[]) for name, args in {"a": SLOW, "b": FAST}.items()}
+    dyno_project.write(targets, comparisons={"a-keeps-up": {"case": "a/cpu/chat", "against": "b/cpu/chat"}})
+    output = dyno_project.tokendyno("run", expect=1)
+    (comparison,) = dyno_project.summary["comparisons"]
+    assert comparison["outcome"] == "failed"
+    assert "side by side" in output
+
+
+def test_where_it_cannot_be_done_it_says_why_and_goes_one_after_the_other(dyno_project):
+    dyno_project.write({"t": paired(dyno_project, SLOW)}, {"chat": CHAT | {"rate": 1000}})
+    output = dyno_project.tokendyno("run", "--against=reference", expect=1)
+    assert "not side by side: a `rate` or `duration_s` goes on" in output
+    assert len(dyno_project.starts) >= 5
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_spare_devices_are_swapped_between_pairs(dyno_project, tmp_path, count):
+    dyno_project.env |= StandInGpus(tmp_path, count=count).env
+    say = ["--say", "device $CUDA_VISIBLE_DEVICES"]
+    target = paired(
+        dyno_project, ["--ttft-ms", "500"], reference={"args": ["--ttft-ms", "50"]}, hardware="h100"
+    )
+    dyno_project.write({"t": target | {"command": [*target["command"], *say]}})
+    output = dyno_project.tokendyno("run", "--against=reference", expect=1)
+    devices = {"candidate": [], "reference": []}
+    for start in (record["start"] for record in records(dyno_project) if record["start"].get("side_by_side")):
+        devices[start["arm"]].append((dyno_project.folder / "results" / start["log"]).read_text().split()[1])
+    if count == 1:
+        assert "2 engines need 2 devices, and this runner has 1" in output
+    else:
+        assert len(set(devices["candidate"])) == 2
+        assert all(ours != theirs for ours, theirs in zip(*devices.values(), strict=True))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_nothing_stays_frozen_or_alive_after_a_signal(dyno_project, number):
+    target = paired(
+        dyno_project, [*FAST, "--stubborn-child"], reference={"args": [*SLOW, "--stubborn-child"]}
+    )
+    dyno_project.write({"t": target}, {"chat": CHAT | {"output_tokens": 50}})
+    with dyno_project.begin("tokendyno", "run", "--against=reference") as harness:
+
+        def family():
+            return psutil.Process(harness.pid).children(recursive=True)
+
+        def in_turns():
+            try:
+                return dyno_project.logs.count("listening") == 3 and any(
+                    one.status() == psutil.STATUS_STOPPED for one in family()
+                )
+            except psutil.NoSuchProcess:
+                return False
+
+        wait_for(in_turns)
+        everything = [process.pid for process in family()]
+        harness.send_signal(number)
+        wait_for(lambda: not any(map(is_running, everything)), seconds=15)
+        harness.communicate(timeout=30)
+    assert harness.returncode != 0
+
+
+def test_a_known_regression_costs_one_start_and_points_to_ab(dyno_project):
+    project = dyno_project
+    project.write({"t": project.scripted(args=["--ttft-ms", "40"])})
+    project.tokendyno("run", "--accept")
+    project.write({"t": project.scripted(args=["--ttft-ms", "500"])})
+    output = project.tokendyno("run", "--history=nights", expect=1)
+    assert len(project.starts) >= 3
+    assert "tokendyno ab --case t/cpu/chat '--args=--ttft-ms 40'" in output
+    assert "bisect" not in output
+    assert "confirmed on" in project.tokendyno("run", "--history=nights", expect=1)
+    assert len(project.starts) == 1
