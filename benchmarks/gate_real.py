@@ -31,7 +31,8 @@ from tokendyno.data.store.results import read_summary
 RATE = "output_tokens_per_s"
 WORKLOAD = {"prompts": 4, "input_tokens": 16, "output_tokens": 16, "concurrency": 1}
 THREADS = ["--threads", "1"]
-SLOWER = ["--samplers", "top_p;temperature"]  # sorts the whole vocabulary for each token
+# Two passes over the whole vocabulary for each token, which cost about a tenth of the throughput.
+SLOWER = ["--samplers", "penalties;top_p;temperature", "--repeat-penalty", "1.0001"]
 MOST_SECONDS = 180
 # Busy for 0.2 to 3 seconds, then idle for as long or short.
 BURSTS = """
@@ -147,7 +148,8 @@ def gate_on_vllm(folder):
     args = [*real.VLLM_ARGS, *real.VLLM_TWO_LAYERS]
     target = {
         "engine": "vllm",
-        "command": [str(real.vllm_program()), "serve"],
+        "command": [str(real.vllm_program())],
+        "dummy_weights": True,
         "model": real.MODEL,
         "context_length": 256,
         "env": real.VLLM_ENV | {"VLLM_CPU_OMP_THREADS_BIND": str(CORE)},

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
+from docker.errors import DockerException
 
 from tests.support import real
 from tests.support.nvml import StandInGpus
@@ -71,6 +72,25 @@ def test_less_cpu_time_is_confirmed_against_the_baselines_own_container(dyno_pro
     assert project.outcomes == {"smol/cpu/chat": "regressed"}
     assert "interleaved" in output
     assert "0.15" in output
+
+
+def test_containers_are_frozen_in_turn_and_a_killed_harness_leaves_neither(dyno_project, boxed, ours):
+    project, slower = dyno_project, ["--samplers", "typ_p;temperature", "--typical", "0.9"]
+    target = boxed | {"args": [*boxed["args"], *slower], "reference": {"args": boxed["args"]}, "env": ours.env}
+    keys = {"side_by_side": True, "metrics": "output_tokens_per_s", "tolerance": "10%", "max_rounds": 2}
+    project.write({"smol": target | keys}, {"chat": CHAT | {"prompts": 4}})
+    project.tokendyno("run", "--against=reference", expect=1)
+    assert "side by side" in project.cases["smol/cpu/chat"]["verdicts"][0]["method"]
+
+    def frozen():
+        with suppress(DockerException):
+            states = [row[1] for one in ours() for row in one.top(ps_args="-o pid,stat")["Processes"]]
+            return any(state.startswith("T") for state in states)
+
+    with project.begin("tokendyno", "run", "--against=reference") as harness:
+        wait_for(frozen, seconds=120)
+        harness.kill()
+        wait_for(lambda: not ours(), seconds=15)
 
 
 def test_a_container_over_its_memory_limit_is_host_out_of_memory(dyno_project, boxed, gguf_model):

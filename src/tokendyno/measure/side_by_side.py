@@ -15,6 +15,7 @@ from tokendyno.measure.monitor.usage import Snapshot, family_of, snapshot
 from tokendyno.measure.start import Start
 
 _SILENCE_S = 0.2  # a server that is really frozen leaves a question unanswered for this long
+_ANSWERS = 10  # that show it is not; on a busy core, the first few may slip out before the signal lands
 
 
 def takes_turns(target: Target) -> bool:
@@ -24,10 +25,11 @@ def takes_turns(target: Target) -> bool:
 def check_freezes(start: Start) -> None:
     """A command may hand the work to something that is out of our reach, such as a daemon."""
     target, client = start.info.provenance.target, start.client
+    url = client.url + ENGINES[target.engine].ready_paths[0]
     with start.server.freezer() as freezer:
         freezer.freeze()
-        reply = web.get(client.url + ENGINES[target.engine].ready_paths[0], client.api_key, _SILENCE_S)
-    if reply:
+        answers = all(web.get(url, client.api_key, _SILENCE_S) for _ in range(_ANSWERS))
+    if answers:
         raise RunnerError("the engine still answers while the processes that it started are frozen")
 
 

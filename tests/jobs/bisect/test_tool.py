@@ -48,6 +48,18 @@ def test_killed_halfway_it_resumes_and_leaves_the_users_tree_alone(project):
     assert project.history.snapshot() == before
 
 
+@pytest.mark.slow
+def test_side_by_side_each_probe_is_made_beside_the_good_end(project):
+    work = "--ttft-ms=0\n--itl-ms=0\n--burn-ms="
+    commits = project.commits(3, {0: f"{work}5", 2: f"{work}40"})
+    project.target |= {"side_by_side": True, "max_rounds": 1}
+    project.write_matrix()
+    assert project.bisect(commits[0], commits[2], "--metric", "output_tokens_per_s") == 0
+    assert project.answer["culprit"] == commits[2]
+    assert project.answer["starts"] + project.answer["end_starts"] == len(project.starts)
+    assert any("overlap" in line for line in project.starts)
+
+
 def test_a_crash_is_found_past_a_commit_that_does_not_build(project):
     commits = project.commits(4, {1: "--say=broken", 2: "", 3: "--crash-after=2"})
     project.target["command"][-1] = "@{checkout}/built"
