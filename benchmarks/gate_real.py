@@ -156,8 +156,10 @@ def gate_on_vllm(folder):
         "reference": {"args": args},
         "side_by_side": True,
         "confirm_minutes": 10,
+        "answers": False,  # of dummy weights
     }
     project = Project(folder, target)
+    os.sched_setaffinity(0, [*OTHER_CORES, CORE])  # its start-up needs them; only its worker is bound
     three_layers = [*real.VLLM_ARGS, "--hf-overrides", '{"num_hidden_layers":3}']
     for code, own, expected in (("unchanged", args, "pass"), ("a third layer", three_layers, "regressed")):
         name = f"vLLM, side by side, idle, {code}"
@@ -196,6 +198,7 @@ def main():
         if args.only in "vLLM":
             targets += gate_on_vllm(folder / "vllm")
         if args.only in "ab":
+            os.sched_setaffinity(0, OTHER_CORES or [CORE])
             targets += ab_on_llamacpp(folder / "ab")
     print("\nTargets")
     for what, met in targets:

@@ -13,9 +13,10 @@ from tokendyno.analysis.gate.accept import accepted
 from tokendyno.analysis.gate.budget import Budget
 from tokendyno.analysis.gate.judge import judge, rounds_of_a_baseline, rounds_of_the_screen
 from tokendyno.analysis.gate.judgement import ScreenedCase
-from tokendyno.analysis.gate.memory import past_of
+from tokendyno.analysis.gate.memory import Tested, past_of
 from tokendyno.analysis.gate.rounds import as_samples
 from tokendyno.analysis.gate.trial import Pair
+from tokendyno.data.measurement_key import settings_digest
 from tokendyno.data.records import Provenance
 from tokendyno.data.specs import Case, Hardware, Policy, Target, Workload
 from tokendyno.data.store.history import read_history
@@ -28,6 +29,7 @@ FIRST_NIGHT = datetime(2026, 1, 1, tzinfo=UTC)
 TARGET = Target(id="t", name="t", engine="openai", model="m", hardware=Hardware(name="h", accelerator="cpu"))
 WORKLOAD = Workload(prompts=1, input_tokens=1, output_tokens=1)
 PROVENANCE = Provenance(target=TARGET, device="simulated")
+SETTINGS = settings_digest(PROVENANCE)
 
 
 class Runner(NamedTuple):
@@ -101,24 +103,23 @@ class Night:
         """With no baseline it is a pull request."""
         case, how = self._case, {"reference": reference, "pull_request": baseline is None}
         past, plans = past_of([case], history or {}).get(case.id, ()), []
+        known = {"past": past, "tested": Tested(settings=SETTINGS)}
 
         def screen_rounds(live):
-            plans[:] = plans or [
-                rounds_of_the_screen(ScreenedCase(case, live[0], baseline, past=past), **how)
-            ]
+            plans[:] = plans or [rounds_of_the_screen(ScreenedCase(case, live[0], baseline, **known), **how)]
             return plans[0](live)
 
         (screen,) = self.start(["candidate"], screen_rounds)
         (judged,) = judge(
-            [ScreenedCase(case, screen, baseline, past=past)],
+            [ScreenedCase(case, screen, baseline, **known)],
             lambda arm, orders: {case.id: self.start([arm], orders[0].rounds)[0]},
             Budget(case.policy.confirm_starts, case.policy.confirm_minutes, lambda: self.seconds),
             restart_pair=lambda orders: {case.id: Pair(*self.start(Pair._fields, orders[0].rounds))},
             alpha=rules.alpha_for(metrics_in_run),
             **how,
         ).values()
-        known = {"verdicts": judged.verdicts, "metrics": judged.metrics, "baseline": baseline}
-        return self._result(judged.outcome, judged.samples, starts=judged.starts, **known)
+        found = {"verdicts": judged.verdicts, "metrics": judged.metrics, "baseline": baseline}
+        return self._result(judged.outcome, judged.samples, starts=judged.starts, **found)
 
 
 def case_with(**policy):

@@ -76,7 +76,11 @@ def test_less_cpu_time_is_confirmed_against_the_baselines_own_container(dyno_pro
 
 def test_containers_are_frozen_in_turn_and_a_killed_harness_leaves_neither(dyno_project, boxed, ours):
     project, slower = dyno_project, ["--samplers", "typ_p;temperature", "--typical", "0.9"]
-    target = boxed | {"args": [*boxed["args"], *slower], "reference": {"args": boxed["args"]}, "env": ours.env}
+    target = boxed | {
+        "args": [*boxed["args"], *slower],
+        "reference": {"args": boxed["args"]},
+        "env": ours.env,
+    }
     keys = {"side_by_side": True, "metrics": "output_tokens_per_s", "tolerance": "10%", "max_rounds": 2}
     project.write({"smol": target | keys}, {"chat": CHAT | {"prompts": 4}})
     project.tokendyno("run", "--against=reference", expect=1)

@@ -78,4 +78,6 @@ def _status(ranking: Ranking) -> Exit:
     everyone = (ranking.current, *ranking.variants)
     if any(variant.outcome is Outcome.ERROR for variant in everyone):
         return Exit.RUNNER_FAULT
-    return Exit.FINE if any(variant.rank for variant in everyone) else Exit.RED
+    if any(variant.rank for variant in everyone):
+        return Exit.FINE
+    return Exit.RED if all(variant.outcome.red for variant in everyone) else Exit.UNDECIDED

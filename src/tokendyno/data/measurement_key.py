@@ -13,6 +13,7 @@ from tokendyno.data.redaction import hidden_address, redacted
 from tokendyno.data.specs import Workload
 
 _NOT_THE_WORK = {"deadlines", "prompt_file"}  # a file counts by its content, wherever it lies
+_SETTINGS = {"command", "args", "env", "limits", "quantization", "context_length"}
 
 
 class Difference(Spec):
@@ -71,6 +72,12 @@ class MeasurementKey(NamedTuple):
         work = [self.prompt_file_sha256, workload, self.definitions]
         parts = [provenance.device, target.devices, *weights, *work]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:8]
+
+
+def settings_digest(provenance: Provenance) -> str:
+    """Of what is under test besides the build. Secrets play no part."""
+    settings = redacted(provenance).target.model_dump_json(include=_SETTINGS, exclude_defaults=True)
+    return hashlib.sha256(settings.encode()).hexdigest()[:8]
 
 
 def _without_unused_keys(value: Any) -> Any:

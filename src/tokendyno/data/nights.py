@@ -14,6 +14,8 @@ class Settled(Spec):
     """What the confirming starts of one night showed of one metric. Changes are as in a verdict."""
 
     anchor: str  # of the baseline that it was judged by
+    settings: str  # a digest of the candidate's
+    tolerance: float
     outcome: Outcome
     change: float
     interval: tuple[float, float]

@@ -10,11 +10,13 @@ from tokendyno.data.records import Record
 from tokendyno.data.specs import Target
 from tokendyno.engines import ENGINES
 from tokendyno.launch.accelerators import ACCELERATORS
+from tokendyno.launch.runtimes.freezers import Freezer, Gone
 from tokendyno.measure.load.together import run_together
 from tokendyno.measure.monitor.usage import Snapshot, family_of, snapshot
 from tokendyno.measure.start import Start
 
 _SILENCE_S = 0.2  # a server that is really frozen leaves a question unanswered for this long
+_DYING_S = 3  # until the end of a container is known
 _ANSWERS = 10  # that show it is not; on a busy core, the first few may slip out before the signal lands
 
 
@@ -22,12 +24,21 @@ def takes_turns(target: Target) -> bool:
     return not ACCELERATORS[target.hardware.accelerator].exclusive
 
 
+def _freezer(start: Start, held: ExitStack) -> Freezer:
+    try:
+        return held.enter_context(start.server.freezer())
+    except RunnerError:
+        if start.server.ending(_DYING_S):  # a crash, which its next load will record
+            return Gone()
+        raise
+
+
 def check_freezes(start: Start) -> None:
     """A command may hand the work to something that is out of our reach, such as a daemon."""
     target, client = start.info.provenance.target, start.client
     url = client.url + ENGINES[target.engine].ready_paths[0]
-    with start.server.freezer() as freezer:
-        freezer.freeze()
+    with ExitStack() as held:
+        _freezer(start, held).freeze()
         answers = all(web.get(url, client.api_key, _SILENCE_S) for _ in range(_ANSWERS))
     if answers:
         raise RunnerError("the engine still answers while the processes that it started are frozen")
@@ -48,7 +59,7 @@ def send_together(
     frozen = starts if takes_turns(case.target) else ()
     before = [_usage(start) for start in frozen]
     with ExitStack() as held:
-        freezers = [held.enter_context(start.server.freezer()) for start in frozen]
+        freezers = [_freezer(start, held) for start in frozen]
         loads = run_together(receivers, freezers, case.workload, seed, progress, case.workload_name)
     if frozen:
         used_s = [_usage(start).seconds_since(then) for start, then in zip(starts, before, strict=True)]

@@ -35,7 +35,7 @@ def action_benchmark(summary: Summary) -> str:
 def _exported(summary: Summary) -> Iterator[tuple[str, str, float, list[float]]]:
     """Each gated metric, with its median and its starts. Other trackers cannot tell a crash from a value."""
     for result in summary.cases:
-        sound = [sample for sample in result.samples if sample.sound]
+        sound = [sample for sample in result.samples if sample.sound and sample.counts_alone]
         if result.outcome is Outcome.CRASHED or (result.samples and not sound):
             continue
         for metric in gated_metrics(result):

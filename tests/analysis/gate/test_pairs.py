@@ -19,7 +19,7 @@ NOISY_BASELINE = baseline(*({RATE: rate} for rate in (88, 100, 112, 95, 107)))
 LEVELS = (100, 70, 120, 85)  # of the runner, from pair to pair
 
 
-def judged(restart, pairs, **fields):
+def judged(restart, pairs, obstacle="", **policy):
     entries = cycle(pairs)
 
     def pair(orders):
@@ -29,8 +29,8 @@ def judged(restart, pairs, **fields):
         both = (one if isinstance(one, Sample) else sample({RATE: one}) for one in entry)
         return {orders[0].case.id: Pair(*(one.replace(side_by_side=True) for one in both))}
 
-    one = case(policy=Policy(metrics=[RATE], side_by_side=True))
-    screened = ScreenedCase(one, restart.next(), NOISY_BASELINE, **fields)
+    one = case(policy=Policy(metrics=[RATE], side_by_side=True, **policy))
+    screened = ScreenedCase(one, restart.next(), NOISY_BASELINE, obstacle=obstacle)
     return judge([screened], restart, Budget(40, 60), reference=True, restart_pair=pair)[one.id]
 
 
@@ -77,3 +77,32 @@ def test_a_loss_from_waiting_cannot_hide_in_the_others_turns(starts):
     result = judged(starts([60], [100]), pairs)
     assert result.outcome is Outcome.REGRESSED
     assert any("the candidate idles" in caveat for caveat in result.caveats)
+
+
+HUNG = sample({}, crash=Crash(kind="hang", line="no token came", requests=8))
+
+
+def test_a_candidate_that_hung_in_company_cannot_end_green(starts):
+    result = judged(starts([100]), [(100, HUNG)])
+    assert result.outcome is Outcome.INCONCLUSIVE
+    assert "beside the reference the engine crashed (hang)" in result.reason
+
+
+def test_the_references_hang_does_not_excuse_the_candidates_crash(starts):
+    crashed = sample({}, crash=Crash(kind="illegal_memory_access", line="CUDA error"))
+    assert judged(starts([100]), [(HUNG, crashed)]).outcome is Outcome.CRASHED
+
+
+def test_a_broken_device_under_the_reference_is_the_runners_fault(starts):
+    broken = sample({}, crash=Crash(kind="hardware_fault", line="Xid 79", runner_fault=True))
+    assert judged(starts([100]), [(broken, 100)]).outcome is Outcome.ERROR
+
+
+def test_a_lucky_first_start_does_not_pass_once_pairs_break_off(starts):
+    result = judged(starts([115, *[60, 61] * 20], [100, 101]), [(100, 60), RunnerError("no memory")])
+    assert result.outcome is Outcome.REGRESSED
+
+
+def test_a_limit_that_needs_starts_does_not_lift_the_budget_of_pairs(starts):
+    result = judged(starts([100]), [(100, 70), (100, 130)], at_least={RATE: 300})
+    assert (result.outcome, result.starts) == (Outcome.FAILED, 3)

@@ -51,8 +51,9 @@ def test_the_fastest_does_not_win_if_it_misses_a_limit():
     assert (race.ranked("b").outcome, race.ranked("b").rank) == ("failed", None)
 
 
-def test_a_variant_that_crashes_late_is_out():
+def test_when_the_leader_crashes_late_those_dropped_for_it_come_back():
     race = raced({"current": 100, "a": 200})
+    assert race.running == ["a"]
     race.add({"a": sample({}, crash=Crash(kind="engine_death", line="gone"))})
-    assert race.winner()[0] != "a"
-    assert race.ranked("a").outcome == "crashed"
+    assert (race.running, race.ranked("a").outcome) == (["current"], "crashed")
+    assert race.need()

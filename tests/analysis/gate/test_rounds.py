@@ -38,7 +38,7 @@ def test_rounds_say_nothing_of_a_starts_luck():
 
 def test_rounds_leave_room_for_the_starts_of_a_verdict():
     assert most_rounds(case(), COST) == 10
-    assert most_rounds(case(), Cost(start_s=900, round_s=30)) == 1
+    assert most_rounds(case(), Cost(start_s=900, round_s=30)) == 3
     assert most_rounds(case(policy=Policy(max_rounds=2)), COST) == 2
     assert most_rounds(case(workload=workload(stability=True)), COST) == 1
 

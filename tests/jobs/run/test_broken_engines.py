@@ -62,7 +62,7 @@ def test_a_broken_engine_fails_after_one_start(night, name):
     case = night.second[f"{name}/cpu/chat"]
     assert (case["outcome"], case["starts"], kinds(case)) == ("failed", 1, [BROKEN[name][1]])
     assert not case["verdicts"], "its speed means nothing"
-    assert "bisect" in case["next_steps"][0]
+    assert "tokendyno ab" in case["next_steps"][0]  # only arguments changed
 
 
 @pytest.mark.parametrize("name", HARMLESS)

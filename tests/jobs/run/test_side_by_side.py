@@ -109,3 +109,22 @@ def test_a_known_regression_costs_one_start_and_points_to_ab(dyno_project):
     assert "bisect" not in output
     assert "confirmed on" in project.tokendyno("run", "--history=nights", expect=1)
     assert len(project.starts) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "outcome", "status"),
+    [
+        ("RuntimeError: CUDA error: an illegal memory access was encountered", "crashed", 1),
+        ("OSError: [Errno 28] No space left on device", "error", 4),
+    ],
+)
+def test_a_fault_in_a_later_round_is_not_lost(dyno_project, line, outcome, status):
+    slow_start = ["--startup-s", "2"]  # which makes further rounds worth their time
+    target = dyno_project.scripted(
+        *slow_start, "--crash-after", "12", "--crash-line", line, baseline_starts=1
+    )
+    dyno_project.write({"t": target})
+    dyno_project.tokendyno("run", "--accept", expect=status)
+    assert dyno_project.outcomes == {"t/cpu/chat": outcome}
+    assert not records(dyno_project)[0].get("crash")
+    assert not (dyno_project.folder / "baselines").exists()

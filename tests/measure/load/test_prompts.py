@@ -20,6 +20,17 @@ def draw(tokenizer, api="completions", **fields):
     return list(islice(Prompts(workload, tokenizer, api), workload.prompts))
 
 
+def test_the_same_seed_gives_two_builds_the_same_words(tokenizer_path):
+    tokenizer = open_tokenizer(str(tokenizer_path), None)
+
+    def texts(seed):
+        return [prompt.text for prompt in islice(Prompts(factories.workload(), tokenizer, "chat", seed), 4)]
+
+    assert texts("round 1") == texts("round 1")
+    assert not set(texts("round 1")) & set(texts("round 2"))
+    assert texts(None) != texts(None)
+
+
 def llama_like(vocabulary):
     """Merges over the whole text, and a start token. With a small vocabulary few words are one token."""
     tokenizer = Tokenizer(models.BPE())

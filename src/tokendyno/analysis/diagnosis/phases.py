@@ -10,6 +10,7 @@ from tokendyno.data.catalog import format_value
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Values
 
+_PHASES = ("queue", "prefill", "decode")
 _NEGLIGIBLE = 0.002  # of a request's time
 _NOTICEABLE = 0.02  # of a phase's own time
 _GAIN = 0.1  # a smaller difference between two single starts is not worth a word
@@ -33,8 +34,12 @@ def where_time_went(before: Values, after: Values) -> str | None:
     return f"the time went to {max(slower, key=growth.__getitem__)} (per request: {', '.join(changes)})"
 
 
+def without_engine_times(values: Values) -> Values:
+    return values | {f"{phase}_ms": None for phase in _PHASES}
+
+
 def _engine_phases(values: Values) -> dict[str, float] | None:
-    phases = {phase: values.get(f"{phase}_ms") for phase in ("queue", "prefill", "decode")}
+    phases = {phase: values.get(f"{phase}_ms") for phase in _PHASES}
     known = {phase: time for phase, time in phases.items() if time is not None}
     return known if known == phases else None
 

@@ -51,7 +51,7 @@ class CaseTrial(Trial):
             metric: MetricJudge(
                 metric,
                 policy.tolerance_of(metric),
-                recall(metric, self._baseline, screened.past, screened.build),
+                recall(metric, self._baseline, screened.past, screened.tested),
                 alpha,
             )
             for metric in policy.judged
@@ -182,6 +182,8 @@ class CaseTrial(Trial):
             status = judge.against_stored(alone)
         else:
             status = judge.screen(alone, reference=can_refer, side_by_side=self.side_by_side and can_refer)
+        if self.left_pairs and can_refer and not reference:  # the first start cannot overrule the pairs
+            status = status._replace(outcome=Outcome.INCONCLUSIVE, need=Need.REQUIRED)
         if started and self.pairs and not reference:  # more pairs would not bring the metric
             status = status._replace(need=Need.NONE)
         self._statuses.append(self._overruled(status, trusted))
@@ -233,6 +235,8 @@ class CaseTrial(Trial):
         if self.ended:
             return self.ended
         outcome = min(self._outcomes(), key=lambda outcome: outcome.rank, default=Outcome.PASS)
+        if self.doubt and not outcome.red:
+            return Outcome.INCONCLUSIVE, self.doubt
         reasons = [why for verdict, why in self._unjudged if verdict.outcome is outcome]
         if outcome is Outcome.SKIPPED:
             return Outcome.INCONCLUSIVE, "none of the gated metrics was measured"

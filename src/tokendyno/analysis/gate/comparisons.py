@@ -44,7 +44,7 @@ class ComparisonTrial(Trial):
         """`case` is the one that the claim is about, and its policy counts."""
         super().__init__(claim.name, claim.tolerance, side_by_side=case.policy.side_by_side)
         self._claim, self._case, self._scale = claim, case, scale_of(claim.metric)
-        self._ruling, self._screened = Ruling(Outcome.INCONCLUSIVE, Need.REQUIRED), False
+        self._ruling = Ruling(Outcome.INCONCLUSIVE, Need.REQUIRED)
         self.sides: dict[Arm, str] = {"candidate": claim.case, "reference": claim.against}
         for (arm, name), samples in zip(self.sides.items(), (ours, theirs), strict=True):
             own = [sample for sample in samples if sample.arm == "candidate"]
@@ -57,7 +57,6 @@ class ComparisonTrial(Trial):
 
     def cannot_pair(self, why: str) -> None:
         self._given = len(self.samples)  # so that only lone starts from now on count as fresh
-        self._screened = True
         super().cannot_pair(why)
 
     def need(self, move: Move) -> Need:
@@ -127,12 +126,14 @@ class ComparisonTrial(Trial):
             return rules.rule(shortfall, margin, rules.ALPHA, *self._counts())
         # Starts made for other ends did not take turns, so they can clear the claim but not sink it.
         noise_known = sum(self._counts()) - 2 >= FEWEST_DF or self.side_by_side
-        if not (fresh or self._screened) and rules.passes_screen(shortfall, margin, noise_known=noise_known):
+        if not (fresh or self.left_pairs) and rules.passes_screen(shortfall, margin, noise_known=noise_known):
             return Ruling(Outcome.PASS)
         return Ruling(Outcome.INCONCLUSIVE, Need.REQUIRED)
 
     def result(self) -> ComparisonResult:
         outcome, reason = self.ended or (Outcome.INCONCLUSIVE, self.stopped)
+        if self.doubt and not outcome.red:
+            outcome, reason = Outcome.INCONCLUSIVE, self.doubt
         shortfall, claimed = self._shortfall(), math.log(self._claim.times)
         value = against = times = interval = None
         if shortfall:

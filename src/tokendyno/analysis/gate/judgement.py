@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tokendyno.analysis.gate.memory import Tested
 from tokendyno.data.evidence import Crash
 from tokendyno.data.nights import PastNight
 from tokendyno.data.specs import Case
@@ -17,7 +18,7 @@ class ScreenedCase(NamedTuple):
     baseline: Baseline | None  # for its speed
     held_to: Baseline | None = None  # for its work and its answers
     past: Sequence[PastNight] = ()  # the nights that measured the same thing
-    build: str = ""  # the candidate's identity
+    tested: Tested = Tested()
     obstacle: str = ""  # why it cannot be measured side by side
 
 

@@ -16,6 +16,14 @@ NOISE_NIGHTS = 30  # how far back the history teaches the noise
 _USUAL = (Outcome.PASS, Outcome.INCONCLUSIVE, Outcome.NO_BASELINE, Outcome.ENVIRONMENT_SHIFTED)
 
 
+class Tested(NamedTuple):
+    """What a night had under test."""
+
+    build: str = ""  # its identity
+    settings: str = ""  # a digest
+    named_reference: bool = False  # such a one may have moved on, and taken a gain with it
+
+
 class Confirmed(NamedTuple):
     """What an earlier night's confirming starts showed, as losses."""
 
@@ -23,7 +31,9 @@ class Confirmed(NamedTuple):
     loss: float
     most: float  # the upper end of its interval
     on: date
-    same_build: bool  # as tonight's
+    tolerance: float  # that it was judged by
+    same_settings: bool  # as tonight's
+    same_build: bool
 
 
 class Memory(NamedTuple):
@@ -34,8 +44,10 @@ class Memory(NamedTuple):
     gained_on: date | None = None
 
 
-def recall(metric: str, baseline: Baseline | None, past: Sequence[PastNight] = (), build: str = "") -> Memory:
-    """`past` are the nights that measured the same thing, oldest first. `build` is tonight's identity."""
+def recall(
+    metric: str, baseline: Baseline | None, past: Sequence[PastNight] = (), tonight: Tested | None = None
+) -> Memory:
+    """`past` are the nights that measured the same thing, oldest first."""
     if baseline is None:
         return Memory()
     by_accept = groupby(sorted(baseline.starts, key=lambda start: start.added), lambda start: start.added)
@@ -48,18 +60,34 @@ def recall(metric: str, baseline: Baseline | None, past: Sequence[PastNight] = (
     )
     memory = Memory(level, KnownNoise(groups, nights))
 
-    scale = scale_of(metric)
+    return _with_verdicts(memory, metric, baseline.anchor, past, tonight or Tested())
+
+
+def _with_verdicts(
+    memory: Memory, metric: str, anchor: str, past: Sequence[PastNight], tonight: Tested
+) -> Memory:
+    scale, gainers = scale_of(metric), set()
     for night in past:
         settled = night.settled.get(metric)
-        if settled is None or settled.anchor != baseline.anchor:
+        if settled is None or settled.anchor != anchor:
             continue
         most = max(map(scale.loss_of, settled.interval))
-        if settled.outcome is Outcome.IMPROVED:
+        if settled.outcome is not Outcome.IMPROVED:
+            last = Confirmed(
+                outcome=settled.outcome,
+                loss=scale.loss_of(settled.change),
+                most=most,
+                on=night.at.date(),
+                tolerance=settled.tolerance,
+                same_settings=settled.settings == tonight.settings,
+                same_build=bool(night.build) and night.build == tonight.build,
+            )
+            memory = memory._replace(last=last)
+        elif tonight.named_reference:
+            memory = memory._replace(last=None)
+        elif (night.build, settled.settings) not in gainers:  # a night that is run again finds it again
+            gainers.add((night.build, settled.settings))
             memory = memory._replace(last=None, gain=memory.gain + most, gained_on=night.at.date())
-        else:
-            same_build = bool(build) and night.build == build
-            loss = scale.loss_of(settled.change)
-            memory = memory._replace(last=Confirmed(settled.outcome, loss, most, night.at.date(), same_build))
     return memory
 
 

@@ -73,8 +73,11 @@ class MetricJudge:
 
         known_loss = self._known_loss(margin)
         if last and known_loss:
-            beyond_noise = last.same_build or estimate.loss > estimate.half_width()
-            if beyond_noise and estimate.loss >= (0.5 if last.same_build else rules.NEAR) * known_loss:
+            if last.same_build:
+                still_there = estimate.loss >= known_loss / 2
+            else:
+                still_there = estimate.loss > max(estimate.half_width(), rules.NEAR * known_loss)
+            if still_there and last.same_settings:
                 return status(Outcome.REGRESSED, more=f", confirmed on {last.on}")
             return status(Outcome.INCONCLUSIVE, Need.REQUIRED)  # a recovery needs proof too
         if not estimate.standard_error:
@@ -88,8 +91,10 @@ class MetricJudge:
             return status(Outcome.INCONCLUSIVE, Need.REQUIRED)
         if rules.passes_screen(estimate, margin, noise_known=self.memory.noise.is_measured):
             return status(Outcome.PASS, Need.HELPFUL if rules.promises_gain(estimate, margin) else Need.NONE)
-        if can_tell and last and last.outcome is Outcome.PASS and estimate.loss <= last.most < margin:
-            return status(Outcome.PASS, more=f", as confirmed on {last.on}")
+        if can_tell and last and last.outcome is Outcome.PASS and last.most < margin:
+            as_then = min(last.most, last.loss + estimate.half_width(rules.SCREEN_MISSES))
+            if estimate.loss <= as_then:
+                return status(Outcome.PASS, more=f", as confirmed on {last.on}")
         return status(Outcome.INCONCLUSIVE, Need.REQUIRED)
 
     def against_stored(self, candidate: Readings) -> MetricStatus:
@@ -165,8 +170,8 @@ class MetricJudge:
     def _known_loss(self, margin: float) -> float:
         """Of a regression that still stands, or 0. The tolerance may have been widened since."""
         last = self.memory.last
-        if last and last.outcome is Outcome.REGRESSED and last.loss > margin / 2:
-            return last.loss
+        if last and last.outcome is Outcome.REGRESSED and last.tolerance >= self.tolerance:
+            return last.loss if last.loss > margin / 2 else 0
         return 0
 
     def _against_level(self, candidate: Readings) -> Estimate:

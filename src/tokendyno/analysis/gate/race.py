@@ -29,7 +29,12 @@ _REDOS = 2  # of passes that were disturbed
 class _Entrant:
     samples: list[Sample] = field(default_factory=list)
     out: tuple[Outcome, str] | None = None  # why it cannot win, however fast it is
-    dropped: bool = False
+    dropped_for: str = ""  # the variant that it was clearly behind
+    maybe_less: bool = False  # it may have done less work than the target as it stands
+
+    @property
+    def dropped(self) -> bool:
+        return bool(self.dropped_for)
 
 
 class Race:
@@ -63,14 +68,16 @@ class Race:
         for name, sample in samples.items():
             self._entrants[name].samples.append(sample)
         for name in samples:
-            self._entrants[name].out = self._fault(name)
+            if fault := self._fault(name):
+                self.put_out(name, *fault)
         running = {name: samples[name] for name in self.running if name in samples}
         if why := next(filter(None, map(disturbance, running.values())), None):
             self._disturbed.append(why)
             self.caveats.append(f"a pass was left out: {why}")
             return
         readings = {name: readings_of([sample], self._metric) for name, sample in running.items()}
-        if timed and running and all(readings.values()):  # else one broke before the others' load
+        whole = list(running) == self.running and all(readings.values())
+        if timed and running and whole:  # else one broke before the others' load, or came back
             self._passes.append({name: reading for name, (reading,) in readings.items()})
             self._timed.append(running)
             self._drop_losers()
@@ -80,11 +87,20 @@ class Race:
 
     def put_out(self, name: str, outcome: Outcome, reason: str) -> None:
         self._entrants[name].out = outcome, reason
+        if any(one.dropped_for == name and not one.out for one in self._entrants.values()):
+            self.caveats.append(f"the race began again without {name}, as others had been dropped for it")
+            self._begin_again()
+
+    def _begin_again(self) -> None:
+        self._passes, self._timed, self._disturbed = [], [], []
+        for entrant in self._entrants.values():
+            entrant.dropped_for = ""
 
     def go_one_by_one(self, why: str) -> None:
         lost = f"; the {self.passes} passes before that do not count" if self._passes else ""
         self.caveats.append(f"measured one after the other, not side by side: {why}{lost}")
-        self.side_by_side, self._passes, self._timed = False, [], []
+        self.side_by_side = False
+        self._begin_again()
 
     def need(self) -> Need:
         if not self.running or self.spoiled:
@@ -127,6 +143,8 @@ class Race:
             return None, f"cannot tell: the noise hides which is best of {names}"
         if any(limit.outcome is not Outcome.PASS for limit, _ in self._limits(running[0])):
             return None, f"cannot tell: {running[0]} is the fastest, but may miss a limit"
+        if self._entrants[running[0]].maybe_less:
+            return None, f"cannot tell: {running[0]} is the fastest, but may have done less work"
         if any(one.dropped for one in self._entrants.values()):
             return running[0], f"its {metric} is clearly better than that of every other sound variant"
         return running[0], "it is the only sound variant"
@@ -166,7 +184,8 @@ class Race:
             return Outcome.PASS if name == CURRENT and self._passes else Outcome.INCONCLUSIVE
         margin = self._margin(estimate.before)
         sure = abs(estimate.loss) > max(margin, estimate.half_width(_ALPHA))
-        if sure and self._entrants[name].samples[1:]:
+        entrant = self._entrants[name]
+        if sure and entrant.samples[1:] and not (entrant.maybe_less and estimate.loss < 0):
             return Outcome.REGRESSED if estimate.loss > 0 else Outcome.IMPROVED
         return Outcome.PASS if estimate.interval[1] < margin else Outcome.INCONCLUSIVE
 
@@ -183,6 +202,7 @@ class Race:
         output = judge_output(pooled(works) if works else None, answers, earlier)
         if output.fault:
             return Outcome.FAILED, output.fault.message
+        self._entrants[name].maybe_less = output.maybe_less
         self.caveats += output.caveats if not output.maybe_less else [f"{name}: {output.caveats[-1]}"]
         missed = [limit for limit, _ in self._limits(name) if limit.outcome is Outcome.FAILED]
         return (Outcome.FAILED, f"it misses the limit on {label(missed[0].metric)}") if missed else None
@@ -210,7 +230,8 @@ class Race:
             assert behind
             # Two starts in a row may both be slow, so before the third only a gross gap counts.
             least = self._margin(behind.before) / 2 if self.passes >= FEWEST_PASSES else rules.GROSS_LOSS
-            self._entrants[name].dropped = behind.loss > max(least, behind.half_width(_ALPHA))
+            if behind.loss > max(least, behind.half_width(_ALPHA)):
+                self._entrants[name].dropped_for = leader
 
     def _is_a_tie(self) -> bool:
         """Whether no variant that is left can be a whole tolerance ahead of another."""

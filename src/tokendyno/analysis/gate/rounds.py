@@ -26,7 +26,8 @@ def most_rounds(case: Case, cost: Cost) -> int:
     if workload.offline or workload.stability or not cost.round_s:
         return 1
     room_s = 60 * policy.confirm_minutes / (_STARTS_OF_A_VERDICT + 1) - cost.start_s
-    return max(1, min(policy.max_rounds, int(room_s / cost.round_s)))
+    cheap_s = cost.start_s / 10  # which a tight budget hardly feels
+    return max(1, min(policy.max_rounds, int(max(room_s, cheap_s) / cost.round_s)))
 
 
 def learning_rounds(cost: Cost) -> int:

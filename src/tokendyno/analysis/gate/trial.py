@@ -1,7 +1,7 @@
 """The sequential test: two sides get starts until the evidence is enough or the budget is spent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import Generic, Literal, NamedTuple, TypeVar
 
@@ -31,14 +31,22 @@ class Pair(NamedTuple):
     candidate: Sample
 
 
+def _never_served(sample: Sample) -> bool:
+    return not (sample.completed or (sample.crash and sample.crash.requests))
+
+
+def _may_be_crowded(sample: Sample) -> bool:
+    crash = sample.crash
+    if not crash:
+        return False
+    at_start_up = _never_served(sample) and (crash.kind in _CROWDING_AT_START_UP or crash.runner_fault)
+    return at_start_up or crash.kind in _CROWDING
+
+
 def crowding(samples: Sequence[Sample]) -> str | None:
     """How starts that were alive together failed, if that may be why."""
-    for sample in samples:
-        crash = sample.crash
-        never_served = crash and not (crash.requests or sample.completed)
-        if crash and (crash.kind in _CROWDING or (never_served and crash.kind in _CROWDING_AT_START_UP)):
-            return f"with {len(samples)} engines alive, one ended with {crash.kind}: {crash.line}"
-    return None
+    crash = next((sample.crash for sample in samples if _may_be_crowded(sample)), None)
+    return f"with {len(samples)} engines alive, one ended with {crash.kind}: {crash.line}" if crash else None
 
 
 def waits_more(pairs: Sequence[Pair], tolerance: float) -> str | None:
@@ -61,6 +69,8 @@ class Trial(ABC):
         self.pairs: list[Pair] = []  # the good ones
         self.ended: tuple[Outcome, str] | None = None
         self.stopped = ""  # why it got no more starts
+        self.doubt = ""  # why it may not end green, whatever further starts show
+        self.left_pairs = False  # it was sent to pairs, and had to go on without
         self.notes: list[str] = []
         self.lost_starts = 0  # launched, and gave no sample
         self._spoiled: list[str] = []
@@ -103,7 +113,7 @@ class Trial(ABC):
         """The pairs so far stay among the samples. They cannot be pooled with what follows."""
         dropped = f"; left out: {counted(len(self.pairs), 'pair')} made before that" if self.pairs else ""
         self.notes.append(f"measured one after the other, not side by side: {why}{dropped}")
-        self.side_by_side, self.pairs = False, []
+        self.side_by_side, self.pairs, self.left_pairs = False, [], True
         self._weigh()
 
     def add(self, arm: Arm, sample: Sample | None) -> None:
@@ -120,13 +130,18 @@ class Trial(ABC):
 
     def add_pair(self, pair: Pair) -> None:
         pair = Pair(pair.reference.replace(arm="reference"), pair.candidate.replace(arm="candidate"))
-        if crowded := crowding(pair):
+        own_crash = pair.candidate.crash and not _may_be_crowded(pair.candidate)
+        if not own_crash and (crowded := crowding(pair)):
+            if pair.candidate.broken and not _never_served(pair.candidate):  # lone starts may just miss it
+                self.doubt = f"beside the reference {breakage(pair.candidate)[1]}, and alone it did not"
             self.lost_starts += len(pair)
             self.cannot_pair(crowded)
             return
         self.samples += pair
         if pair.candidate.broken:
             self.fail("candidate", *breakage(pair.candidate))
+        elif pair.reference.crash and pair.reference.crash.runner_fault:
+            self.ended = breakage(pair.reference)
         elif pair.reference.broken:
             self.cannot_pair(f"the reference failed beside the candidate: {breakage(pair.reference)[1]}")
         elif why := disturbance(pair.candidate) or disturbance(pair.reference):
@@ -160,7 +175,7 @@ class Starter(NamedTuple, Generic[AnyTrial]):
 def take_turns(trials: Sequence[AnyTrial], starter: Starter[AnyTrial], budget: Budget) -> None:
     turns = cycle(_TURNS)
     while waiting := [trial for trial in trials if _gets_a_start(trial, budget)]:
-        move: Move = "pair" if any(trial.need("pair") for trial in waiting) else next(turns)
+        move = _next_move(waiting, turns)
         asking = sorted((trial for trial in waiting if trial.need(move)), key=lambda one: -one.suspicion)
         if not asking:
             continue
@@ -169,6 +184,13 @@ def take_turns(trials: Sequence[AnyTrial], starter: Starter[AnyTrial], budget: B
                 _pair_for(asking, starter)
             else:
                 start_for(asking, move, starter)
+
+
+def _next_move(waiting: Sequence[Trial], turns: Iterator[Arm]) -> Move:
+    in_pairs = [trial for trial in waiting if trial.need("pair")]
+    if any(trial.need("candidate") is Need.REQUIRED for trial in in_pairs):
+        return "candidate"  # for a limit. Until it is served, the budget would not hold for pairs either
+    return "pair" if in_pairs else next(turns)
 
 
 def _gets_a_start(trial: Trial, budget: Budget) -> bool:

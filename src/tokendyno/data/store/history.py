@@ -17,7 +17,7 @@ from pydantic import AwareDatetime, model_validator
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.data.base import Stored
 from tokendyno.data.launch import Build
-from tokendyno.data.measurement_key import MeasurementKey
+from tokendyno.data.measurement_key import MeasurementKey, settings_digest
 from tokendyno.data.nights import History, Point, Settled
 from tokendyno.data.redaction import redacted
 from tokendyno.data.store.files import read_model, write_bytes
@@ -120,21 +120,24 @@ def _night(summary: Summary) -> Night:
 
 
 def _settled(result: CaseResult) -> dict[str, Settled]:
-    """A gain counts only if nothing paid for it, and the reference build showed that it is the code's."""
+    """A gain counts only if nothing paid for it, and the baseline's own build showed it to be real."""
+    if not (result.baseline and result.case and result.provenance):
+        return {}
     against_reference = any(sample.arm == "reference" for sample in result.samples)
     kept = [Outcome.REGRESSED, Outcome.PASS]
-    if result.outcome is Outcome.IMPROVED and against_reference:
+    if result.outcome is Outcome.IMPROVED and against_reference and not result.case.target.reference:
         kept.append(Outcome.IMPROVED)
     return {
         one.metric: Settled(
-            anchor=result.baseline.anchor, outcome=one.outcome, change=one.change, interval=one.interval
+            anchor=result.baseline.anchor,
+            settings=settings_digest(result.provenance),
+            tolerance=result.case.policy.tolerance_of(one.metric),
+            outcome=one.outcome,
+            change=one.change,
+            interval=one.interval,
         )
         for one in result.verdicts
-        if result.baseline
-        and one.confirmed
-        and one.outcome in kept
-        and one.change is not None
-        and one.interval
+        if one.confirmed and one.outcome in kept and one.change is not None and one.interval
     }
 
 

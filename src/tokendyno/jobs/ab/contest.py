@@ -73,6 +73,8 @@ class Contest:
             self._one_by_one([CURRENT], timed=False)  # shows how much memory an engine takes
             self._try_side_by_side()
         while True:
+            if race.side_by_side and race.spoiled:  # one engine at a time is less work for the client
+                race.go_one_by_one(race.spoiled)
             if race.side_by_side and (names := race.wanted_alone()):
                 self._one_by_one(names, timed=False)
                 continue
@@ -139,14 +141,15 @@ class Contest:
         except DynoError as error:  # if it is more than the company, a lone start will meet it again
             self._race.go_one_by_one(error.problem)
             return
-        if not crowding(rounds.samples):
+        crowded = crowding(rounds.samples)
+        if not crowded:
             self._race.add(self._samples(names, rounds))
             return
         # A variant that cannot run at all must not cost the others their pairs.
         crashed = [name for name, sample in zip(names, rounds.samples, strict=True) if sample.crash]
         self._one_by_one(crashed, timed=False)
-        if set(crashed) <= set(self._race.running):
-            self._race.go_one_by_one(crowding(rounds.samples) or "")
+        if survivors := [name for name in crashed if name in self._race.running]:
+            self._race.go_one_by_one(f"{crowded}; {', '.join(survivors)} crashed only in company")
 
     def _order(self, names: Sequence[str]) -> Order:
         order = Order(self._case, self._race.rounds_wanted)

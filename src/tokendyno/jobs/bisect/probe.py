@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from tokendyno.analysis.gate.judge import Order, rounds_of_a_baseline
 from tokendyno.analysis.gate.output import Output, judge_output, output_of
+from tokendyno.analysis.gate.samples import breakage
 from tokendyno.analysis.gate.trial import crowding
 from tokendyno.analysis.sample import assess, unmet_requirement
 from tokendyno.common.errors import BuildError, InputError, RunnerError
@@ -31,7 +32,7 @@ class Prober:
         """`earlier` is the growing list of the probes so far."""
         self._task, self._slot, self._progress, self._earlier = task, slot, progress, earlier
         self._case, self._starts = task.case, Starts(slot, progress)
-        self._alone_because = ""
+        self._alone_because = earlier[-1].alone_because if earlier else ""
         if not set(EVENTS) & set(task.symptoms):  # every start counts, so none is kept for what is not sought
             self._case = task.case.replace(policy=task.case.policy.replace(answers=False, linger_s=0))
 
@@ -102,11 +103,19 @@ class Prober:
                 raise RunnerError(why)
             (rounds,) = self._starts.side_by_side(sides, [Order(case, rounds_of_a_baseline(case))])
         except RunnerError as error:  # if it is more than the pairing, a lone start will meet it again
-            self._alone_because = error.problem
-            self._progress.note(f"  one after the other from here on: {error.problem}")
+            self._go_alone(error.problem)
             return None
         anchor, sample = rounds.samples
-        if anchor.broken or crowding(rounds.samples) or (sample.crash and sample.crash.runner_fault):
+        if crowded := crowding(rounds.samples):
+            # A revision that cannot start at all must not cost the others their pairs.
+            alone = self._alone(build)
+            if not alone[1].crash:
+                self._go_alone(crowded)
+            return alone
+        if sample.crash and sample.crash.runner_fault:
+            raise RunnerError(sample.crash.line, sample.crash.remedy)
+        if anchor.broken:
+            self._go_alone(f"the good end failed in a pair: {breakage(anchor)[1]}")
             return None
         values = {
             metric: level[metric] * value / beside
@@ -114,6 +123,10 @@ class Prober:
             if metric in level and value is not None and (beside := anchor.values.get(metric))
         }
         return rounds.first[1], sample.replace(values=values)
+
+    def _go_alone(self, why: str) -> None:
+        self._alone_because = why
+        self._progress.note(f"  one after the other from here on: {why}")
 
     def _with_output(self, probe: Probe, sample: Sample) -> Probe:
         """Holds the start's work and answers to those of the good end's first whole start."""

@@ -54,6 +54,10 @@ class Search:
                 return self._unfinished("out_of_budget")
             self._probes.append(probe)
             self._valid.append(probe)
+            if probe.alone_because and any(one.starts > 1 for one in self._valid):
+                # Values from pairs hang on the good end's first start, so beside lone ones they fake a step.
+                self._valid = [one for one in self._valid if one.starts == 1]
+                self._symptom = None
             if probe.skipped and position in (0, len(self._line) - 1):
                 return self._unfinished("hidden_by_skips")
         return move

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from tokendyno.analysis.answers.known import known_from
 from tokendyno.analysis.diagnosis.differences import baseline_caveats, differences
-from tokendyno.analysis.diagnosis.phases import where_time_went
+from tokendyno.analysis.diagnosis.phases import where_time_went, without_engine_times
 from tokendyno.analysis.diagnosis.tails import slower_tail
 from tokendyno.analysis.gate.judgement import Judgement
 from tokendyno.analysis.gate.samples import usable
 from tokendyno.data.measurement_key import Difference, MeasurementKey
 from tokendyno.data.records import StartInfo
 from tokendyno.data.specs import Case
-from tokendyno.data.verdicts import Baseline, CaseResult, Finding, Outcome, Sample, medians
+from tokendyno.data.verdicts import Baseline, CaseResult, Finding, Outcome, Sample, Values, medians
 from tokendyno.jobs.run.next_steps import Commands, shown_path
 
 
@@ -55,10 +55,8 @@ def conclude(
         changes = (*measured.mismatch, *changes)
         caveats += baseline_caveats(baseline.provenance, provenance)
     # What the old build gave: today if it ran today, or else when it was accepted.
-    today = [sample.values for sample in references if not sample.broken]
+    today, now = _like_with_like(judgement)
     stored = [start.values for start in baseline.level_starts] if baseline and not measured.mismatch else []
-    paired = [one.values for one in judgement.samples if one.side_by_side and one.arm == "candidate"]
-    now = medians(paired) if paired and today else judgement.metrics  # like with like
     if outcome is Outcome.REGRESSED:
         if where := where_time_went(medians(today or stored), now):
             findings = (Finding(kind="time_went", message=where), *findings)
@@ -95,3 +93,15 @@ def conclude(
         answers_checked=judgement.answers_checked,
         answers=None if case.workload.stability else known_from(sound),
     )
+
+
+def _like_with_like(judgement: Judgement) -> tuple[list[Values], Values]:
+    """The values of the reference's starts, and the candidate's medians: from pairs only if need be."""
+    references = [one for one in judgement.samples if one.arm == "reference" and not one.broken]
+    alone = [one.values for one in references if not one.side_by_side]
+    if alone or not references:
+        return alone, judgement.metrics
+    ours = [one for one in judgement.samples if one.arm == "candidate" and one.side_by_side]
+    # An engine's own clock runs on while it is frozen.
+    before, after = ([without_engine_times(one.values) for one in side] for side in (references, ours))
+    return before, medians(after)

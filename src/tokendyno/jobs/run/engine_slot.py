@@ -133,7 +133,11 @@ class EngineSlot:
         except BaseException:
             self.stop()
             raise
-        return self.save(record)
+        self.save(record)
+        if record.crash and record.crash.runner_fault:
+            log = self._results / (record.start.log or "")
+            raise RunnerError(f"{record.crash.kind}: {record.crash.line} (log: {log})", record.crash.remedy)
+        return record
 
     def save(self, record: Record) -> Record:
         """After a crash, the next case gets a fresh engine."""
@@ -146,9 +150,6 @@ class EngineSlot:
         except RunnerError:
             self._progress.note(f"  {record.case.workload_name}, not saved: {assess(record).headline}")
             raise
-        if record.crash and record.crash.runner_fault:
-            log = self._results / (record.start.log or "")
-            raise RunnerError(f"{record.crash.kind}: {record.crash.line} (log: {log})", record.crash.remedy)
         return record
 
     def _record(self, case: Case, build: Build, arm: Arm, seed: str | None) -> Record:

@@ -86,8 +86,12 @@ class Run:
         measured = any(one.starts for one in self._results.values())
         if not measured and self.exit_status() is Exit.BAD_INPUT:
             self._file.withdraw()
-        elif self._finished and self._options.history and not self._options.against:
+        elif self._finished and self._options.history and not self._is_a_trial():
             append_night(self._options.history, self.summary())
+
+    def _is_a_trial(self) -> bool:
+        """What another build showed must not be held against the targets' own on later nights."""
+        return bool(self._options.against or self._options.image or self._options.commit)
 
     def _add_unjudged(self, *, interrupted: bool) -> None:
         """What was measured and never judged is not lost, and a crash is red though no test asked."""

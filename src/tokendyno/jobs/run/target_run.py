@@ -18,6 +18,7 @@ from tokendyno.analysis.gate.judge import (
     rounds_of_the_screen,
 )
 from tokendyno.analysis.gate.judgement import Judgement, ScreenedCase
+from tokendyno.analysis.gate.memory import Tested
 from tokendyno.analysis.gate.output import holds_output
 from tokendyno.analysis.gate.samples import breakage
 from tokendyno.analysis.gate.trial import Pair, RoundsWanted
@@ -25,7 +26,7 @@ from tokendyno.analysis.sample import unmet_requirement
 from tokendyno.common.errors import DynoError, RunnerError, own_faults
 from tokendyno.common.progress import Progress
 from tokendyno.data.evidence import Crash
-from tokendyno.data.measurement_key import MeasurementKey
+from tokendyno.data.measurement_key import MeasurementKey, settings_digest
 from tokendyno.data.records import Arm, StartInfo
 from tokendyno.data.specs import Case, Target
 from tokendyno.data.verdicts import CaseResult, Outcome, Sample
@@ -213,7 +214,12 @@ class TargetRun:
         key = MeasurementKey(provenance, case.workload, prepared.prompt_digests.get(case.id))
         first = MeasuredCase(case, rounds.samples[0], key, prepared.baselines.get(case.id))
         self._measured[case.id] = first  # now, so that an interrupt in a further round does not lose it
-        self._context.starts.go_on(rounds, self._rounds_of_the_screen(first))
+        try:
+            with own_faults():
+                self._context.starts.go_on(rounds, self._rounds_of_the_screen(first))
+        except DynoError:  # a good first round must not make a green case of this
+            del self._measured[case.id], self._screens[case.id]
+            raise
         self._measured[case.id] = first._replace(screen=rounds.samples[0])
 
     def _rounds_of_the_screen(self, first_round: MeasuredCase) -> RoundsWanted:
@@ -228,6 +234,7 @@ class TargetRun:
     def _screened(self, one: MeasuredCase) -> ScreenedCase:
         held = one.baseline and not self._options.replace and holds_output(one.baseline, one.key)
         setup, nights = one.key.digest(), self._context.past.get(one.case.id, ())
+        ran = one.key.provenance
         memory_mb = one.screen.values.get("peak_memory_mb")
         return ScreenedCase(
             one.case,
@@ -235,7 +242,7 @@ class TargetRun:
             None if one.mismatch else one.baseline,
             one.baseline if held else None,
             past=[night for night in nights if night.setup == setup],
-            build=one.key.provenance.build.identity,
+            tested=Tested(ran.build.identity, settings_digest(ran), bool(self._target.reference)),
             obstacle=obstacle(one.case, [self._target] * 2, memory_mb),
         )
 

@@ -26,6 +26,16 @@ class Freezer(Protocol):
     def thaw(self) -> None: ...
 
 
+class Gone:
+    """For an engine that died before it could be frozen."""
+
+    def freeze(self) -> None:
+        pass
+
+    def thaw(self) -> None:
+        pass
+
+
 class _Processes:
     def __init__(self, processes: Sequence[psutil.Process]) -> None:
         self._processes = processes
