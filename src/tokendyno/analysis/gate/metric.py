@@ -73,11 +73,7 @@ class MetricJudge:
 
         known_loss = self._known_loss(margin)
         if last and known_loss:
-            if last.same_build:
-                still_there = estimate.loss >= known_loss / 2
-            else:
-                still_there = estimate.loss > max(estimate.half_width(), rules.NEAR * known_loss)
-            if still_there and last.same_settings:
+            if last.same_settings and rules.still_there(estimate, known_loss, same_build=last.same_build):
                 return status(Outcome.REGRESSED, more=f", confirmed on {last.on}")
             return status(Outcome.INCONCLUSIVE, Need.REQUIRED)  # a recovery needs proof too
         if not estimate.standard_error:

@@ -52,6 +52,12 @@ def screen_can_tell(estimate: Estimate, margin: float) -> bool:
     return estimate.half_width(SCREEN_MISSES) <= margin / 2
 
 
+def still_there(estimate: Estimate, known_loss: float, *, same_build: bool) -> bool:
+    """Whether one start is nearer to a confirmed loss than to none. A new build may have mended it."""
+    doubt = 0 if same_build or screen_can_tell(estimate, known_loss) else estimate.half_width()
+    return estimate.loss >= max(known_loss / 2, doubt)
+
+
 def promises_gain(estimate: Estimate, margin: float) -> bool:
     return -estimate.loss > max(margin, estimate.half_width())
 
