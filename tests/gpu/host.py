@@ -45,6 +45,7 @@ class Host:
             "args": ["--continuous-batching", "--cb-num-blocks", "256", "--cb-max-batch-tokens", "1024"],
             "env": {"USE_HUB_KERNELS": "NO"},  # there may be no network
             "hardware": "device",
+            "max_rounds": 3 if self.on_gpu else 1,  # to keep these tests short
             "workloads": list(workloads),
         }
         self.project.write(

@@ -105,6 +105,7 @@ class Dialect:
     path: str
     body: Callable[[str, int, Sampling], dict[str, Any]]
     optional_fields: tuple[str, ...] = ()  # those that it sends, of the fields that a server may refuse
+    keep_alive: bool = True  # whether a connection can carry another request after a stream
 
     @property
     def form(self) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tokendyno.data.launch import Command, Dialect, OfflineCommand, Site
 from tokendyno.data.records import OfflineResult
@@ -81,7 +82,8 @@ class LlamaCpp(Engine):
         return self._launch(target, site, (*written(target, options), *target.args), program=program)
 
     def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
-        return (openai_dialect(api, target.model, IGNORE_EOS | USAGE, _settings),)
+        dialect = openai_dialect(api, target.model, IGNORE_EOS | USAGE, _settings)
+        return (replace(dialect, keep_alive=False),)  # it closes after each stream, without saying so
 
     def offline(self, target: Target, site: Site, workload: Workload) -> OfflineCommand:
         prompts, input_tokens, output_tokens = batch_of(workload)

@@ -7,6 +7,7 @@ import ssl
 import struct
 import time
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -71,6 +72,13 @@ def test_a_server_that_closes_after_each_answer_without_saying_so(load, linger_s
     with serve(script) as server:
         timings = load(server.url, prompts=12, concurrency=1)
     assert (errors(timings), len(server.requests)) == ({}, 12)
+
+
+def test_a_dialect_without_keep_alive_sends_each_request_on_a_new_connection(tokenizer):
+    with serve() as server:
+        workload = factories.workload(prompts=6, concurrency=1)
+        (timings,) = run_workload(server.url, replace(DIALECT, keep_alive=False), workload, tokenizer)
+    assert (errors(timings), timings.info.resent, server.connections) == ({}, 0, 6)
 
 
 def test_idle_connections_may_be_closed(load):

@@ -14,7 +14,8 @@ from tokendyno.measure.load.socket_watcher import Mark, SocketWatcher
 from tokendyno.measure.load.stream import Stream
 
 _LONGEST_REFUSAL = 1 << 16
-_RESET_WAIT_S = 0.1
+_RESET_WAIT_S = 0.5  # a busy or frozen server may take long over it
+_RESET_POLL_S = 0.001  # but the wait counts against throughput, so it must end as soon as it can
 _LAST_CHUNKS = 2
 
 
@@ -130,7 +131,8 @@ class Connection(asyncio.Protocol):
             self._closed_in_silence(unread=self.used)
             return False
         # A server that closed without reading the request sends a reset next; one that read it does not.
-        asyncio.get_running_loop().call_later(_RESET_WAIT_S, self._look_for_reset)
+        give_up_at = perf_counter() + _RESET_WAIT_S
+        asyncio.get_running_loop().call_later(_RESET_POLL_S, self._look_for_reset, give_up_at)
         return True
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -174,10 +176,14 @@ class Connection(asyncio.Protocol):
         message = f"HTTP {self._status}: {error_message(self._refusal)}".removesuffix(": ")
         self._stream.fail(message, "http", self._status)
 
-    def _look_for_reset(self) -> None:
-        if self.request is not None and not self._transport.is_closing():
-            raw = self._transport.get_extra_info("socket")
-            self._closed_in_silence(unread=bool(raw.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)))
+    def _look_for_reset(self, give_up_at: float) -> None:
+        if self.request is None or self._transport.is_closing():
+            return
+        reset = bool(self._transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+        if reset or perf_counter() > give_up_at:
+            self._closed_in_silence(unread=reset)
+        else:
+            asyncio.get_running_loop().call_later(_RESET_POLL_S, self._look_for_reset, give_up_at)
 
     def _closed_in_silence(self, unread: bool) -> None:
         if unread and self.request and not self.request.resent:

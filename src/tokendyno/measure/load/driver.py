@@ -88,7 +88,9 @@ class Driver:
 
     def finished(self, connection: Connection, request: Request) -> None:
         self._busy.discard(connection)
-        if connection.usable:
+        if not self._dialect.keep_alive:
+            connection.close()
+        elif connection.usable:
             self._pool.idle.append(connection)
         if self._workload.concurrency:
             self._freed_at.append(connection.free_at)
