@@ -50,6 +50,11 @@ class Driver:
         self._resumed_at = -inf
         self.zero = 0.0  # the clock's reading when the load began
 
+    @property
+    def settled(self) -> int:
+        """The requests that have ended, well or badly."""
+        return self._recorder.settled
+
     async def run(self, abort: Callable[[], bool], report: Report) -> Timings:
         asyncio.get_running_loop().set_exception_handler(self._note_fault)
         try:

@@ -19,7 +19,7 @@ from tokendyno.measure.load.driver import Driver, Report
 from tokendyno.measure.load.endpoint import Endpoint
 from tokendyno.measure.load.prompts import Prompts
 from tokendyno.measure.load.send import most_open, report_load, room_for_connections, steps_of
-from tokendyno.measure.load.turns import Turns
+from tokendyno.measure.load.turns import Turns, slowdown
 
 
 class Receiver(NamedTuple):
@@ -41,7 +41,7 @@ def run_together(
     label: str,
 ) -> list[tuple[Timings, ...]]:
     """Each server's loads, as `run_workload` gives them. With `freezers`, the servers run in turns."""
-    steps = steps_of(_stretched(workload, len(freezers) or 1))
+    steps = steps_of(_stretched(workload, slowdown(len(freezers) or 1)))
     endpoints = [Endpoint(one.url, one.dialect, one.api_key) for one in receivers]
     prompts = [Prompts(workload, one.tokenizer, one.dialect.api, seed) for one in receivers]
     by_step = []
@@ -78,7 +78,7 @@ async def _run(
     if not freezers:
         return await loads
     turns = Turns(freezers)
-    taking = asyncio.ensure_future(turns.take())
+    taking = asyncio.ensure_future(turns.take(lambda engine: drivers[engine].settled))
     taking.add_done_callback(lambda _: loads.cancel())  # no load may wait for an engine that stays frozen
     try:
         timings = await loads

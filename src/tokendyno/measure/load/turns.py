@@ -5,7 +5,7 @@ Whatever slows the machine for longer than a turn then slows them all alike.
 
 import asyncio
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle
 from time import perf_counter
@@ -16,6 +16,27 @@ from tokendyno.data.timings import Times, Timings
 from tokendyno.launch.runtimes.freezers import Freezer
 
 TURN_S = 0.004  # on average. Shorter turns cancel more noise, and lose more to cold caches
+_MOST_SAT_OUT = 25  # turns in a row, so that an engine never waits long for one that hangs
+
+
+def slowdown(engines: int) -> int:
+    """The most by which turns stretch an engine's time: it sits out no more of them than it takes."""
+    return 2 * engines - 1
+
+
+def in_step(engines: int, finished: Callable[[int], int]) -> Iterator[int]:
+    """Whose turn it is, without end. An engine that has finished more requests than another waits for it.
+
+    Left to drift apart, they would serve the same request at different times, under different noise.
+    """
+    may_sit_out = [0] * engines
+    for engine in cycle(random.sample(range(engines), engines)):
+        ahead = finished(engine) > min(map(finished, range(engines)))
+        if ahead and may_sit_out[engine]:
+            may_sit_out[engine] -= 1
+        else:
+            may_sit_out[engine] = min(may_sit_out[engine] + 1, _MOST_SAT_OUT)
+            yield engine
 
 
 class Turns:
@@ -25,12 +46,14 @@ class Turns:
         self._freezers = freezers
         self._edges: list[list[float]] = [[] for _ in freezers]  # when each turn began and ended
 
-    async def take(self) -> None:
-        """Until it is cancelled. It leaves every engine frozen; their freezers' blocks thaw them."""
+    async def take(self, finished: Callable[[int], int]) -> None:
+        """Until it is cancelled. It leaves every engine frozen; their freezers' blocks thaw them.
+
+        `finished` counts an engine's finished requests.
+        """
         for freezer in self._freezers:
             freezer.freeze()
-        order = random.sample(range(len(self._freezers)), len(self._freezers))
-        for engine in cycle(order):
+        for engine in in_step(len(self._freezers), finished):
             # Read first: the woken engine may take this very core.
             self._edges[engine].append(perf_counter())
             try:
