@@ -17,6 +17,7 @@ from tests.measure.load.wire_server import DIALECT, DONE, HEAD, serve, text, usa
 from tests.support import factories
 from tokendyno.common.errors import InputError
 from tokendyno.data.specs import Deadlines, Sampling, Sweep
+from tokendyno.measure.load.driver import Driver
 from tokendyno.measure.load.send import run_workload
 from tokendyno.measure.load.stream import Stream
 
@@ -137,6 +138,18 @@ def test_a_hold_up_counts_only_if_tokens_were_waiting(load, ttft_s, harmful):
     with serve(lambda exchange: exchange.answer(ttft_s)) as server:
         timings = load(server.url, abort=lambda: time.sleep(0 if next(polls) else 0.8))
     assert (timings.info.client.held_ms > 700) == harmful
+
+
+def test_a_suspension_at_the_very_end_of_a_load_is_noted(load, monkeypatch):
+    finished = Driver.finished
+
+    def suspended_first(*arguments):
+        time.sleep(1.2)
+        finished(*arguments)
+
+    monkeypatch.setattr(Driver, "finished", suspended_first)
+    with serve() as server:
+        assert load(server.url, prompts=1).info.suspended_s > 1
 
 
 def test_proxy_settings_are_ignored(load, monkeypatch):

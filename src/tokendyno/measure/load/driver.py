@@ -189,7 +189,7 @@ class Driver:
         workload = self._workload
         last_moment = self.zero + (workload.duration_s or 0) + workload.deadlines.total_s
         now = perf_counter()
-        while (self._backlog.queue or self._busy) and not self._fault:
+        while not self._fault:  # one more patrol after the last request, or a late suspension goes unseen
             before, now = now, perf_counter()
             if now - before > _SUSPENDED_S:  # time in which we did not listen is not the engine's
                 self._suspended_s = max(self._suspended_s, now - before)
