@@ -15,7 +15,7 @@ inputs:
     description: Further options of `tokendyno run`, separated by spaces, such as "--against v0.32.0 --strict"
     default: ""
   extras:
-    description: Extras to install for engines that run as a local process, such as "cpu"
+    description: Extras to install for engines that run as a local process or a Pod, such as "cpu" or "kubernetes"
     default: ""
 
 runs:

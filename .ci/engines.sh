@@ -8,6 +8,9 @@ install_system_packages() {
   command -v cc >/dev/null || missing+=(gcc libc6-dev)
   command -v perf >/dev/null || missing+=(linux-perf)
   command -v make >/dev/null || missing+=(make)
+  command -v ip >/dev/null || missing+=(iproute2)
+  command -v nft >/dev/null || missing+=(nftables)
+  command -v openssl >/dev/null || missing+=(openssl)
   [ ${#missing[@]} -eq 0 ] && return
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >/dev/null
@@ -64,7 +67,9 @@ install_tools() {
   install_from_conda_forge "$tools/ollama-0.24" 'ollama=0.24.0=cpu*'
   install_from_conda_forge "$tools/actionlint" actionlint
   install_from_conda_forge "$tools/clients" docker-cli=29 docker-buildx=0.34 podman=5.8 act=0.2.87
+  install_from_conda_forge "$tools/compose" docker-compose=5.5
   install_registry "$tools/registry"
+  KUBE_TOOLS=$tools/kubernetes .ci/kube.sh install
   install_vllm "$tools/vllm"
   install_sglang "$tools/sglang-1.0.1" "$tools/vllm"
 }
@@ -75,10 +80,12 @@ use_tools() {
   mkdir -p "$tools/bin" "$tools/docker-config/cli-plugins"
   ln -sf "$tools"/{actionlint/bin/actionlint,clients/bin/{act,docker},registry/usr/bin/docker-registry} "$tools/bin"
   ln -sf "$tools/clients/bin/docker-buildx" "$tools/docker-config/cli-plugins"
+  ln -sf "$tools/compose/bin/docker-compose" "$tools/docker-config/cli-plugins"
   export PATH=$tools/bin:$PATH DOCKER_CONFIG=$tools/docker-config
   export TOKENDYNO_TEST_VLLM=$tools/vllm/bin/vllm
   export TOKENDYNO_TEST_LLAMACPP=$tools/llama.cpp-9222/bin
   export TOKENDYNO_TEST_OLLAMA=$tools/ollama-0.24/bin/ollama
   export TOKENDYNO_TEST_PODMAN=$tools/clients/bin/podman
+  export TOKENDYNO_TEST_KUBERNETES=$tools/kubernetes
   export TOKENDYNO_TEST_SGLANG=$tools/sglang-1.0.1
 }

@@ -79,7 +79,7 @@ jobs:
       - *python
       - name: Install
         env:
-          EXTRAS: ${{ matrix.shard.extras }} # for engines that run as a local process
+          EXTRAS: ${{ matrix.shard.extras }} # for engines that run as a local process or a Pod
           UV_TORCH_BACKEND: auto
         run: uv pip install -r perf_tests/requirements.txt ${EXTRAS:+"tokendyno[$EXTRAS]"}
       - &get-plan
@@ -177,7 +177,7 @@ jobs:
       - *python
       - name: Install
         env:
-          EXTRAS: ${{ matrix.order.extras }} # for engines that run as a local process
+          EXTRAS: ${{ matrix.order.extras }} # for engines that run as a local process or a Pod
           UV_TORCH_BACKEND: auto
         run: uv pip install -r perf_tests/requirements.txt ${EXTRAS:+"tokendyno[$EXTRAS]"}
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1

@@ -94,6 +94,7 @@ def test_real_sglang_parses_every_shipped_command_and_request(matrix, vllm_progr
     large = target.replace(devices=8, quantization="fp8", dummy_weights=True)
     shipped = launches(matrix, "sglang")
     commands = [*shipped, *(engine.command(large.replace(args=args), site).argv for args in splits)]
+    commands.append(engine.command(large.replace(nodes=2), site.replace(rank="1")).argv)
     settings = {one.model_dump_json(): one for case in matrix.cases for one in case.workload.sampling}
     samplings = [*settings.values(), Sampling(logprobs=5, repetition_penalty=1.1, frequency_penalty=0.1)]
     dialects = [engine.dialects(target, site, api)[0] for api in engine.apis]
@@ -107,5 +108,5 @@ def test_real_sglang_parses_every_shipped_command_and_request(matrix, vllm_progr
         text=True,
     )
     verdicts = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("verdict:")]
-    devices = ["1"] * len(shipped) + ["8"] * len(splits)
+    devices = ["1"] * len(shipped) + ["8"] * (len(splits) + 1)
     assert verdicts == [*devices, "refused", *["taken"] * len(bodies), "ignored"], done.stderr[-3000:]

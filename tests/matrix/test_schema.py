@@ -56,6 +56,8 @@ def describe(shape, definitions, known):
             return {"anyOf": [of(shape.item), {"type": "array", "items": of(shape.item)}]}
         case shapes.Section(inner) | shapes.Table(inner):
             return {"type": ["object", "null"], "additionalProperties": of(inner)}
+        case shapes.Script():
+            return of(shapes.Words())
         case shapes.Either():
             return {"anyOf": [of(shape.plain), of(shape.mapping)]}
         case shapes.Choice():

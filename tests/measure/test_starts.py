@@ -91,7 +91,7 @@ def test_a_new_runtime_is_one_class_and_one_table_line(dyno_project, monkeypatch
     assert "submit elsewhere" in capsys.readouterr().out
     assert main(["run", "--accept"]) == 0
     assert (project.folder / "baselines/far-device/a/cpu/chat.json").is_file()
-    assert len(project.starts) == 2
+    assert len(project.starts) == project.cases["a/cpu/chat"]["starts"] >= 2  # a disturbed one is repeated
     assert not any(map(is_running, project.starts))
 
 

@@ -22,7 +22,7 @@ class Project:
     def __init__(self, folder, scripted_command, tokenizer):
         self.folder, self.env = folder, {"CUDA_VISIBLE_DEVICES": ""}
         self._command, self._tokenizer = scripted_command, tokenizer
-        self.python = sys.executable
+        self.python, self.wrapper = sys.executable, []
         self._starts = folder / "starts.txt"
         (folder / "perf_tests").mkdir(parents=True)
         for test in (ROOT / "perf_tests").glob("test_*.py"):
@@ -52,7 +52,7 @@ class Project:
     def begin(self, module, *arguments):
         self._starts.unlink(missing_ok=True)
         return subprocess.Popen(
-            [self.python, "-m", module, *map(str, arguments)],
+            [*self.wrapper, self.python, "-m", module, *map(str, arguments)],
             cwd=self.folder,
             env={name: value for name, value in os.environ.items() if "XDIST" not in name} | self.env,
             stdout=subprocess.PIPE,

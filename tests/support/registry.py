@@ -56,11 +56,12 @@ class Registry:
     def expire_everything(self):
         shutil.rmtree(self._folder / "store", ignore_errors=True)
 
-    def publish(self, tag, labels=None):
+    def publish(self, tag, labels=None, env=()):
         """A new image of one small file; returns its digest."""
         layer = archive_of_one_file()
         root = {"type": "layers", "diff_ids": [digest_of(layer)]}
-        config = {"architecture": "amd64", "os": "linux", "config": {"Labels": labels}, "rootfs": root}
+        settings = {"Labels": labels, "Env": list(env)}
+        config = {"architecture": "amd64", "os": "linux", "config": settings, "rootfs": root}
         kind = f"{MEDIA}distribution.manifest.v2+json"
         manifest = {
             "schemaVersion": 2,

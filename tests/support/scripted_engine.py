@@ -20,6 +20,7 @@ def make_parser():
     parser = argparse.ArgumentParser(description=__doc__, fromfile_prefix_chars="@")
     add = parser.add_argument
     add("--port", type=int, required=True)
+    add("--host", default="127.0.0.1")
     add("--ttft-ms", type=float, default=40)
     add("--itl-ms", type=float, default=20)
     add("--burn-ms", type=float, default=0, help="CPU to burn for each token")
@@ -109,7 +110,7 @@ async def serve(options, generate):
         except (asyncio.IncompleteReadError, ConnectionError):
             writer.close()
 
-    server = await asyncio.start_server(connection, "127.0.0.1", options.port, backlog=4096)
+    server = await asyncio.start_server(connection, options.host, options.port, backlog=4096)
     print("listening", flush=True)
     await server.serve_forever()
 

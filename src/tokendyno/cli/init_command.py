@@ -1,6 +1,7 @@
 """`tokendyno init`: a matrix and tests that run as they are, for a project to make its own."""
 
 import argparse
+import re
 from importlib.resources import files
 from pathlib import Path
 
@@ -24,6 +25,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-m", "--hardware", type=str.lower, metavar="NAME", help=summary)
     summary = "make the target of a `vllm serve ...` or `docker run ...` line; - reads it from standard input"
     parser.add_argument("--from", dest="line", metavar="COMMAND", help=summary)
+    summary = (
+        "run the hardware's engines as Pods in this namespace, and write the Role and the runners' values"
+    )
+    parser.add_argument("--kubernetes", metavar="NAMESPACE", help=summary)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -31,9 +36,8 @@ def main(args: argparse.Namespace) -> int:
     draft = None if line is None else target_from(line)
     matrix = args.folder / DEFAULT_MATRIX
     had_matrix = matrix.exists()
-    contents = _templates(args.workflows) | {
-        str(DEFAULT_MATRIX): starter_matrix(args.hardware, draft).encode()
-    }
+    contents = _templates(args.workflows) | _cluster_files(args.kubernetes)
+    contents[str(DEFAULT_MATRIX)] = starter_matrix(args.hardware, draft, args.kubernetes).encode()
     for name, content in sorted(contents.items()):
         path = args.folder / name
         kept = path.exists()
@@ -43,12 +47,14 @@ def main(args: argparse.Namespace) -> int:
     if args.workflows and "file://" in requirement():
         remedy = "put a URL that runners reach in perf_tests/requirements.txt"
         print(f"\ntokendyno came from a local path: {remedy}")
-    hardware = hardware_of(args.hardware, draft) if args.hardware or draft else "cpu"
+    hardware = hardware_of(args.hardware, draft) if args.hardware or draft or args.kubernetes else "cpu"
     if draft:
         _tell(draft, hardware, assumed=not args.hardware, paste_into=matrix if had_matrix else None)
     elif args.hardware and had_matrix:
         print(printable(f"\n{matrix} was there already, so --hardware changed nothing"))
-    if draft and not had_matrix:
+    if args.kubernetes and had_matrix:
+        print(f"\nAdd `kubernetes: {{namespace: {args.kubernetes}}}` to the hardware in {matrix}")
+    if (draft or args.kubernetes) and not had_matrix:
         try:
             open_matrix(matrix)
         except InputError as error:
@@ -72,6 +78,17 @@ def _templates(workflows: bool) -> dict[str, bytes]:
     for place, some in places.items():
         contents |= {f"{place}/{one.name}": one.read_bytes() for one in some if one.is_file()}
     return contents
+
+
+def _cluster_files(namespace: str | None) -> dict[str, bytes]:
+    if namespace is None:
+        return {}
+    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,48}[a-z0-9])?", namespace):
+        raise InputError(f"'{namespace}' cannot be a namespace", "use up to 50 small letters, digits and `-`")
+    return {
+        f"perf_tests/kubernetes/{one.name}": one.read_text().replace("NAMESPACE", namespace).encode()
+        for one in (files("tokendyno") / "templates/kubernetes").iterdir()
+    }
 
 
 def _tell(draft: Draft, hardware: str, *, assumed: bool, paste_into: Path | None) -> None:

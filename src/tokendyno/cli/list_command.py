@@ -1,6 +1,7 @@
 """`tokendyno list`: every case, and a command that starts its engine by hand."""
 
 import argparse
+import textwrap
 from dataclasses import replace
 
 from tokendyno.cli.options import add_selection_options, run_options
@@ -41,11 +42,11 @@ def _entry(target: Target, cases: list[Case]) -> str:
     tags = "".join(f"  --tag {tag}" for tag in target.tags)
     lines = [f"{target.id}  ({target.engine}){tags}"]
     if not all(case.workload.offline for case in cases):
-        lines.append(f"  {runtime_of(target).shown(target)}")
+        lines.append(textwrap.indent(runtime_of(target).shown(target), "  "))
     for case in cases:
         lines.append(f"  - {case.id}: {_shape(case.workload)}")
         if case.workload.offline:
-            lines.append(f"    {runtime_of(target).shown(target, case.workload)}")
+            lines.append(textwrap.indent(runtime_of(target).shown(target, case.workload), "    "))
     return "\n".join(lines)
 
 

@@ -39,6 +39,8 @@ class Site(Spec):
 
     host: str = LOOPBACK  # to bind to
     interface: str = "lo"  # on which the ranks of one engine meet
+    rank: str = "0"  # of this node, where an engine spans several
+    leader: str = LOOPBACK  # the address of rank 0
     port: int
     container: bool
     version: str | None = None  # of the engine; None means the newest

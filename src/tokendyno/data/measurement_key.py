@@ -13,7 +13,17 @@ from tokendyno.data.redaction import hidden_address, redacted
 from tokendyno.data.specs import Workload
 
 _NOT_THE_WORK = {"deadlines", "prompt_file"}  # a file counts by its content, wherever it lies
-_SETTINGS = {"command", "args", "env", "docker_args", "limits", "quantization", "context_length"}
+_SETTINGS = {
+    "command",
+    "start",
+    "args",
+    "env",
+    "docker_args",
+    "limits",
+    "nodes",
+    "quantization",
+    "context_length",
+}
 
 
 class Difference(Spec):

@@ -32,7 +32,8 @@ _KEPT = {
     "reproduce", "tags", "runs_on", "hardware", "traces",
     # of what is served, and where
     "engine", "engine_version", "model_file", "model_revision", "quantization", "mounts", "api_key_env",
-    "require", "cpuset", "memory", "accelerator", "device", "driver", "prompt_file_sha256",
+    "scripts_folder", "require", "cpuset", "memory", "accelerator", "device", "driver", "prompt_file_sha256",
+    "namespace", "context", "resource", "device_label", "weights_claim", "fetch_image",
     # of builds
     "image", "own_image", "digest", "commit", "version", "revision", "branch", "wheels", "dockerfile",
     "stage", "packages", "culprit", "candidates", "rest",
@@ -58,7 +59,7 @@ def _field(model: BaseModel, name: str, value: Any) -> Any:
     if value is None or isinstance(value, int | float) or name in _choices(type(model)):
         return value
     if isinstance(model, Target | Reference | Recipe):
-        if name in ("command", "args"):
+        if name in ("command", "args", "start", "stop"):
             return scrub(hide(value, in_script(value))) if isinstance(value, str) else hidden_arguments(value)
         if name in ("env", "build_args"):
             return {variable: hidden_variable(variable, text) for variable, text in value.items()}
@@ -140,8 +141,11 @@ def _target_places(target: Target) -> Iterator[tuple[str, list[Span]]]:
             yield from zip(words, in_arguments(words), strict=True)
     for variables in (target.env, reference.env or {}, recipe.build_args):
         yield from ((value, in_variable(name, value)) for name, value in variables.items())
-    if recipe.command:
-        yield recipe.command, in_script(recipe.command)
+    for script in filter(None, (recipe.command, target.start, target.stop)):
+        if isinstance(script, str):
+            yield script, in_script(script)
+        else:
+            yield from zip(script, in_arguments(script), strict=True)
     for address in filter(None, (target.model, target.tokenizer, recipe.repo)):
         yield address, in_any_text(address)
 

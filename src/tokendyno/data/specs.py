@@ -10,6 +10,7 @@ from tokendyno.data.catalog import GATED_BY_DEFAULT
 
 Api = Literal["completions", "chat", "tgi"]
 Positive = Annotated[float, Field(gt=0)]
+Script = str | tuple[str, ...]  # text for a shell, or a program and its arguments
 
 
 class Peaks(Spec):
@@ -22,13 +23,31 @@ class Peaks(Spec):
     memory_gb: Positive | None = None
 
 
+class Kubernetes(Spec):
+    """Where and how a hardware entry's engines run as Pods."""
+
+    namespace: str | None = None  # by default the kubeconfig's or the service account's
+    context: str | None = None
+    resource: str | None = None  # by default the accelerator's, such as nvidia.com/gpu
+    device_label: str | None = None  # the node label that names the device
+    weights_claim: str = "tokendyno-weights"
+    fetch_image: str = "python:3.13-slim"
+    wait_minutes: Positive = 60
+    pod: dict[str, JsonValue] = {}  # merged into each Pod
+
+    def __hash__(self) -> int:
+        return hash((self.context, self.namespace))  # `pod` has no hash
+
+
 class Hardware(Spec):
     name: str
     accelerator: str
     device: str | None = None  # whole words of the name that the device reports
     cdi: bool = False
     runs_on: tuple[str, ...] = ()  # GitHub runner labels; by default self-hosted and the name
+    runners: PositiveInt = 1  # that can measure at once; a night has at least as many shards
     peaks: Peaks | None = None
+    kubernetes: Kubernetes | None = None
 
 
 class Range(Spec):
@@ -177,7 +196,7 @@ class Demand(Spec):
 
 
 class Target(Spec):
-    """One way to serve. `image` makes it a container, `url` an existing server, neither a local process."""
+    """One way to serve. `image` makes it a container, `url` the user's own server, neither a process."""
 
     id: str
     name: str
@@ -189,11 +208,15 @@ class Target(Spec):
     tokenizer: str | None = None
     quantization: str = "none"
     hardware: Hardware
-    devices: PositiveInt = 1
+    devices: PositiveInt = 1  # on all its nodes together
+    nodes: PositiveInt = 1
     context_length: PositiveInt | None = None
     dummy_weights: bool = False
     image: str | None = None
     url: str | None = None
+    start: Script | None = None  # brings up the server at `url`
+    stop: Script | None = None
+    scripts_folder: str | None = None  # where those two run: the matrix's
     command: tuple[str, ...] = ()  # the whole command for `openai`; for other engines, the program
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}  # `${NAME}` is filled from the runner's environment at launch
@@ -212,6 +235,15 @@ class Target(Spec):
     @property
     def in_container(self) -> bool:
         return bool(self.image or (self.build and self.build.makes_image))
+
+    @property
+    def on_this_host(self) -> bool:
+        """Whether its process or container is our own, with this host's devices, images and weights."""
+        return not (self.url or self.hardware.kubernetes)
+
+    @property
+    def in_cluster(self) -> bool:
+        return bool(self.hardware.kubernetes and not self.url)
 
 
 class Policy(Spec):

@@ -11,6 +11,7 @@ from tokendyno.common.formatting import counted
 from tokendyno.data.evidence import Counter, Facts, Gauge
 from tokendyno.data.launch import LOOPBACK, Build, Command, Dialect, OfflineCommand, Site
 from tokendyno.data.records import OfflineResult
+from tokendyno.data.scripts import check_told
 from tokendyno.data.specs import Api, Range, Sampling, Target, Workload
 from tokendyno.engines.logs.clues import Clue, ClueReader
 from tokendyno.engines.logs.scan import blocks
@@ -92,6 +93,7 @@ class Engine(ABC):
     host_option = "--host"
     parallel_options = ParallelOptions()
     several_hosts = ""  # options with which its ranks may be on other hosts
+    rank_options = ""  # those that it is given for `nodes`; none where it cannot span them
     other_model_options: Mapping[str, bool] = {}  # those that name a Hub model, and whether its weights count
     admission_s = 0.0  # the most that it spends on each request of a burst before it answers any of them
     extra = ""  # tokendyno's extra that installs it
@@ -137,9 +139,12 @@ class Engine(ABC):
 
     def check(self, target: Target, workloads: Sequence[Workload]) -> None:
         """Raises InputError for what the engine cannot do, so that no start is spent on finding out."""
+        check_told(target)
         if not target.url:
             self._check_launch(target)
             self._check_devices(target)
+        if target.nodes > 1:
+            self._check_nodes(target, workloads)
         for workload in workloads:
             self._check_requests(target, workload)
             if workload.offline:
@@ -208,9 +213,10 @@ class Engine(ABC):
         )
 
     def _check_launch(self, target: Target) -> None:
-        for option, ours in (("--port", "{port}"), (self.host_option, LOOPBACK)):
-            if given(target, option) not in (None, ours):
-                remedy = f"take {option} out: tokendyno picks a free port on {LOOPBACK}"
+        address, where = ("{host}", "the Pod's address") if target.in_cluster else (LOOPBACK, LOOPBACK)
+        for option, ours in (("--port", ["{port}"]), (self.host_option, ["{host}", address])):
+            if given(target, option) not in (None, *ours):
+                remedy = f"take {option} out: tokendyno picks a free port on {where}"
                 refuse(target, f"is given {option} {given(target, option)}", remedy)
         if self.quantizations is not None and target.quantization not in ("none", *self.quantizations):
             remedy = suggest(target.quantization, self.quantizations)
@@ -223,11 +229,24 @@ class Engine(ABC):
             )
             refuse(target, problem, "raise `context_length` or shorten the workload")
 
+    def _check_nodes(self, target: Target, workloads: Sequence[Workload]) -> None:
+        if not self.rank_options:
+            refuse(
+                target, "cannot span `nodes`", "only vLLM and SGLang can; for others, use `start` and `stop`"
+            )
+        if given(target, self.rank_options) is not None:
+            refuse(
+                target, "is given its own ranks as well as `nodes`", f"take out any of {self.rank_options}"
+            )
+        if any(workload.offline for workload in workloads):
+            refuse(target, "runs its offline benchmark on one node only", "leave that workload out")
+
     def _check_devices(self, target: Target) -> None:
         if target.hardware.accelerator == "cpu":  # its ranks are processes, and need no lease
             return
         used = self.parallelism(target)
-        if used.devices != target.devices and given(target, self.several_hosts) in (None, "1", "mp", "uni"):
+        elsewhere = target.nodes == 1 and given(target, self.several_hosts) not in (None, "1", "mp", "uni")
+        if used.devices != target.devices and not elsewhere:
             problem = (
                 f"would use {counted(used.devices, 'device')} ({used}), but `devices` is {target.devices}"
             )

@@ -12,6 +12,8 @@ from tokendyno.engines.options import abbreviated, given, written
 from tokendyno.engines.parallelism import Parallelism, ParallelOptions
 from tokendyno.engines.vllm import SHARED_CLUES
 
+_MEETING_PORT = 5000  # and the next few; far from the one that it serves on
+
 
 class SgLang(Engine):
     install_hint = "pip install sglang, or give the target an `image`"
@@ -24,6 +26,7 @@ class SgLang(Engine):
         data=f"--dp-size --dp {abbreviated('--data-parallel-size')}",
     )
     several_hosts = "--nnodes"
+    rank_options = "--nnodes --node-rank --dist-init-addr --nccl-init-addr"
     other_model_options = {
         "--tokenizer-path": False,
         "--speculative-draft-model-path --speculative-draft-model": True,
@@ -80,6 +83,9 @@ class SgLang(Engine):
             "--load-format": "dummy" if target.dummy_weights else None,
             "--device": "cpu" if target.hardware.accelerator == "cpu" else None,
         }
+        if target.nodes > 1:
+            meeting = f"{site.leader}:{_MEETING_PORT}"
+            options |= {"--nnodes": target.nodes, "--node-rank": site.rank, "--dist-init-addr": meeting}
         # By default /health generates a token, and takes a second to do so.
         env = {"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0", **rank_env(site)}
         caches = ("/root/.cache/flashinfer", "/root/.cache/deep_gemm", "/root/.cache/sglang", "/root/.triton")

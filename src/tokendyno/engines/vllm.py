@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tokendyno.data.launch import Build, Command, Dialect, OfflineCommand, Site
 from tokendyno.data.records import OfflineResult
@@ -51,6 +51,8 @@ _PARALLEL = ParallelOptions(
     data="--data-parallel-size -dp",
     context="--prefill-context-parallel-size -pcp",
 )
+# All ranks have one command line, but only the first may serve.
+_HEADLESS_UNLESS_FIRST = '[ "$0" = 0 ] || set -- "$@" --headless; exec "$@"'
 _CONFIG = r"LLM engine .*with config: .*"
 
 # SGLang took these lines over with the code.
@@ -74,6 +76,7 @@ class Vllm(Engine):
     extra = "vllm"
     parallel_options = _PARALLEL
     several_hosts = "--nnodes -n --data-parallel-size-local -dpl --distributed-executor-backend"
+    rank_options = "--nnodes -n --node-rank -r --master-addr --headless"
     other_model_options = {
         "--tokenizer": False,
         "--speculative-model --spec-model --speculative-config.model -sc.model": True,
@@ -152,6 +155,9 @@ class Vllm(Engine):
             "--disable-log-requests": before(site.version, "0.10.1"),
             **_engine_options(target, site),
         }
+        if target.nodes > 1:
+            options |= {"--nnodes": target.nodes, "--node-rank": site.rank, "--master-addr": site.leader}
+            options["--distributed-executor-backend"] = "mp"
         arguments = ["serve", folder or site.model, *written(target, options), *target.args]
         return self._run(target, site, arguments)
 
@@ -223,6 +229,8 @@ class Vllm(Engine):
         program = target.command[:-1] if target.command[-1:] == ("serve",) else target.command
         caches = ("/root/.cache/vllm", "/root/.cache/flashinfer", "/root/.triton")
         program = program or self.program
+        if target.nodes > 1:
+            program = ("sh", "-c", _HEADLESS_UNLESS_FIRST, site.rank, *program)
         return self._launch(target, site, arguments, env, program=program, compile_caches=caches)
 
     def _told(self, pages: Mapping[str, str], seen: Mapping[str, str]) -> Mapping[str, object]:
@@ -234,6 +242,11 @@ class Vllm(Engine):
             size = re.search(r'vllm:cache_config_info\{.*?\bblock_size="(\d{1,6})"', page)
             told["kv_capacity_tokens"] = int(seen["_kv_blocks"]) * (int(size[1]) if size else 16)
         return told
+
+    def _check_nodes(self, target: Target, workloads: Sequence[Workload]) -> None:
+        super()._check_nodes(target, workloads)
+        if before(self.version_of(target, Build()), "0.11.1"):
+            refuse(target, "spans nodes without Ray only from 0.11.1", "use `start` and `stop`")
 
     def _check_offline(self, target: Target, workload: Workload) -> None:
         super()._check_offline(target, workload)

@@ -9,6 +9,7 @@ from tokendyno.matrix.convert import build
 from tokendyno.matrix.document import read_document
 from tokendyno.matrix.layout import layout
 from tokendyno.matrix.nodes import Names, Node
+from tokendyno.matrix.pods import check_pod
 from tokendyno.matrix.secrets import hide_secrets_of
 from tokendyno.matrix.workloads import read_workloads
 
@@ -43,6 +44,8 @@ def _hardware(name: str, node: Node) -> Hardware:
     if name.lower() in _RESERVED_MARKERS:
         problem = f"hardware names become pytest markers, and '{name}' is reserved there"
         raise node.key_place.error(problem, "choose another name")
+    if cluster := node.get("kubernetes"):
+        check_pod(cluster.get("pod"))
     return build(Hardware, node, name=name)
 
 

@@ -113,7 +113,7 @@ class Expansion:
     def _cases(self, variant: _Variant) -> Iterator[Case]:
         settings, uses = variant.settings, self._uses(variant)
         models = settings.listed("model")
-        counts = settings.listed("devices") or [settings.holding("1")]
+        counts = settings.listed("devices") or [settings.get("nodes") or settings.holding("1")]
         for (model, label), count in itertools.product(zip(models, _labels(models), strict=True), counts):
             point = {
                 "model": {model.text, label} - {""},

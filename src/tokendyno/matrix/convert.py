@@ -13,6 +13,7 @@ from tokendyno.matrix.nodes import Node, echo
 
 Built = TypeVar("Built", bound=Spec)
 
+_AS_JSON = ("extra", "pod")
 _JSON_WORDS: dict[str, JsonValue] = {"true": True, "false": False}
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})")
 _DECIMAL = re.compile(r"[-+]?([0-9]*\.[0-9]+|[0-9]+\.|[0-9]+(?=[eE]))([eE][-+]?[0-9]{1,2})?")
@@ -51,7 +52,7 @@ def _plain(node: Node) -> Any:
     if isinstance(node.value, list):
         return [_plain(item) for item in node.value]
     given = {key: entry for key, entry in node.value.items() if not entry.null}
-    verbatim = {key for key, entry in given.items() if key == "extra" and isinstance(entry.value, dict)}
+    verbatim = {key for key, entry in given.items() if key in _AS_JSON and isinstance(entry.value, dict)}
     return {key: _json(entry) if key in verbatim else _plain(entry) for key, entry in given.items()}
 
 

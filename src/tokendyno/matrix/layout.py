@@ -23,9 +23,12 @@ _PLAIN: dict[Any, Shape] = {int: Number(whole=True), float: Number(), bool: shap
 _BY_KEY: dict[str, Shape] = {
     "args": shapes.Words(),
     "docker_args": shapes.Words(),
+    "start": shapes.Script(),
+    "stop": shapes.Script(),
     "env": Table(Text(verbatim=True)),
     "build_args": Table(Text(verbatim=True)),
     "extra": Table(shapes.Json()),
+    "pod": Table(shapes.Json()),
 }
 
 
@@ -84,7 +87,7 @@ def _target(engines: Collection[str]) -> Keys:
     """A quantization is chosen first and the hardware second, and neither may set what came before it."""
     names = Many(Text(), axis=True)
     override = {
-        **_keys(Target, "id", "name", "demand", "hardware", "quantization"),
+        **_keys(Target, "id", "name", "demand", "scripts_folder", "hardware", "quantization"),
         "engine": Choice("engine", engines),
         "model": names,
         "devices": Many(Number(whole=True), axis=True),

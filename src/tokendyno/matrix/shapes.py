@@ -142,6 +142,15 @@ class Words:
         return node.holding([node.holding(word) for word in words])
 
 
+class Script:
+    """Text for a shell, or a list of a program and its arguments."""
+
+    def tidy(self, node: Node, key: str) -> Node:
+        if node.value == []:
+            raise node.error(f"`{key}` is empty")
+        return (Words() if isinstance(node.value, list) else Text()).tidy(node, key)
+
+
 @dataclass(frozen=True)
 class Table:
     """A mapping whose keys the user chooses."""

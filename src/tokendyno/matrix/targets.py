@@ -11,17 +11,21 @@ from tokendyno.data.specs import Target
 from tokendyno.matrix import paths
 from tokendyno.matrix.convert import build
 from tokendyno.matrix.nodes import Node
+from tokendyno.matrix.pods import check_placement
 
-# These say how to start an engine, and a `url` is one that somebody else started.
-LAUNCH_KEYS = ("image", "command", "args", "env", "mounts", "docker_args", "limits", "build", "track")
+# These say how to start an engine, and a `url` is one that somebody else starts.
+_NOT_FOR_SCRIPTS = ("command", "mounts", "docker_args", "limits")  # `start` cannot be told of them
+LAUNCH_KEYS = ("image", "args", "env", "build", "track", *_NOT_FOR_SCRIPTS)
 _BUILD_WAYS = ("image", "wheels", "dockerfile")
 
 
 def target_of(settings: Node, folder: Path, **derived: Any) -> Target:
     target = build(Target, settings.only(Target.model_fields), **derived)
+    _check_scripts(settings)
     _check_serving(settings)
     _check_builds(settings)
     _check_docker_args(target, settings)
+    check_placement(target, settings)
     return target.replace(**_with_paths(target, settings, folder))
 
 
@@ -33,8 +37,21 @@ def _refuse_together(node: Node, key: str, others: tuple[str, ...], why: str) ->
                 raise second.key_place.error(problem, "remove one, or set it to null where it is inherited")
 
 
+def _check_scripts(settings: Node) -> None:
+    for key, other in (("start", "stop"), ("stop", "start")):
+        for needed in ("url", other):
+            if (script := settings.get(key)) and not settings.get(needed):
+                remedy = "`start` brings up the server at `url`, and `stop` takes it down"
+                raise script.key_place.error(f"`{key}` needs `{needed}`", remedy)
+    _refuse_together(settings, "start", _NOT_FOR_SCRIPTS, "how the engine runs is up to `start`")
+    command = settings.get("start") and settings.table("reference").get("command")
+    if command and not command.null:
+        raise command.key_place.error("a target with `start` has no `command`", "name an image or a revision")
+
+
 def _check_serving(node: Node) -> None:
-    _refuse_together(node, "url", LAUNCH_KEYS, "a server at a URL is already running")
+    if not node.get("start"):
+        _refuse_together(node, "url", LAUNCH_KEYS, "without `start`, a server at a URL is already running")
     if url := node.get("url"):
         try:
             server_root(url.text)
@@ -96,6 +113,7 @@ def _with_paths(target: Target, settings: Node, folder: Path) -> dict[str, Any]:
         "tokenizer": target.tokenizer and paths.checkpoint(folder, target.tokenizer),
         "command": target.command if in_container else paths.program(folder, target.command),
         "mounts": tuple(paths.mount(folder, mount) for mount in settings.listed("mounts")),
+        "scripts_folder": str(folder) if target.start else None,
         "build": recipe,
         "reference": reference,
     }

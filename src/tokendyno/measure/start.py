@@ -61,7 +61,10 @@ def start_engine(
             await_existing(client)
         else:
             failure = await_launched(client, server, watch, progress)
-            startup_s = None if failure else time.monotonic() - server.launched_at
+            if failure:
+                server.check_failed_start(failure)
+            else:
+                startup_s = time.monotonic() - server.launched_at
         if warning := server.check_listener():
             progress.note(f"  warning: {warning}")
         info = pending.info(server, {} if failure else client.pages(), server.packages(), startup_s)
@@ -73,7 +76,9 @@ def start_engine(
         if startup_s:
             progress.note(f"  ready in {startup_s:.1f} s")
         accelerator = target.hardware.accelerator
-        with Sampler(server.url, target.engine, accelerator, server.devices, server.pid, api_key) as sampler:
+        with Sampler(
+            server.url, target.engine, accelerator, server.watched_devices, server.pid, api_key
+        ) as sampler:
             start.sampler = sampler
             yield start
         start.look(wait_s=start.linger_s)

@@ -38,11 +38,11 @@ class PendingStart:
             # Hidden now, as in a baseline, or every secret would show as a difference.
             target=redacted(target),
             facts=redacted(facts.replace(packages=packages)),
-            build=build,
+            build=build.replace(digest=build.digest or server.digest),
             device=device,
             model_revision=weights.identity,
             launch=server.command_line,
-            host=socket.gethostname(),
+            host=server.host or socket.gethostname(),
             driver=devices[0].driver if devices else None,
         )
         return StartInfo(
@@ -53,7 +53,7 @@ class PendingStart:
             startup_s=startup_s,
             model=weights.info,
             measured_peaks=read_peaks(device),
-            interconnect=accelerator.interconnect(devices) if len(devices) > 1 else None,
+            interconnect=accelerator.interconnect(devices) if len(server.watched_devices) > 1 else None,
             log=self._log if server.log else None,
             side_by_side=self._side_by_side,
         )

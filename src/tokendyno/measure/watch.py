@@ -10,8 +10,9 @@ from tokendyno.data.evidence import Crash, Evidence
 from tokendyno.data.timings import Timings
 from tokendyno.engines.logs.crashes import classify, crash_of
 from tokendyno.engines.logs.lines import read_lines
+from tokendyno.engines.logs.ranks import lines_of_rank
 from tokendyno.engines.logs.signatures import HARDWARE_XIDS, NOTICE_XIDS
-from tokendyno.launch.runtimes.base import Server
+from tokendyno.launch.runtimes.base import Ending, Server
 from tokendyno.measure.client import Refusal
 
 _TAIL_LINES = 15
@@ -31,16 +32,26 @@ class Watch:
 
         In the log of one that shows no other trouble and is not `ailing`, only a line beyond recovery counts.
         """
+        unread = self._read_to
         ending = self._server.ending(_LAST_WORDS_S if symptom else wait_s)
         logged = self._logged(only_fatal=not (ailing or ending or symptom))
         if logged and logged.kind == "uncaught_exception" and not ending:  # so it was caught after all
             logged = None
-        if ending and ending.out_of_memory:
-            logged = crash_of(
-                "host_out_of_memory", f"the kernel killed the container's process, and it {ending}"
-            )
-        death = ending and crash_of("engine_death", f"the engine {ending}")
-        return self.with_log_tail(logged or death or symptom)
+        if (logged or symptom) and not ending and (ending := self._server.delayed_ending()):
+            self._read_to = unread
+            logged = self._logged(only_fatal=False)
+        if not ending:
+            return self.with_log_tail(logged or symptom)
+        if ending.rank is None:
+            return self.with_log_tail(_cause_of(ending, logged))
+        return self._of_first_rank(ending, ending.rank, unread)
+
+    def _of_first_rank(self, ending: Ending, rank: int, unread: int) -> Crash | None:
+        """The other ranks' errors only follow from it."""
+        assert self._server.log
+        crash = _cause_of(ending, classify(lines_of_rank(read_lines(self._server.log, unread), rank)))
+        line = f"rank {rank}, on {ending.node}, failed first: {crash.line}"
+        return self.with_log_tail(crash.replace(line=line), rank)
 
     def fatal_line(self) -> Crash | None:
         """For when the engine's end is no fault: it was told to stop, or its benchmark is over."""
@@ -69,12 +80,19 @@ class Watch:
             )
         return crash
 
-    def with_log_tail(self, crash: Crash | None) -> Crash | None:
+    def with_log_tail(self, crash: Crash | None, rank: int | None = None) -> Crash | None:
         log = self._server.log
         if not (crash and log):
             return crash
         recent = read_lines(log, max(0, log.stat().st_size - (1 << 16)))
+        recent = recent if rank is None else lines_of_rank(recent, rank)
         return crash.replace(log_tail=[line[:300] for line in deque(filter(str.strip, recent), _TAIL_LINES)])
+
+
+def _cause_of(ending: Ending, logged: Crash | None) -> Crash:
+    if ending.out_of_memory:
+        return crash_of("host_out_of_memory", f"the kernel killed the container's process, and it {ending}")
+    return logged or crash_of("engine_death", f"the engine {ending}")
 
 
 def refused(refusal: Refusal) -> Crash:

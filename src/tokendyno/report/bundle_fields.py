@@ -87,8 +87,8 @@ def _picked(content: Any, fields: Fields | None) -> Any:
 
 
 def shared_difference(difference: Difference) -> Difference:
-    """That a variable or the server's address changed, but not its value."""
-    if difference.what != "url" and not difference.what.startswith("variable "):
+    """That a variable, the server's address or its Pod changed, but not its value."""
+    if difference.what not in ("url", "Pod") and not difference.what.startswith("variable "):
         return difference
     return difference.replace(before=difference.before and LEFT_OUT, after=difference.after and LEFT_OUT)
 

@@ -73,7 +73,7 @@ def test_a_reference_gets_its_recorded_arguments_and_todays_secrets(monkeypatch)
     assert reference.target.args == ("--old", "--api-key", "k", "--hf-token=t")
     assert reference.target.env == {"A": "1", "KEY": "v"}
     assert reference.build.digest == "sha256:old"
-    assert not variants.can_start_again(factories.provenance())
+    assert not variants.can_start_again(factories.provenance(), variants.Variant(now, Build()))
 
 
 def test_a_reference_gets_this_runners_paths(monkeypatch, tmp_path):

@@ -1,5 +1,6 @@
 """What differs between two starts: the first place to look after a regression."""
 
+import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -56,8 +57,11 @@ def _known_and_changed(what: str, before: str | None, after: str | None) -> Iter
 
 def _settings(provenance: Provenance) -> dict[str, str | None]:
     target = provenance.target
-    values = {key: getattr(target, key) for key in (*_TARGET_KEYS, "url")}
+    values = {key: getattr(target, key) for key in (*_TARGET_KEYS, "nodes", "url")}
     values |= {f"limit on {name}": value for name, value in target.limits}
+    values["start command"] = shlex.join(target.start) if isinstance(target.start, tuple) else target.start
+    if kubernetes := target.hardware.kubernetes:
+        values["Pod"] = json.dumps(kubernetes.pod, sort_keys=True)
     values["Docker options"] = shlex.join(target.docker_args) or None
     return {name: None if value is None else str(value) for name, value in values.items()}
 

@@ -14,6 +14,7 @@ from tokendyno.common.secret_places import HIDDEN, VARIABLE
 from tokendyno.data.bisection import ANSWERS, EVENTS
 from tokendyno.data.catalog import DEFINITIONS_VERSION, METRICS
 from tokendyno.data.options import DEFAULT_MATRIX
+from tokendyno.data.scripts import told_to_start
 from tokendyno.data.specs import Case, Matrix, Policy, Recipe, Target
 from tokendyno.jobs.bisect.failed_run import Failure, read_failure
 from tokendyno.jobs.bisect.revisions import RevisionRange, git_range, listed
@@ -26,6 +27,7 @@ from tokendyno.matrix.secrets import hide_secrets_of
 from tokendyno.matrix.select import select
 
 _LATER_KEYS = ("answers", "answer_prompts", "linger_s", "max_rounds", "side_by_side")
+_LATER_TARGET_KEYS = ("docker_args", "start", "stop", "scripts_folder", "nodes", "kubernetes", "runners")
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,7 @@ def _recipe(request: BisectOptions, target: Target) -> Recipe:
         return Recipe(image="{revision}")
     if request.revisions and target.image and recipe == Recipe():
         return Recipe(image=f"{repository_of(target.image)}:{{revision}}")
-    if request.revisions and recipe == Recipe():
+    if request.revisions and recipe == Recipe() and "revision" not in told_to_start(target):
         remedy = "give --build a command that installs {revision} into the current folder"
         raise InputError(f"the target {target.id} does not say how to get a release", remedy)
     return recipe
@@ -164,7 +166,11 @@ def _as_first_released(case: Case) -> dict[str, Any]:
         if getattr(case.policy, name) == getattr(Policy(), name):
             del content["policy"][name]
     target = content["target"]
-    for part, name in ((target, "docker_args"), (target["hardware"]["peaks"] or {}, "fp4_tflops")):
-        if not part.get(name):
-            part.pop(name, None)
+    for spec, part in ((case.target, target), (case.target.hardware, target["hardware"])):
+        for name, field in type(spec).model_fields.items():
+            if name in _LATER_TARGET_KEYS and getattr(spec, name) == field.default:
+                del part[name]
+    peaks = target["hardware"]["peaks"] or {}
+    if not peaks.get("fp4_tflops"):
+        peaks.pop("fp4_tflops", None)
     return content

@@ -26,13 +26,13 @@ _NVIDIA_HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
 
 def checks(targets: Sequence[Target]) -> Iterator[Check]:
     boxed: dict[Hardware, list[Target]] = defaultdict(list)
-    for target in (one for one in targets if one.in_container):
+    for target in (one for one in targets if one.in_container and one.on_this_host):
         boxed[target.hardware].append(target)
     try:
         with closing(connect()) as client, docker_faults("reach Docker"):
             info = client.info()
             yield Check("ok", "docker", f"version {info.get('ServerVersion')}")
-            wanted = {target.image for target in targets if target.image}
+            wanted = {target.image for target in targets if target.image and target.on_this_host}
             present = {name for name in wanted if _has_image(client, name)}
             for hardware, own in boxed.items():
                 yield from _access(info, hardware, [target for target in own if target.image in present])

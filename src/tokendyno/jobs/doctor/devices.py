@@ -12,7 +12,6 @@ from tokendyno.launch.accelerators import ACCELERATORS
 from tokendyno.launch.accelerators.lease import BUSY_REMEDY, describe_busy, groups
 from tokendyno.launch.accelerators.locks import lock_path, try_lock
 from tokendyno.launch.accelerators.matching import describe, matching_devices
-from tokendyno.launch.runtimes import runtime_of
 
 Need = tuple[Hardware, int]
 
@@ -29,12 +28,12 @@ class Inventory:
             except RunnerError as error:
                 self._faults[name] = error
         self._needs: dict[Need, list[Target]] = defaultdict(list)
-        ours = [target for target in targets if runtime_of(target).launches]  # others bring their devices
+        ours = [target for target in targets if target.on_this_host]
         for target in ours:
             self._needs[target.hardware, target.devices].append(target)
         self._choices = {need: self._groups(*need) for need in self._needs}
         self.launched = [one for one in ours if self._choices[one.hardware, one.devices]]
-        self.runnable = [*self.launched, *(one for one in targets if not runtime_of(one).launches)]
+        self.runnable = [*self.launched, *(one for one in targets if not one.on_this_host)]
 
     def _groups(self, hardware: Hardware, count: int) -> list[tuple[Device, ...]]:
         if hardware.accelerator in self._faults:

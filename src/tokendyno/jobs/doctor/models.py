@@ -16,7 +16,6 @@ from tokendyno.engines import ENGINES
 from tokendyno.jobs.doctor.check import Check, failed, size_text
 from tokendyno.jobs.doctor.host import free_bytes
 from tokendyno.launch.models.weights import hub_cache, hub_fault, must_be_on_host, second_copies
-from tokendyno.launch.runtimes import runtime_of
 from tokendyno.measure.load.tokenizer import open_tokenizer
 
 
@@ -24,7 +23,7 @@ def checks(targets: Sequence[Target]) -> Iterator[Check]:
     disable_progress_bars()
     downloads: dict[tuple[str, str | None, str], int] = {}
     refused = set()
-    launched = [one for one in targets if runtime_of(one).launches]
+    launched = [one for one in targets if one.on_this_host]
     on_host = [one for one in launched if must_be_on_host(one) or not Path(one.model).is_absolute()]
     wanted = [(one.model, one.revision, ENGINES[one.engine].weight_patterns(one)) for one in on_host]
     for one in (one for one in launched if not Path(one.model).is_absolute()):

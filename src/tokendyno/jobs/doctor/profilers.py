@@ -6,12 +6,11 @@ from tokendyno.common.errors import DynoError
 from tokendyno.data.specs import Target
 from tokendyno.engines import ENGINES
 from tokendyno.jobs.doctor.check import Check
-from tokendyno.launch.runtimes import runtime_of
 from tokendyno.measure.profilers import PROFILERS
 
 
 def checks(targets: Sequence[Target]) -> Iterator[Check]:
-    launched = [target for target in targets if runtime_of(target).launches]
+    launched = [target for target in targets if target.on_this_host]
     wanted = {(name, one.in_container) for one in launched for name in ENGINES[one.engine].profilers}
     lacks: dict[str, Check] = {}
     for name, in_container in sorted(wanted):

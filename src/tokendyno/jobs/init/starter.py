@@ -29,13 +29,15 @@ def hardware_entry(name: str) -> dict[str, str]:
     return {"accelerator": "amd" if name.startswith("mi") else "nvidia", "device": name.upper()}
 
 
-def starter_matrix(hardware: str | None, draft: Draft | None) -> str:
+def starter_matrix(hardware: str | None, draft: Draft | None, namespace: str | None = None) -> str:
     """The template, less what is for other hardware, and with the pasted command as its only target."""
     template = (files("tokendyno") / "templates/perf_tests/matrix.yaml").read_text()
-    if not (hardware or draft):
+    if not (hardware or draft or namespace):
         return template
     name = hardware_of(hardware, draft)
     entry = hardware_entry(name)
+    if namespace:
+        entry |= {"runs_on": "tokendyno", "kubernetes": f"{{namespace: {namespace}}}"}
     head, _, workloads, targets = re.split(r"\n(?=hardware:|workloads:|targets:)", template)
     tiny = name == "cpu"
     workloads = "".join(

@@ -26,10 +26,12 @@ def runner_labels(hardware: Hardware) -> tuple[str, ...]:
 
 
 def extras_for(cases: Sequence[Case]) -> str:
-    """For the engines that are started from the job's own environment."""
+    """For the engines that are started from the job's own environment, or in a cluster."""
     targets = [case.target for case in cases]
     local = [one for one in targets if not (one.in_container or one.url or one.command)]
-    return ",".join(sorted({ENGINES[one.engine].extra for one in local if one.engine in ENGINES} - {""}))
+    extras = {ENGINES[one.engine].extra for one in local if one.engine in ENGINES}
+    extras |= {"kubernetes" for one in targets if one.in_cluster}
+    return ",".join(sorted(extras - {""}))
 
 
 def expected_seconds(cases: Sequence[Case], history: History) -> dict[str, float]:
@@ -54,12 +56,18 @@ def shards_of(
         raise InputError(problem, "use -m")
     # Rounding up adds less than one shard for each kind of hardware.
     shard_s = max(shard_s, 1e-3, sum(seconds.values()) / (MOST_JOBS - len(by_hardware) + 0.5))
+    lengths = {
+        name: [sum(seconds[case.id] for case in group) for group in groups]
+        for name, groups in by_hardware.items()
+    }
+    counts = {name: min(len(own), math.ceil(sum(own) / shard_s)) for name, own in lengths.items()}
     shards = []
     for name, groups in by_hardware.items():
-        lengths = [sum(seconds[case.id] for case in group) for group in groups]
-        count = min(len(groups), math.ceil(sum(lengths) / shard_s))
-        labels = runner_labels(groups[0][0].target.hardware)
-        for number, members in enumerate(_balanced(lengths, count), 1):
+        hardware, spare = groups[0][0].target.hardware, MOST_JOBS - sum(counts.values())
+        # No runner stays idle while another has several targets to get through.
+        counts[name] = max(counts[name], min(len(groups), hardware.runners, counts[name] + spare))
+        labels = runner_labels(hardware)
+        for number, members in enumerate(_balanced(lengths[name], counts[name]), 1):
             own = [case for member in sorted(members) for case in groups[member]]
             ids, extras = tuple(case.id for case in own), extras_for(own)
             shards.append(

@@ -49,6 +49,8 @@ def store_baseline(result: CaseResult, baselines: Path, progress: Progress, *, r
 def keep_image(result: CaseResult, progress: Progress, baseline: Baseline | None = None) -> None:
     provenance = baseline.provenance if baseline else result.provenance
     assert provenance
+    if not provenance.target.on_this_host:
+        return
     try:
         keep(provenance.build, f"{provenance.device}/{result.id}")
     except RunnerError as error:  # as when accepting on a laptop

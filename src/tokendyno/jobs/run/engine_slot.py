@@ -189,7 +189,7 @@ class EngineSlot:
         runtime, model = runtime_of(target, build), with_checkout(target.model, target, build)
         engine = ENGINES[target.engine]
         files = (target.model_file, engine.weight_patterns(target), *engine.other_models(target))
-        key = (runtime, model, target.revision, files)
+        key = (runtime, target.hardware.kubernetes, model, target.revision, files)
         if key not in self._weights:
             self._weights[key] = runtime.weights(target.replace(model=model), self._progress)
         return self._weights[key]

@@ -14,8 +14,9 @@ from tokendyno.measure.side_by_side import takes_turns
 def obstacle(case: Case, targets: Sequence[Target], memory_mb: float | None) -> str:
     """`memory_mb` is what one engine was seen to take. Ask while none is alive."""
     first = targets[0]
-    if not all(runtime_of(target).launches for target in targets):
-        return "a server at a `url` cannot be frozen or moved"
+    for target in targets:
+        if why := runtime_of(target).alone_because:
+            return why
     if any((target.hardware, target.devices) != (first.hardware, first.devices) for target in targets):
         return "the engines need different devices, which they could not swap"
     if case.workload.offline:

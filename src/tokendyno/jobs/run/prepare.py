@@ -16,7 +16,7 @@ from tokendyno.jobs.run import variants
 from tokendyno.jobs.run.accepting import check_writable, prompt_file_sha256
 from tokendyno.jobs.run.fresh_starts import Starts
 from tokendyno.jobs.run.next_steps import Commands
-from tokendyno.launch.accelerators.matching import describe_found, device_name
+from tokendyno.launch.accelerators.matching import device_name
 from tokendyno.launch.runtimes import runtime_of
 from tokendyno.measure.load.prompt_file import read_entries
 
@@ -48,13 +48,13 @@ def device_for(target: Target, *, asked: bool) -> str:
     """The device model that the target will run on. Hardware that was `asked` for is not skipped quietly."""
     hardware, runtime = target.hardware, runtime_of(target)
     found = runtime.devices(target)
-    if runtime.launches and not found:
+    if runtime.grants_devices and not found:
         kind = hardware.device or hardware.accelerator
-        absent = f"this runner has no {kind} device; it has {describe_found()}"
+        absent = f"this runner has no {kind} device; it has {runtime.describe_found(target)}"
         if asked:
             raise RunnerError(f"{hardware.name} was asked for, but {absent}", "run `tokendyno doctor`")
         raise HardwareAbsent(absent)
-    if runtime.launches and len(found) < target.devices and hardware.accelerator != "cpu":
+    if runtime.grants_devices and len(found) < target.devices and hardware.accelerator != "cpu":
         raise HardwareAbsent(f"needs {target.devices} x {found[0].name}, and this runner has {len(found)}")
     return device_name(hardware, found)
 

@@ -18,7 +18,6 @@ from tokendyno.data.store.traces import read_trace
 from tokendyno.engines import ENGINES
 from tokendyno.jobs.run.engine_slot import EngineSlot
 from tokendyno.jobs.run.variants import PrepareVariant, Variant
-from tokendyno.launch.runtimes import runtime_of
 from tokendyno.launch.runtimes.scratch import Scratch, scratch_folder
 from tokendyno.measure.profilers import PROFILERS
 from tokendyno.measure.profilers.base import NothingToSee
@@ -59,10 +58,9 @@ class Profiling:
 
     def _choose_profilers(self, target: Target) -> None:
         """A profiler that cannot work is known before a start is paid for."""
-        if not runtime_of(target).launches:
-            raise RunnerError(
-                "somebody else started this server", "profile it by hand, for `tokendyno profile`"
-            )
+        if not target.on_this_host:
+            problem = "it runs in a Pod" if target.in_cluster else "somebody else started this server"
+            raise RunnerError(problem, "profile it by hand, for `tokendyno profile`")
         for source in ENGINES[target.engine].profilers:
             with self._failing(f"no {source} profile", self._cases):
                 PROFILERS[source].check(in_container=target.in_container)

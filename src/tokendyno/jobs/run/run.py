@@ -26,9 +26,10 @@ from tokendyno.jobs.run.fresh_starts import Side, Starts
 from tokendyno.jobs.run.next_steps import Commands, shown_path
 from tokendyno.jobs.run.obstacles import obstacle
 from tokendyno.jobs.run.prepare import RunContext
-from tokendyno.jobs.run.selection import by_target, hardware_asked_for, read_plan
+from tokendyno.jobs.run.selection import by_target, comparisons_among, hardware_asked_for, read_plan
 from tokendyno.jobs.run.target_run import TargetRun
 from tokendyno.jobs.run.variants import check_overrides
+from tokendyno.launch.runtimes import runtime_of
 
 
 class Run:
@@ -65,6 +66,9 @@ class Run:
             for number, (target, own) in enumerate(groups.values(), 1)
         }
         check_overrides(targets, options)
+        for comparison in comparisons_among(matrix, cases):
+            one, other = (self._cases[name].target for name in (comparison.case, comparison.against))
+            runtime_of(one).keep_together(one, other)
         self._results: dict[str, CaseResult] = {}
         self._comparisons: dict[str, ComparisonResult] = {}
         self._measured_only: set[str] = set()  # by a test that wants no verdict

@@ -13,6 +13,7 @@ from tokendyno.common.secrets import remember
 from tokendyno.data.launch import Build, Mount
 from tokendyno.data.options import RunOptions
 from tokendyno.data.records import Provenance
+from tokendyno.data.redaction import redacted
 from tokendyno.data.specs import Reference, Target
 from tokendyno.jobs.run.stored_secrets import with_secrets_of
 from tokendyno.launch.builds.recipes import uses_checkout
@@ -81,6 +82,8 @@ def candidate(target: Target, options: RunOptions, pinned: Build | None, progres
 def from_reference(tested: Variant, reference: Reference, progress: Progress) -> Variant:
     changes = reference.model_dump(exclude_none=True, exclude={"image", "revision"})
     target = tested.target.replace(**changes)
+    if reference.url:
+        target = target.replace(start=None, stop=None)
     if reference.revision:
         return Variant(target, prepare_revision(target, reference.revision, progress))
     if reference.image:
@@ -100,23 +103,36 @@ def by_reference(
     for one in cases:
         old = one.baseline.provenance if one.baseline else any_old
         key, prepare_old = "", None
-        if old and can_start_again(old):
+        if old and can_start_again(old, tested):
             key = old.model_dump_json(include={"target", "build"})
             prepare_old = cache(partial(from_baseline, tested, old, progress))
         groups.setdefault(key, ([], prepare_old))[0].append(one)
     return list(groups.values())
 
 
-def can_start_again(old: Provenance) -> bool:
+def can_start_again(old: Provenance, tested: Variant) -> bool:
     """A local command, or a folder mounted as it is today, cannot be assumed to still be the old build."""
+    if old.target.start or tested.target.start:
+        return _is_told_another_build(old, tested)
     built = old.build.checkout or (old.build.commit and old.target.build)
     return bool(built or (old.build.digest and not uses_checkout(old.target)))
+
+
+def _is_told_another_build(old: Provenance, tested: Variant) -> bool:
+    """`start` runs today's scripts. Told the same build twice, it would blame their loss on the runner."""
+    then, now = old.build, tested.build
+    if old.target.start != redacted(tested.target).start:
+        return False
+    if uses_checkout(old.target) and not (then.checkout or (then.commit and old.target.build)):
+        return False
+    return (then.identity or then.image) not in (None, now.identity or now.image)
 
 
 def from_baseline(tested: Variant, old: Provenance, progress: Progress) -> Variant:
     """The old build with its recorded arguments. Secrets were not stored, and paths belong to this runner."""
     now, then = tested.target, old.target
-    of_today = ("hardware", "model", "revision", "tokenizer", "api_key_env", "build")
+    of_today: tuple[str, ...] = ("hardware", "model", "revision", "tokenizer", "api_key_env", "build")
+    of_today += ("url", "start", "stop", "scripts_folder") if now.start else ()
     target = with_secrets_of(now, then, progress).replace(**{name: getattr(now, name) for name in of_today})
     target = _with_paths_of(now, target)
     for value in target_secrets(target, os.environ):  # it may take a `${NAME}` that today's matrix does not

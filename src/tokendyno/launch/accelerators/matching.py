@@ -20,8 +20,11 @@ def name_matches(wanted: str, name: str) -> bool:
 
 
 def matching_devices(hardware: Hardware) -> tuple[Device, ...]:
-    """All of one model, so that starts are comparable: where several match, the one with most devices."""
-    found = ACCELERATORS[hardware.accelerator].detect()
+    return of_one_model(hardware, ACCELERATORS[hardware.accelerator].detect())
+
+
+def of_one_model(hardware: Hardware, found: Sequence[Device]) -> tuple[Device, ...]:
+    """So that starts are comparable. Where several models match, the one with most devices."""
     matches = [device for device in found if name_matches(hardware.device or "", device.name)]
     # A slice carries its GPU's name too, and seven of them would outnumber the whole GPUs beside it.
     matches = [device for device in matches if "mig" not in _words(device.name)] or matches

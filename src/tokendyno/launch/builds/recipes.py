@@ -10,6 +10,7 @@ from pathlib import Path
 from tokendyno.common.errors import BuildError, InputError, RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.data.launch import Build
+from tokendyno.data.scripts import check_told, told_to_start
 from tokendyno.data.specs import Recipe, Target
 from tokendyno.launch.builds import cache, images
 from tokendyno.launch.builds.repository import Repository
@@ -22,15 +23,15 @@ _RELEASE = re.compile(r"\w[\w.+@:/=-]*", re.ASCII)  # nothing that a shell would
 
 def uses_checkout(target: Target) -> bool:
     texts = (*target.command, *target.args, *target.env.values(), *target.mounts, target.model)
-    return any("{checkout}" in text for text in texts)
+    return any("{checkout}" in text for text in texts) or "checkout" in told_to_start(target)
 
 
 def check_recipe(target: Target) -> Recipe:
     """Refuses a recipe that cannot work, or under which every revision would start the same code."""
     recipe, whose = target.build, f"the target {target.id}"
-    if target.url:
+    if target.url and not target.start:
         problem = f"{whose} is a server that is already running, so no other revision of it can be started"
-        raise InputError(problem, "give it an `image` or a `command` in place of `url`")
+        raise InputError(problem, "give it `start` and `stop`, or an `image` or `command` in place of `url`")
     if recipe is None:
         raise InputError(f"{whose} does not say how to build a revision", "give it a `build` with a `repo`")
     if sum(map(bool, (recipe.image, recipe.wheels, recipe.dockerfile))) > 1:
@@ -41,11 +42,14 @@ def check_recipe(target: Target) -> Recipe:
     if recipe.image and not _PLACEHOLDER.search(recipe.image):
         problem = f"`build.image` of {whose} names the same image for every revision"
         raise InputError(problem, "put {commit}, {short} or {revision} in its tag")
-    if not recipe.makes_image and not uses_checkout(target):
+    check_told(target)
+    if not (recipe.makes_image or uses_checkout(target) or "revision" in told_to_start(target)):
+        remedy = "put {checkout}, the revision's work tree, in its `command`, `args`, `env` or `mounts`"
+        if target.start:
+            remedy = "put {revision}, or its work tree {checkout}, in `start`"
         raise InputError(
             f"{whose} would start the same code for every revision",
-            "put {checkout}, the revision's work tree, in its `command`, `args`, `env` or `mounts`; "
-            "or give its `build` an `image`, `wheels` or `dockerfile`",
+            f"{remedy}; or give its `build` an `image`, `wheels` or `dockerfile`",
         )
     return recipe
 
@@ -65,6 +69,7 @@ class Job:
     repository: Repository | None
     commit: str | None
     needs_tree: bool
+    pulls: bool  # False where a ready-made image is only named, for whatever runs it to pull
 
     @classmethod
     def of(cls, target: Target, revision: str, progress: Progress) -> "Job":
@@ -76,13 +81,15 @@ class Job:
         commit = repository.resolve(revision) if repository else None
         if recipe.wheels:
             recipe = recipe.replace(wheels=_pinned_base(recipe.wheels, progress))
-        return cls(recipe, revision if by_name else str(commit), repository, commit, uses_checkout(target))
+        name, pulls = revision if by_name else str(commit), target.on_this_host or not recipe.image
+        return cls(recipe, name, repository, commit, uses_checkout(target), pulls)
 
     @property
     def folder(self) -> Path:
         recipe = self.recipe.model_dump(exclude={"repo"})
         address = self.repository and self.repository.address
-        return cache.folder_for(address, recipe, self.revision, self.commit, self.needs_tree)
+        identity = (address, recipe, self.revision, self.commit, self.needs_tree)
+        return cache.folder_for(*identity) if self.pulls else cache.folder_for(*identity, "not pulled")
 
     def make(self, progress: Progress) -> cache.CachedBuild:
         recipe, tree = self.recipe, self.folder / "tree"
@@ -90,7 +97,8 @@ class Job:
             self.repository.check_out(str(self.commit), tree)
         tree.mkdir(exist_ok=True)
         name = self._fill(recipe.image) if recipe.image else f"tokendyno-build:{self.folder.name}"
-        ours = recipe.makes_image and not (recipe.image and images.find(name))  # else it is the user's
+        here = recipe.makes_image and self.pulls
+        ours = here and not (recipe.image and images.find(name))  # else it is the user's
         if recipe.command:
             self._run([shutil.which("bash") or "sh", "-c", self._fill(recipe.command, shlex.quote)], progress)
         if recipe.dockerfile:
@@ -98,7 +106,10 @@ class Job:
         if recipe.wheels:
             arguments = {"BASE": recipe.wheels, "COMMIT": "{commit}"}
             self._build_image(name, _WHEEL_DOCKERFILE, arguments, progress)
-        build = (images.find(name) or images.pull(name, None, progress)) if recipe.makes_image else Build()
+        if here:
+            build = images.find(name) or images.pull(name, None, progress)
+        else:
+            build = images.named(name) if recipe.image else Build()
         labelled = self.repository and build.commit and self.repository.find(build.commit)
         if labelled and labelled != self.commit:
             raise BuildError(f"the image {name} holds commit {labelled[:10]}, not {str(self.commit)[:10]}")

@@ -5,6 +5,7 @@ from functools import partial
 from tokendyno.common.errors import DynoError, InputError
 from tokendyno.common.progress import Progress
 from tokendyno.data.launch import Build
+from tokendyno.data.scripts import told_to_start
 from tokendyno.data.specs import Target
 from tokendyno.launch.builds import cache, images
 from tokendyno.launch.builds.recipes import Job, check_recipe, uses_checkout
@@ -25,9 +26,11 @@ def pin(target: Target) -> Build:
 
 def prepare(target: Target, progress: Progress, pinned: Build | None = None) -> Build:
     """The build, ready to start. An untracked image that is on the runner is not pulled again."""
+    if target.in_cluster and target.track and target.track.image and not pinned:
+        return images.named(target.track.image)  # the first start's node looks it up
     pinned = pinned or pin(target)
     if pinned.image:
-        return _image(pinned.image, pinned.digest, progress)
+        return _image_for(target, pinned.image, pinned.digest, progress)
     if pinned.commit:
         return prepare_revision(target, pinned.commit, progress)
     own_tree = target.build and target.build.repo if uses_checkout(target) else None
@@ -38,8 +41,8 @@ def prepare_revision(target: Target, revision: str, progress: Progress) -> Build
     """A commit or release, by the target's recipe. BuildError: this one revision is not to be had."""
     job = Job.of(target, revision, progress)
     build = cache.obtain(job.folder, lambda: job.make(progress), progress)
-    if target.image and not build.digest:  # the work tree is mounted into the target's own image
-        around = _image(target.image, None, progress)
+    if target.image and not job.recipe.makes_image:  # the work tree is mounted into the target's own image
+        around = _image_for(target, target.image, None, progress)
         return build.replace(image=around.image, digest=around.digest)
     return build
 
@@ -47,7 +50,9 @@ def prepare_revision(target: Target, revision: str, progress: Progress) -> Build
 def restore(target: Target, build: Build, progress: Progress) -> Build | None:
     """A baseline's build made startable again, or None if it is gone."""
     try:
-        image = _image_again(build, progress) if build.digest else None
+        if build.image and not (target.on_this_host or build.checkout):
+            return build  # whatever runs it will tell if it is gone
+        image = _image_again(build, progress) if build.digest and target.on_this_host else None
         if image and not build.checkout:
             return build.replace(digest=image)
         if target.build and (revision := build.commit or (build.version if build.checkout else None)):
@@ -70,8 +75,15 @@ def _branch(target: Target) -> str | None:
     recipe = target.build
     if not (recipe and recipe.repo):
         return None
+    if "revision" in told_to_start(target):
+        return "HEAD"
     # A local repository's work tree runs as it is. A remote one has none until some revision is built.
     return "HEAD" if uses_checkout(target) and is_remote(recipe.repo) else None
+
+
+def _image_for(target: Target, name: str, digest: str | None, progress: Progress) -> Build:
+    """An image that runs elsewhere is only named. This host may have no Docker, and no room for it."""
+    return _image(name, digest, progress) if target.on_this_host else images.named(name, digest)
 
 
 def _image(name: str, digest: str | None, progress: Progress) -> Build:

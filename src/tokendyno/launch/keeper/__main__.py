@@ -16,14 +16,14 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from tokendyno.common import secrets
-from tokendyno.common.errors import RunnerError
+from tokendyno.common.errors import DynoError, RunnerError, own_faults
 from tokendyno.launch.keeper.log import LogWriter
 
 GRACE_S = 3  # a cancelled GitHub job has about 10 s in all
 
 
 class Kept(Protocol):
-    def start(self) -> int: ...
+    def start(self) -> int | None: ...
     def output(self) -> Iterable[bytes]: ...
     def wait(self) -> dict[str, Any]: ...
     def remove(self, grace_s: int) -> None: ...
@@ -34,13 +34,14 @@ def _tell(**event: object) -> None:
         os.write(sys.stdout.fileno(), json.dumps(event).encode() + b"\n")
 
 
-def _tell_fault(error: RunnerError) -> None:
-    _tell(fault=[error.problem, error.remedy])
+def _tell_fault(error: DynoError) -> None:
+    _tell(fault=[type(error).__name__, error.problem, error.remedy])
 
 
 def _watch(engine: Kept, copier: threading.Thread, ended: threading.Event) -> None:
     try:
-        ending = engine.wait()
+        with own_faults():  # or the harness would wait for ever
+            ending = engine.wait()
     except RunnerError as error:
         _tell_fault(error)
     else:
@@ -54,6 +55,14 @@ def _choose(order: dict[str, Any]) -> Kept:
         from tokendyno.launch.keeper.container import Container
 
         return Container(order["container"])
+    if "job" in order:
+        from tokendyno.launch.keeper.job import Job
+
+        return Job(order["job"], _tell)
+    if "scripts" in order:
+        from tokendyno.launch.keeper.scripts import Scripts
+
+        return Scripts(**order["scripts"])
     from tokendyno.launch.keeper.process import Process
 
     return Process(**order["process"])
@@ -78,7 +87,7 @@ def main() -> None:
         copier.start()
         threading.Thread(target=_watch, args=(engine, copier, ended), daemon=True).start()
         sys.stdin.read()
-    except RunnerError as error:
+    except DynoError as error:
         _tell_fault(error)
     finally:
         if not ended.is_set():
@@ -86,7 +95,9 @@ def main() -> None:
         try:
             engine.remove(GRACE_S)
         except RunnerError as error:  # the harness no longer listens, if it still lives
-            print(f"tokendyno: {error.problem}\n  next: run `tokendyno clean`", file=sys.stderr)
+            print(
+                f"tokendyno: {secrets.scrub(error.problem)}\n  next: run `tokendyno clean`", file=sys.stderr
+            )
         if copier:
             copier.join(timeout=1)  # the engine's last words may name a fault
 

@@ -30,6 +30,25 @@ def _has_children() -> bool:
     return False
 
 
+def adopt_orphans() -> None:
+    """They come to the keeper rather than to init, even those that left the engine's session."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def end_descendants(grace_s: int) -> None:
+    keeper, deadline = psutil.Process(), time.monotonic() + grace_s
+    for process in keeper.children(recursive=True):
+        with suppress(psutil.Error):
+            process.terminate()
+            process.resume()  # a harness that was killed may have left it frozen
+    while _has_children():
+        # Listed anew each time, since a dying engine may still spawn.
+        for process in keeper.children(recursive=True) if time.monotonic() > deadline else ():
+            with suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.02)
+
+
 class Process:
     def __init__(
         self,
@@ -43,8 +62,7 @@ class Process:
         self._cpuset, self._open_files = cpuset, open_files
 
     def start(self) -> int:
-        # Orphans come to the keeper rather than to init, even those that left the engine's session.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        adopt_orphans()
         try:
             if self._cpuset:
                 os.sched_setaffinity(0, cpus_of(self._cpuset))
@@ -75,14 +93,4 @@ class Process:
         return {"status": self._child.wait()}
 
     def remove(self, grace_s: int) -> None:
-        keeper, deadline = psutil.Process(), time.monotonic() + grace_s
-        for process in keeper.children(recursive=True):
-            with suppress(psutil.Error):
-                process.terminate()
-                process.resume()  # a harness that was killed may have left it frozen
-        while _has_children():
-            # Listed anew each time, since a dying engine may still spawn.
-            for process in keeper.children(recursive=True) if time.monotonic() > deadline else ():
-                with suppress(psutil.Error):
-                    process.kill()
-            time.sleep(0.02)
+        end_descendants(grace_s)

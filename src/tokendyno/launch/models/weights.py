@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
@@ -35,6 +35,16 @@ class Weights(NamedTuple):
     pickled: bool = False  # some engines convert such weights, and write the result beside them
 
 
+class Snapshot(NamedTuple):
+    """One commit of a model in a Hub cache, which may be on another host."""
+
+    folder: Path  # named after the commit
+    names: list[str]  # of all that is in it
+
+
+Download = Callable[[str, str | None, Sequence[str]], Snapshot]  # of a model, a revision and file patterns
+
+
 def hub_cache() -> Path:
     from huggingface_hub import constants
 
@@ -48,21 +58,29 @@ def fetch_weights(target: Target, patterns: Sequence[str], progress: Progress) -
     if not patterns:
         return Weights(target.model, target.revision, target.revision)
     with _reporting(target.model, progress):
-        folder = _snapshot(target.model, target.revision, patterns)
-        for only_copy in _ONLY_COPIES if "*.safetensors" in patterns else ():
-            if _weight_files(folder, patterns):
-                break
-            patterns = [*patterns, only_copy]
-            folder = _snapshot(target.model, folder.name, patterns)
+        weights, folder, names = hub_weights(target, patterns, _download)
+    files = [folder / name for name in names]
+    return weights._replace(info=describe(folder / (target.model_file or ""), files))
+
+
+def hub_weights(
+    target: Target, patterns: Sequence[str], download: Download
+) -> tuple[Weights, Path, list[str]]:
+    """Not yet described. With its folder, and the names of the weight files in that."""
+    folder, names = download(target.model, target.revision, patterns)
+    for only_copy in _ONLY_COPIES if "*.safetensors" in patterns else ():
+        if _weight_names(names, patterns):
+            break
+        patterns = [*patterns, only_copy]
+        folder, names = download(target.model, folder.name, patterns)
     model = target.model
     if target.model_file:
-        if not (folder / target.model_file).exists():
+        if str(Path(target.model_file)) not in names:
             raise InputError(f"{target.model} has no file {target.model_file}", "correct `model_file`")
         model = str(folder / target.model_file)
-    files = _weight_files(folder, patterns)
-    info = describe(folder / (target.model_file or ""), files)
-    pickled = any(file.suffix == ".bin" for file in files)
-    return Weights(model, folder.name, folder.name, info, from_hub=True, pickled=pickled)
+    loaded = _weight_names(names, patterns)
+    pickled = any(name.endswith(".bin") for name in loaded)
+    return Weights(model, folder.name, folder.name, from_hub=True, pickled=pickled), folder, loaded
 
 
 def fetch_other_model(model: str, patterns: Sequence[str], progress: Progress) -> None:
@@ -79,8 +97,9 @@ def second_copies(patterns: Sequence[str]) -> list[str]:
 
 
 def must_be_on_host(target: Target) -> bool:
-    """A path given to `openai` is only a name, and one under `mounts` is the container's."""
-    return Path(target.model).is_absolute() and not (target.mounts or target.engine == "openai")
+    """A path given to `openai` is only a name, and one under `mounts` or in a Pod is the container's."""
+    elsewhere = target.mounts or target.engine == "openai" or target.in_cluster
+    return Path(target.model).is_absolute() and not elsewhere
 
 
 def unfetched(target: Target, patterns: Sequence[str]) -> Weights:
@@ -105,12 +124,12 @@ def model_info(model: str, revision: str | None = None) -> ModelInfo:
     return info
 
 
-def with_hub_tensors(model: str, info: ModelInfo) -> ModelInfo:
+def with_hub_tensors(model: str, info: ModelInfo, revision: str | None = None) -> ModelInfo:
     """Downloads the headers of its safetensors files, and none of the weights."""
     from huggingface_hub import errors, get_safetensors_metadata
 
     try:
-        files = get_safetensors_metadata(model).files_metadata.values()
+        files = get_safetensors_metadata(model, revision=revision).files_metadata.values()
     except errors.NotASafetensorsRepoError:
         return info
     except Exception as error:  # the Hub client raises its HTTP library's errors too
@@ -148,16 +167,29 @@ def _fingerprint(files: Sequence[Path]) -> str | None:
     return f"local-{digest.hexdigest()[:16]}" if files else None
 
 
+def _names_in(folder: Path) -> list[str]:
+    return [str(path.relative_to(folder)) for path in sorted(folder.rglob("*"))]
+
+
 def _weight_files(folder: Path, patterns: Sequence[str], skip: tuple[str, ...] = ()) -> list[Path]:
+    return [folder / name for name in _weight_names(_names_in(folder), patterns, skip)]
+
+
+def _weight_names(names: Sequence[str], patterns: Sequence[str], skip: tuple[str, ...] = ()) -> list[str]:
     wanted = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if any(fnmatch(str(path.relative_to(folder)), pattern) for pattern in patterns)
-        and not any(fnmatch(str(path.relative_to(folder)), copy) for copy in second_copies(patterns))
-        and not path.name.startswith(("training_args", *skip))  # not weights
+        name
+        for name in names
+        if any(fnmatch(name, pattern) for pattern in patterns)
+        and not any(fnmatch(name, copy) for copy in second_copies(patterns))
+        and not Path(name).name.startswith(("training_args", *skip))  # not weights
     ]
-    by_format = ([path for path in wanted if path.suffix == suffix] for suffix in _WEIGHT_SUFFIXES)
+    by_format = ([name for name in wanted if Path(name).suffix == suffix] for suffix in _WEIGHT_SUFFIXES)
     return next((files for files in by_format if files), [])
+
+
+def _download(model: str, revision: str | None, patterns: Sequence[str]) -> Snapshot:
+    folder = _snapshot(model, revision, patterns)
+    return Snapshot(folder, _names_in(folder))
 
 
 def _snapshot(model: str, revision: str | None, patterns: Sequence[str]) -> Path:

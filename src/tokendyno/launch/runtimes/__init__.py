@@ -4,12 +4,20 @@ from tokendyno.data.launch import Build
 from tokendyno.data.specs import Target
 from tokendyno.launch.runtimes.base import Leftover, Runtime
 from tokendyno.launch.runtimes.container import ContainerRuntime
+from tokendyno.launch.runtimes.kubernetes import KubernetesRuntime
 from tokendyno.launch.runtimes.process import ProcessRuntime
 from tokendyno.launch.runtimes.remote import RemoteRuntime
 from tokendyno.launch.runtimes.scratch import leftover_folders
+from tokendyno.launch.runtimes.start_stop import StartStopRuntime
 
 # The first that takes a target runs it.
-RUNTIMES: list[Runtime] = [RemoteRuntime(), ContainerRuntime(), ProcessRuntime()]
+RUNTIMES: list[Runtime] = [
+    StartStopRuntime(),
+    RemoteRuntime(),
+    KubernetesRuntime(),
+    ContainerRuntime(),
+    ProcessRuntime(),
+]
 
 
 def runtime_of(target: Target, build: Build | None = None) -> Runtime:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.common.folders import cache_folder
 from tokendyno.common.progress import Progress
-from tokendyno.data.evidence import Device
+from tokendyno.data.evidence import Crash, Device
 from tokendyno.data.launch import Build, Command, Site
 from tokendyno.data.specs import Target, Workload
 from tokendyno.engines import ENGINES
+from tokendyno.launch.accelerators.matching import describe_found
 from tokendyno.launch.models.weights import Weights, fetch_other_model, fetch_weights, hub_cache
 from tokendyno.launch.runtimes.freezers import Freezer
 
@@ -36,6 +37,8 @@ class Leftover(NamedTuple):
 class Ending(NamedTuple):
     status: int
     out_of_memory: bool = False
+    rank: int | None = None  # of an engine on several nodes, the first to end
+    node: str = ""
 
     def __str__(self) -> str:
         if -self.status in set(signal.Signals):
@@ -50,12 +53,26 @@ class Server:
     pid: int | None = None  # on this host, where CPU and memory use are read
     launched_at: float | None = None  # by `time.monotonic`; None if somebody else launched it
     command_line = ""  # pasteable, with secrets by name only
+    on_this_host = True  # whether its devices can be read from here
+    host: str | None = None  # where it runs, if that is known to be another host
+    digest: str | None = None  # of its image, where only the launch could tell
 
     def __init__(self, url: str, devices: tuple[Device, ...] = ()) -> None:
         self.url, self.devices = url, devices
 
+    @property
+    def watched_devices(self) -> tuple[Device, ...]:
+        return self.devices if self.on_this_host else ()
+
     def ending(self, wait_s: float = 0) -> Ending | None:
         """How the engine ended, or None while it runs. Raises if it can no longer be watched."""
+        return None
+
+    def delayed_ending(self) -> Ending | None:
+        """For an engine that shows trouble, and whose end would be heard of late.
+
+        Raises if the trouble is not the engine's.
+        """
         return None
 
     def is_over(self) -> bool:
@@ -71,6 +88,9 @@ class Server:
     def packages(self) -> dict[str, str]:
         """The versions of the Python packages under the engine: one of them can be the whole regression."""
         return {}
+
+    def check_failed_start(self, failure: Crash) -> None:
+        """Raises if nothing shows that it was the engine that failed."""
 
     def check_listener(self) -> str | None:
         """Raises if a stranger holds the engine's port, and returns a warning if it is open too widely."""
@@ -91,13 +111,15 @@ class Server:
 
     def run_in_terminal(self, command: Command, quit_after: str | None, limit_s: float) -> str | None:
         """Runs a full-screen program beside the engine: the end of its output, or None after the limit."""
-        raise InputError("this benchmark runs only in a container", "give the target an `image`")
+        raise InputError("this benchmark runs only in a Docker container", "give the target an `image`")
 
 
 class Runtime(ABC):
-    """One way to get a running engine. It holds no state, so any number of its servers can be alive."""
+    """One way to get a running engine. Any number of its servers can be alive."""
 
-    launches = True  # False where the engine is somebody else's, and brings its own devices and weights
+    launches = True  # False where the engine is somebody else's, and outlives its starts
+    grants_devices = True  # False where the engine brings its own
+    alone_because = ""  # why two of its engines cannot be measured side by side
     container = False
 
     @abstractmethod
@@ -107,6 +129,13 @@ class Runtime(ABC):
     @abstractmethod
     def devices(self, target: Target) -> tuple[Device, ...]:
         """Those that a start could be given. Nothing is reserved."""
+
+    def describe_found(self, target: Target) -> str:
+        """All that there is in place of the target's devices, to follow "this runner has"."""
+        return describe_found()
+
+    def keep_together(self, one: Target, other: Target) -> None:  # noqa: B027  (on one host they are)
+        """These two will be compared, so their starts should be on the same machine."""
 
     @abstractmethod
     def start(

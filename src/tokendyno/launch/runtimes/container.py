@@ -20,12 +20,13 @@ from tokendyno.data.specs import Target
 from tokendyno.launch.builds.recipes import uses_checkout, with_checkout
 from tokendyno.launch.docker_daemon import connect, docker_faults
 from tokendyno.launch.keeper.container import CACHE_LABEL, Container
-from tokendyno.launch.models.weights import Weights, hub_cache
+from tokendyno.launch.models.weights import hub_cache
 from tokendyno.launch.runtimes import owner
 from tokendyno.launch.runtimes.base import Deployment, Leftover
 from tokendyno.launch.runtimes.freezers import Freezer, container_freezer
-from tokendyno.launch.runtimes.host import HostRuntime, assignments, environment
-from tokendyno.launch.runtimes.kept_server import KeptServer
+from tokendyno.launch.runtimes.host import HostRuntime
+from tokendyno.launch.runtimes.host_server import HostServer
+from tokendyno.launch.runtimes.launches import assignments, environment, model_folder
 from tokendyno.launch.runtimes.terminal import run_in_terminal
 
 _KERNEL_CACHE = "tokendyno-kernels-"  # how the names of such volumes begin
@@ -33,7 +34,7 @@ _BESIDE_LIMIT_S = 3600  # of silence
 _LIST = "import glob,sys;print(*(f for p in sys.path for f in glob.glob(p+'/*.dist-info')),sep='\\n')"
 
 
-class ContainerServer(KeptServer):
+class ContainerServer(HostServer):
     def _order(self) -> dict[str, Any]:
         self.name = f"tokendyno-{uuid.uuid4().hex[:12]}"
         identity = {"name": self.name, "labels": {owner.LABEL: owner.own_mark()}}
@@ -85,12 +86,12 @@ class ContainerRuntime(HostRuntime):
         # Read-only unless the engine must download or convert: its files would belong to root.
         writes = launch.env.get("HF_HUB_OFFLINE") != "1" or weights.pickled
         mounts = [Mount(host=cache, inside=cache, writable=writes)] if weights.from_hub else []
-        mounts += _compile_caches(image, command) + _model_folder(weights)
+        mounts += _compile_caches(image, command) + model_folder(weights)
         mounts += map(Mount.written_as, written)
         by_place = {mount.inside: mount for mount in mounts}  # the user's own come last, and win
         return launch.replace(image=image, mounts=list(by_place.values()), docker_args=target.docker_args)
 
-    def _server(self, launch: Launch, target: Target, log: Path) -> KeptServer:
+    def _server(self, launch: Launch, target: Target, log: Path) -> HostServer:
         _check_mounts(launch)
         return ContainerServer(launch, log)
 
@@ -160,16 +161,6 @@ def _compile_caches(image: str, command: Command) -> list[Mount]:
         name = hashlib.sha256(f"{image} {inside}".encode()).hexdigest()[:16]
         mounts.append(Mount(host=_KERNEL_CACHE + name, inside=inside, writable=True))
     return mounts
-
-
-def _model_folder(weights: Weights) -> list[Mount]:
-    model = Path(weights.model)
-    if weights.from_hub or not (weights.identity and model.is_absolute()):
-        return []
-    # A split GGUF has siblings, and a snapshot's files are links into the Hub's cache.
-    own_folder = model if model.is_dir() else model.parent
-    folder = hub_cache() if model.is_relative_to(hub_cache()) else own_folder
-    return [Mount(host=str(folder), inside=str(folder))]
 
 
 def _ipc_mode(launch: Launch) -> str:

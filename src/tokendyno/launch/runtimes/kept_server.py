@@ -1,6 +1,5 @@
-"""The harness's end of a keeper: the handle on a process or container of this host."""
+"""The harness's end of a keeper: the handle on an engine that the keeper owns."""
 
-import ipaddress
 import json
 import os
 import select
@@ -12,39 +11,30 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-import psutil
-
 from tokendyno.common import secrets
-from tokendyno.common.errors import RunnerError
-from tokendyno.data.launch import LOOPBACK, Launch
+from tokendyno.common.errors import BuildError, DynoError, InputError, RunnerError
 from tokendyno.data.store.files import write_bytes
 from tokendyno.launch.runtimes.base import Ending, Server
 
 _LAUNCH_LIMIT_S = 180
-_REMOVAL_LIMIT_S = 60  # a process inside a wedged GPU driver can outlast SIGKILL
+_ERRORS = {error.__name__: error for error in (RunnerError, BuildError, InputError)}
 
 
 class KeptServer(Server, ABC):
     """It is gone when the `with` block ends, or when the harness dies."""
 
     log: Path
+    _removal_limit_s: float = 60  # a process inside a wedged GPU driver can outlast SIGKILL
+    _locks: tuple[int, ...] = ()  # open files, which the keeper then holds until the engine is gone
 
-    def __init__(self, launch: Launch, log: Path) -> None:
-        super().__init__(f"http://{LOOPBACK}:{launch.port}")
-        self.launch, self.log = launch, log
+    def __init__(self, url: str, log: Path) -> None:
+        super().__init__(url)
+        self.log = log
         self._events: dict[str, Any] = {}
 
     @abstractmethod
     def _order(self) -> dict[str, Any]:
         """What the keeper is to start."""
-
-    @abstractmethod
-    def _owns(self, ancestors: list[psutil.Process]) -> bool:
-        """Whether a process is the engine's, given itself and its parents."""
-
-    @abstractmethod
-    def _distributions(self) -> list[Path]:
-        """The `.dist-info` folders of the engine's Python."""
 
     @abstractmethod
     def _remove(self) -> None:
@@ -62,6 +52,7 @@ class KeptServer(Server, ABC):
             env=env,
             bufsize=0,
             start_new_session=True,
+            pass_fds=self._locks,
         )
         try:
             assert self._keeper.stdin
@@ -80,8 +71,8 @@ class KeptServer(Server, ABC):
         assert self._keeper.stdout
         self._keeper.stdin.close()
         with suppress(subprocess.TimeoutExpired):
-            self._keeper.wait(_REMOVAL_LIMIT_S)
-        with suppress(RunnerError):  # takes in its last reports, up to the end of the pipe
+            self._keeper.wait(self._removal_limit_s)
+        with suppress(DynoError):  # takes in its last reports, up to the end of the pipe
             self._await("log_lost", 0)
         self._keeper.stdout.close()
         if self._keeper.returncode:
@@ -96,25 +87,6 @@ class KeptServer(Server, ABC):
             self._await("log_lost", 0)
         return self._events.get("log_lost")
 
-    def packages(self) -> dict[str, str]:
-        pairs = (folder.stem.partition("-") for folder in self._distributions())
-        return dict(sorted((name.lower().replace("_", "-"), version) for name, _, version in pairs))
-
-    def check_listener(self) -> str | None:
-        port, warning = self.launch.port, None
-        for connection in psutil.net_connections("tcp"):
-            address = connection.laddr
-            if connection.status != psutil.CONN_LISTEN or not address or address.port != port:
-                continue
-            with suppress(psutil.Error):
-                process = psutil.Process(connection.pid)
-                if connection.pid and not self._owns([process, *process.parents()]):
-                    problem = f"port {port} was taken by {process.name()} (process {process.pid})"
-                    raise RunnerError(problem, "run again: each start picks a new port")
-            if not ipaddress.ip_address(address.ip).is_loopback:
-                warning = f"the engine listens on {address.ip}; make it bind to {LOOPBACK}"
-        return warning
-
     def _await(self, event: str, wait_s: float) -> bool:
         assert self._keeper.stdout
         deadline = time.monotonic() + wait_s
@@ -122,10 +94,11 @@ class KeptServer(Server, ABC):
         readable.register(self._keeper.stdout, select.POLLIN)
         while event not in self._events:
             if "fault" in self._events:
-                raise RunnerError(*self._events["fault"])
+                kind, problem, remedy = self._events["fault"]
+                raise _ERRORS[kind](problem, remedy)
             if not readable.poll(max(0, deadline - time.monotonic()) * 1e3):
                 return False
-            lost = ["the process that watched the engine was killed", "run `tokendyno clean`"]
+            lost = ["RunnerError", "the process that watched the engine was killed", "run `tokendyno clean`"]
             line = self._keeper.stdout.readline()
             self._events |= json.loads(line) if line else {"fault": lost}
         return True

@@ -30,6 +30,11 @@ def own_mark() -> str:
     return _claim()[1]
 
 
+def is_of_this_boot(mark: str) -> bool:
+    """A mark that comes from elsewhere, as through a cluster, may be that of another host."""
+    return mark.partition(":")[0] == _place()[0]
+
+
 def is_dead(mark: str) -> bool:
     """True only when the owner is known to be gone."""
     if mark.count(":") != 2:

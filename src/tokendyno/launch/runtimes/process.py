@@ -24,14 +24,15 @@ from tokendyno.launch.builds.recipes import uses_checkout
 from tokendyno.launch.runtimes import owner
 from tokendyno.launch.runtimes.base import Deployment, Leftover
 from tokendyno.launch.runtimes.freezers import Freezer, process_freezer
-from tokendyno.launch.runtimes.host import HostRuntime, assignments, environment
-from tokendyno.launch.runtimes.kept_server import KeptServer
+from tokendyno.launch.runtimes.host import HostRuntime
+from tokendyno.launch.runtimes.host_server import HostServer
+from tokendyno.launch.runtimes.launches import assignments, environment
 
 _START = "TOKENDYNO_START"  # marks the processes of one start
 _DEATH_LIMIT_S = 30
 
 
-class ProcessServer(KeptServer):
+class ProcessServer(HostServer):
     def _order(self) -> dict[str, Any]:
         launch = self.launch
         # Python buffers a pipe, which would hold back the lines that explain a hang.
@@ -93,7 +94,7 @@ class ProcessRuntime(HostRuntime):
     def _adapted(self, launch: Launch, deployment: Deployment, command: Command) -> Launch:
         return launch.replace(cwd=deployment.build.checkout)
 
-    def _server(self, launch: Launch, target: Target, log: Path) -> KeptServer:
+    def _server(self, launch: Launch, target: Target, log: Path) -> HostServer:
         argv = list(launch.argv)
         argv[ENGINES[target.engine].program_position] = _program(launch, target)
         return ProcessServer(launch.replace(argv=argv), log)

@@ -17,6 +17,8 @@ from tokendyno.launch.runtimes.base import Deployment, Runtime, Server
 
 class RemoteRuntime(Runtime):
     launches = False
+    grants_devices = False
+    alone_because = "a server at a `url` cannot be frozen or moved"
 
     def takes(self, target: Target, build: Build) -> bool:
         return bool(target.url)
@@ -24,7 +26,7 @@ class RemoteRuntime(Runtime):
     def devices(self, target: Target) -> tuple[Device, ...]:
         """Known only where the server is on this host and uses all that match."""
         found = matching_devices(target.hardware)
-        local = urlsplit(self.shown(target)).hostname in ("localhost", "127.0.0.1", "::1")
+        local = urlsplit(str(target.url)).hostname in ("localhost", "127.0.0.1", "::1")
         return found if local and len(found) == target.devices else ()
 
     def start(
@@ -33,7 +35,7 @@ class RemoteRuntime(Runtime):
         target = deployment.target
         if offline:  # only a `reference` gets here: the matrix refuses it for a target
             raise InputError("an offline benchmark cannot run at a `url`", "give the `reference` an image")
-        return nullcontext(Server(server_root(self.shown(target)), self.devices(target)))
+        return nullcontext(Server(server_root(str(target.url)), self.devices(target)))
 
     def shown(self, target: Target, offline: Workload | None = None) -> str:
         return str(target.url)

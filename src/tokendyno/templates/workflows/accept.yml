@@ -79,7 +79,7 @@ jobs:
       - *python
       - name: Install
         env:
-          EXTRAS: ${{ matrix.shard.extras }} # for engines that run as a local process
+          EXTRAS: ${{ matrix.shard.extras }} # for engines that run as a local process or a Pod
           UV_TORCH_BACKEND: auto
         run: uv pip install -r perf_tests/requirements.txt ${EXTRAS:+"tokendyno[$EXTRAS]"}
       - &get-plan

@@ -64,7 +64,7 @@ jobs:
       - *python
       - name: Install
         env:
-          EXTRAS: ${{ fromJSON(needs.plan.outputs.shards)[0].extras }} # for engines that run as a local process
+          EXTRAS: ${{ fromJSON(needs.plan.outputs.shards)[0].extras }} # for engines that run as a local process or a Pod
           UV_TORCH_BACKEND: auto
         run: uv pip install -r perf_tests/requirements.txt ${EXTRAS:+"tokendyno[$EXTRAS]"}
       - name: Bisect

@@ -1,0 +1,180 @@
+"""An engine as the Pods of a Kubernetes Job, inside its keeper.
+
+Besides the keeper's own events it reports `waiting`, with the cluster's reason, and then `running`.
+"""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from tokendyno.common.errors import RunnerError
+from tokendyno.data.specs import Kubernetes
+from tokendyno.launch.keeper.pod_log import PodLog
+from tokendyno.launch.kubernetes import Object, connect, heartbeat
+from tokendyno.launch.kubernetes import pod_states as states
+from tokendyno.launch.kubernetes.jobs import create_job
+from tokendyno.launch.kubernetes.manifests import JOB_LABEL
+
+Answer = TypeVar("Answer")
+
+_POLL_S = 0.5
+_OUTAGE_S = 20  # borne of the API server or a node; well within the Job's deadline
+_OTHER_RANKS_S = 4  # another node may take this much longer to report an earlier end
+_LOG_END_S = 10
+_GONE_S = 45
+
+
+class Job:
+    def __init__(self, order: dict[str, Any], tell: Callable[..., None]) -> None:
+        self._settings, self._tell = Kubernetes(**order["settings"]), tell
+        self._manifests, self._container = order["manifests"], order["container"]
+        self._job: Object = self._manifests[0]
+        self._name, self._ranks = self._job["metadata"]["name"], self._job["spec"]["completions"]
+        self._heartbeat, self._beat_at = heartbeat.Heartbeat(order["mark"]), time.monotonic()
+        self._names: dict[int, str] = {}  # of each rank's Pod
+        self._logs: dict[int, PodLog] = {}
+        self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._removing = threading.Event()
+        self._nodes_seen_at, self._unreachable = time.monotonic(), False
+
+    def start(self) -> None:
+        self._cluster = connect(self._settings)
+        self._job = create_job(self._cluster, self._manifests, self._heartbeat.patch(self._job))
+
+    def output(self) -> Iterator[bytes]:
+        return iter(self._lines.get, None)
+
+    def wait(self) -> dict[str, Any]:
+        pods = self._await_start()
+        self._tell(running=[self._described(pod) for pod in pods])
+        while not any(map(self._has_ended, pods)):
+            pods = self._look()
+        deadline = time.monotonic() + _OTHER_RANKS_S
+        while not all(map(self._has_ended, pods)) and time.monotonic() < deadline:
+            pods = self._look(earlier=pods)
+        ending = states.first_ending(pods, self._container)
+        self._finish_logs([states.rank_of(pod) for pod in pods if self._has_ended(pod)])
+        return ending
+
+    def remove(self, grace_s: int) -> None:
+        """By name, since a `create` that timed out may still have taken effect."""
+        self._removing.set()
+        try:
+            connect(self._settings).delete_job(self._name)
+            # The next start must not begin beside this one. A lost node never confirms the end.
+            deadline = time.monotonic() + (0 if self._unreachable else _GONE_S)
+            while time.monotonic() < deadline and not all(map(self._has_ended, self._find_pods())):
+                time.sleep(_POLL_S / 2)
+            self._finish_logs([] if self._unreachable else list(self._logs))
+        finally:
+            self._lines.put(None)
+
+    def _await_start(self) -> list[Object]:
+        began, since = time.monotonic(), dict[str, float]()
+        while True:
+            pods = self._look()
+            pending = [pod for pod in pods if not states.has_started(pod, self._container)]
+            placed = len(pods) == self._ranks and all(pod["spec"].get("nodeName") for pod in pods)
+            if placed and (not pending or any(map(self._has_ended, pods))):
+                return pods
+            wait, now = self._wait_of(pending), time.monotonic()
+            self._tell(waiting=str(wait))
+            out_of_time = now - began > 60 * self._settings.wait_minutes
+            hopeless = now - since.setdefault(wait.what, now) >= wait.patience_s
+            gave_up = any(map(self._has_ended, pods))  # on a rank that has no node, which is no crash
+            if out_of_time or hopeless or gave_up:
+                raise wait.error(f"after {now - began:.0f} s, {wait}", wait.remedy)
+
+    def _wait_of(self, pending: Sequence[Object]) -> states.Wait:
+        """The most hopeless of its Pods'."""
+        if not pending:
+            return states.wait_of_job(self._warnings(self._job))
+        waits = [states.wait_of_pod(pod, self._container, self._warnings(pod)) for pod in pending]
+        return min(waits, key=lambda wait: wait.patience_s)
+
+    def _look(self, earlier: Sequence[Object] = ()) -> list[Object]:
+        """The Pods by rank, a moment later. `earlier` stand in for those that the failed Job has removed."""
+        if self._removing.wait(_POLL_S):
+            threading.Event().wait()  # what happens to the Pods from here on is our own doing
+        found = {pod["metadata"]["name"]: pod for pod in (*earlier, *self._patiently(self._find_pods))}
+        for name, pod in found.items():
+            self._names.setdefault(states.rank_of(pod), name)
+        pods = [found[name] for _, name in sorted(self._names.items()) if name in found]
+        for pod in pods:
+            self._follow(pod)
+            states.check_undisturbed(pod, self._container)
+        present = [pod for pod in pods if not states.is_deleted(pod)]
+        if earlier or any(map(self._has_ended, present)):
+            return pods
+        if gone := set(self._names.values()) - {pod["metadata"]["name"] for pod in present}:
+            with suppress(RunnerError):
+                self._beat()  # for what the Job has to say
+            raise states.deleted(min(gone), self._job)
+        if time.monotonic() - self._beat_at > heartbeat.EVERY_S:
+            self._patiently(self._beat)
+            self._check_nodes(pods)
+        return pods
+
+    def _beat(self) -> None:
+        self._job = self._cluster.patch_job(self._name, self._heartbeat.patch(self._job))
+        self._beat_at = time.monotonic()
+
+    def _check_nodes(self, pods: Sequence[Object]) -> None:
+        try:
+            for pod in pods:
+                if states.has_started(pod, self._container):
+                    self._cluster.ask_node(pod["spec"]["nodeName"], pod["metadata"]["name"], self._container)
+        except RunnerError:
+            if time.monotonic() - self._nodes_seen_at > _OUTAGE_S:
+                self._unreachable = True
+                raise
+        else:
+            self._nodes_seen_at = time.monotonic()
+
+    def _follow(self, pod: Object) -> None:
+        rank = states.rank_of(pod)
+        if rank not in self._logs and states.has_started(pod, self._container):
+            name = pod["metadata"]["name"]
+            self._logs[rank] = PodLog(self._cluster, name, self._container, rank, self._lines.put)
+            self._logs[rank].start()
+
+    def _finish_logs(self, ranks: Sequence[int]) -> None:
+        for rank in ranks:
+            self._logs[rank].ended.set()
+        for rank in ranks:
+            self._logs[rank].join(_LOG_END_S)
+        while not self._lines.empty():
+            time.sleep(0.01)
+
+    def _described(self, pod: Object) -> Object:
+        status = states.status_of(pod, self._container)
+        times = [state.get("startedAt") for state in status["state"].values()]
+        return {
+            "pod": pod["metadata"]["name"],
+            "node": pod["spec"]["nodeName"],
+            "address": pod["status"].get("podIP", ""),
+            "image": status.get("imageID", "").rpartition("://")[2],
+            "started_at": next(filter(None, times), None),
+        }
+
+    def _has_ended(self, pod: Object) -> bool:
+        return "terminated" in states.status_of(pod, self._container)["state"]
+
+    def _find_pods(self) -> list[Object]:
+        return self._cluster.find("Pod", {JOB_LABEL: self._name})
+
+    def _warnings(self, subject: Object) -> list[Object]:
+        about = {"involvedObject.uid": subject["metadata"]["uid"], "type": "Warning"}
+        return self._patiently(lambda: self._cluster.find("Event", fields=about))
+
+    def _patiently(self, ask: Callable[[], Answer]) -> Answer:
+        """An API server that restarts must not cost a start."""
+        deadline = time.monotonic() + _OUTAGE_S
+        while time.monotonic() < deadline:
+            with suppress(RunnerError):
+                return ask()
+            time.sleep(1)
+        return ask()

@@ -1,0 +1,136 @@
+"""Reads what the cluster says of a Job's Pods: why one has not started, and who ended it."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tokendyno.common.errors import BuildError, RunnerError
+from tokendyno.launch.kubernetes import Object
+from tokendyno.launch.kubernetes.manifests import RANK_ANNOTATION
+
+_RETRIES_S = 30  # the cluster has tried again by then
+_PULL_FAILED = ("ErrImagePull", "ImagePullBackOff")
+_NEVER_PULLED = ("InvalidImageName", "ErrImageNeverPull")
+_NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|name unknown", re.IGNORECASE)
+# The scheduler's way of saying that no node would take the Pod even if it were empty.
+_HOPELESS = re.compile(
+    r"0/(\d+) nodes are available: \1 Preemption is not helpful|persistentvolumeclaim \S+ not found"
+)
+_SET_UP_FAILED = ("FailedMount", "FailedCreatePodSandBox")
+_RUN_AGAIN = "run again; a `priorityClassName` in `kubernetes.pod` guards against preemption"
+
+
+class Wait(NamedTuple):
+    """Why an engine has not started yet."""
+
+    what: str  # stays the same while the cluster's words change
+    reason: str = ""
+    remedy: str = "raise `kubernetes.wait_minutes`, or run when the cluster has room"
+    patience_s: float = math.inf  # how long it is worth waiting, besides `wait_minutes`
+    error: type[RunnerError] = RunnerError
+
+    def __str__(self) -> str:
+        return f"{self.what}: {self.reason}" if self.reason else self.what
+
+
+def rank_of(pod: Object) -> int:
+    return int(pod["metadata"]["annotations"][RANK_ANNOTATION])
+
+
+def status_of(pod: Object, container: str) -> Object:
+    statuses = pod["status"].get("containerStatuses", ())
+    return next((one for one in statuses if one["name"] == container), {"state": {}})
+
+
+def has_started(pod: Object, container: str) -> bool:
+    return bool({"running", "terminated"} & status_of(pod, container)["state"].keys())
+
+
+def is_deleted(pod: Object) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def wait_of_job(warnings: Sequence[Object]) -> Wait:
+    """Of one that lacks a Pod."""
+    reason = _latest(warnings, ("FailedCreate",))
+    if not reason or "exceeded quota" in reason:
+        return Wait("the Job waits for its turn", reason)
+    remedy = "add what the namespace asks for to `kubernetes.pod`"
+    return Wait("the cluster refuses the Pod", reason, remedy, _RETRIES_S / 3)
+
+
+def wait_of_pod(pod: Object, container: str, warnings: Sequence[Object]) -> Wait:
+    if not pod["spec"].get("nodeName"):
+        reason = _condition(pod, "PodScheduled").get("message", "")
+        if _HOPELESS.search(reason) and "unbound" not in reason:  # a volume may be in the making
+            remedy = "correct `kubernetes.pod`, `kubernetes.weights_claim` or the target's `limits`"
+            return Wait("the Pod is unschedulable", reason, remedy, _RETRIES_S / 2)
+        return Wait("the Pod waits for a node", reason)
+    waiting = status_of(pod, container)["state"].get("waiting", {})
+    kind, reason = waiting.get("reason", ""), waiting.get("message", "")
+    if kind in (*_PULL_FAILED, *_NEVER_PULLED):
+        remedy = "check the name and tag; a private image needs `imagePullSecrets` in `kubernetes.pod`"
+        if kind in _NEVER_PULLED or _NO_SUCH_IMAGE.search(reason):
+            return Wait("the image cannot be pulled", reason, remedy, 0, BuildError)
+        return Wait("the image cannot be pulled", reason, remedy, _RETRIES_S)
+    reason = reason if kind.endswith("Error") else _latest(warnings, _SET_UP_FAILED)
+    if reason:
+        remedy = "correct `kubernetes.pod`, or the target's `mounts`, which are paths of the node"
+        return Wait("the node cannot set up the Pod", reason, remedy, _RETRIES_S)
+    return Wait(f"{pod['spec']['nodeName']} pulls the image and sets up the Pod")
+
+
+def check_undisturbed(pod: Object, container: str) -> None:
+    """Raises if it is the cluster that ended the Pod, or that could not run its program."""
+    status, where = pod["status"], f"the Pod {pod['metadata']['name']}"
+    disruption = _condition(pod, "DisruptionTarget")
+    if disruption.get("status") == "True":
+        raise RunnerError(f"{where} was taken away: {_words(disruption)}", _RUN_AGAIN)
+    if is_deleted(pod):  # perhaps by its Job, because another rank has failed
+        return
+    ended = status_of(pod, container)["state"].get("terminated", {})
+    if status.get("phase") == "Failed" and (status.get("reason") or not ended):
+        raise RunnerError(
+            f"{where} failed on its node: {_words(status) or 'in an init container'}", _RUN_AGAIN
+        )
+    if ended.get("reason") in ("StartError", "ContainerCannotRun"):
+        raise RunnerError(f"{where} cannot run its program: {_words(ended)}", "check the target's `command`")
+    if ended.get("reason") in ("Unknown", "ContainerStatusUnknown"):  # as after a reboot
+        raise RunnerError(f"{where} was lost by its node: {_words(ended)}", _RUN_AGAIN)
+
+
+def deleted(name: str, job: Object) -> RunnerError:
+    """A Job that ran out of time, or that its queue suspended, deletes its own Pods."""
+    conditions = (one for one in job.get("status", {}).get("conditions", ()) if one["status"] == "True")
+    return RunnerError("; ".join([f"the Pod {name} was deleted", *map(_words, conditions)]), _RUN_AGAIN)
+
+
+def first_ending(pods: Sequence[Object], container: str) -> Object:
+    """Times are in whole seconds. Within one, a rank that was killed comes before one that gave up."""
+
+    def order(pod: Object) -> tuple[str, bool]:
+        ended = status_of(pod, container)["state"]["terminated"]
+        return ended["finishedAt"], ended["exitCode"] <= 128
+
+    first = min((pod for pod in pods if "terminated" in status_of(pod, container)["state"]), key=order)
+    ended = status_of(first, container)["state"]["terminated"]
+    status = ended["exitCode"]
+    ending = {
+        "status": 128 - status if status > 128 else status,  # a signal, as subprocess writes it
+        "out_of_memory": ended.get("reason") == "OOMKilled",  # even at status 0, if only a child was killed
+    }
+    return ending | {"rank": rank_of(first), "node": first["spec"]["nodeName"]} if len(pods) > 1 else ending
+
+
+def _condition(pod: Object, kind: str) -> Object:
+    return next((one for one in pod["status"].get("conditions", ()) if one["type"] == kind), {})
+
+
+def _latest(events: Sequence[Object], reasons: Sequence[str]) -> str:
+    chosen = [one for one in events if one.get("reason") in reasons]
+    return str(max(chosen, key=lambda one: one.get("lastTimestamp") or "")["message"]) if chosen else ""
+
+
+def _words(told: Object) -> str:
+    return ": ".join(told[key] for key in ("reason", "message") if told.get(key))

@@ -1,0 +1,66 @@
+"""Takes down what a target's own `start` brought up, and remembers on disk that this is still to do."""
+
+import hashlib
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from tokendyno.common import web
+from tokendyno.common.errors import RunnerError
+from tokendyno.common.folders import cache_folder
+from tokendyno.data.base import Spec
+
+_GONE_LIMIT_S = 120  # `scancel` and `helm uninstall` return before the server has ended
+
+
+def note_of(url: str) -> Path:
+    """The file that exists from before `start` until `stop` has worked."""
+    return cache_folder("deployments", f"{hashlib.sha256(url.encode()).hexdigest()[:16]}.json").absolute()
+
+
+class OwnDeployment(Spec):
+    url: str
+    ready_paths: tuple[str, ...]
+    stop: tuple[str, ...]
+    env: dict[str, str]  # on top of the harness's own
+    folder: str | None
+    limit_s: float  # for `stop`
+
+    def answers(self) -> bool:
+        """By its pages and not its port, which a proxy may keep open. A server that wants a key is up."""
+        replies = (web.get(self.url + path) for path in self.ready_paths)
+        return any(reply and reply.status in (200, 401) for reply in replies)
+
+    def run_stop(self, output: int) -> None:
+        """`output` is an open file."""
+        try:
+            status = subprocess.run(
+                self.stop,
+                env=os.environ | self.env,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                timeout=self.limit_s,
+                process_group=0,  # a second Ctrl-C must not cut it short
+            ).returncode
+        except OSError as error:
+            raise self._not_stopped(f"cannot be run: {error}") from error
+        except subprocess.TimeoutExpired:
+            raise self._not_stopped(f"took over {self.limit_s:g} s (`startup_timeout_s`)") from None
+        if status:
+            raise self._not_stopped(f"exited with status {status}")
+
+    def await_gone(self) -> None:
+        limit_s = min(self.limit_s, _GONE_LIMIT_S)
+        deadline = time.monotonic() + limit_s
+        while self.answers():
+            if time.monotonic() > deadline:
+                raise self._not_stopped(f"succeeded, but the server still answers after {limit_s:g} s")
+            time.sleep(0.25)
+        note_of(self.url).unlink(missing_ok=True)
+
+    def _not_stopped(self, what: str) -> RunnerError:
+        remedy = "take it down by hand, and mend `stop`: it must also succeed when nothing is running"
+        return RunnerError(f"{self.url} may still be running: its `stop` {what}", remedy)

@@ -1,0 +1,94 @@
+"""From a deployment to the command line and variables of its engine, wherever that will run."""
+
+import os
+import random
+import re
+import shlex
+from pathlib import Path
+
+from tokendyno.common.errors import RunnerError
+from tokendyno.common.secret_places import HIDDEN, VARIABLE
+from tokendyno.data.launch import Command, Launch, Mount, Site
+from tokendyno.data.redaction import hidden_variable
+from tokendyno.data.specs import Workload
+from tokendyno.engines import ENGINES
+from tokendyno.launch.builds.recipes import with_checkout
+from tokendyno.launch.models.weights import Weights, hub_cache
+from tokendyno.launch.runtimes.base import Deployment
+
+SHOWN_PORT = 8000  # in printed commands, which must read the same every time
+# Below Linux's ephemeral range, from which any outgoing connection could take a port meanwhile.
+PORTS = range(20000, 30000)
+
+
+def random_port() -> int:
+    return random.SystemRandom().choice(PORTS)
+
+
+def launch_of(deployment: Deployment, site: Site, offline: Workload | None) -> tuple[Launch, Command]:
+    """The part that all runtimes share, and the engine's own command that it was made of."""
+    target, build, weights = deployment
+    engine = ENGINES[target.engine]
+    command = engine.offline(target, site, offline).command if offline else engine.command(target, site)
+    env = dict(command.env)
+    if weights.from_hub and weights.identity:  # the Hub's rate limits strike even when all is cached
+        env = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": site.hub_cache} | env
+    if target.api_key_env:
+        env.setdefault(target.api_key_env, f"${{{target.api_key_env}}}")
+
+    def fill(text: str) -> str:
+        placed = text.replace("{host}", site.host).replace("{port}", str(site.port))
+        return with_checkout(placed, target, build)
+
+    launch = Launch(
+        port=site.port,
+        argv=tuple(map(fill, command.argv)),
+        entrypoint=command.entrypoint and tuple(map(fill, command.entrypoint)),
+        env={name: fill(value) for name, value in env.items()},
+        limits=target.limits,
+    )
+    return launch, command
+
+
+def model_folder(weights: Weights) -> list[Mount]:
+    model = Path(weights.model)
+    if weights.from_hub or not (weights.identity and model.is_absolute()):
+        return []
+    # A split GGUF has siblings, and a snapshot's files are links into the Hub's cache.
+    own_folder = model if model.is_dir() else model.parent
+    folder = hub_cache() if model.is_relative_to(hub_cache()) else own_folder
+    return [Mount(host=str(folder), inside=str(folder))]
+
+
+def environment(launch: Launch) -> dict[str, str]:
+    """The launch's own variables, with each `${NAME}` filled in."""
+
+    def fill(reference: re.Match[str]) -> str:
+        if reference[1] not in os.environ:
+            raise RunnerError(f"the target's `env` needs {reference[0]}, which is not set", "export it")
+        return os.environ[reference[1]]
+
+    env = {}
+    for name, value in (launch.grant.env | launch.env).items():
+        alone = VARIABLE.fullmatch(value)
+        if not alone or alone[1] in os.environ:  # one that is only an unset `${NAME}` is left out
+            env[name] = VARIABLE.sub(fill, value)
+    return env
+
+
+def assignments(launch: Launch) -> list[str]:
+    """The same variables as shell words."""
+
+    def shell_word(value: str) -> str:
+        pieces = VARIABLE.split(value)  # text and names in turn
+        quoted = (f'"${one}"' if at % 2 else one and shlex.quote(one) for at, one in enumerate(pieces))
+        return "".join(quoted)
+
+    words = []
+    for name, value in (launch.grant.env | launch.env).items():
+        shown = hidden_variable(name, value)
+        if shown not in (HIDDEN, f"${{{name}}}"):
+            words.append(f"{shlex.quote(name)}={shell_word(shown)}")
+        elif launch.image:  # a process inherits it anyway
+            words.append(shlex.quote(name))
+    return words

@@ -1,0 +1,101 @@
+"""Has a Job fetch a model into the cluster's weights claim, before any device is taken."""
+
+import json
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+
+from tokendyno.common.errors import DynoError, RunnerError
+from tokendyno.common.formatting import duration
+from tokendyno.common.progress import Progress
+from tokendyno.data.launch import Launch, Mount
+from tokendyno.data.records import ModelInfo
+from tokendyno.data.specs import Kubernetes, Target
+from tokendyno.engines import ENGINES
+from tokendyno.launch.kubernetes.manifests import WEIGHTS, JobPlan, job_name
+from tokendyno.launch.kubernetes.pod_patch import FETCH
+from tokendyno.launch.models.weights import (
+    Snapshot,
+    Weights,
+    hub_weights,
+    model_info,
+    second_copies,
+    with_hub_tensors,
+)
+from tokendyno.launch.runtimes.job_server import JobServer
+from tokendyno.launch.runtimes.launches import environment
+
+_ENV = {
+    "HF_HUB_CACHE": WEIGHTS,
+    "HF_HOME": "/tmp/huggingface",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_TOKEN": "${HF_TOKEN}",
+    "HF_ENDPOINT": "${HF_ENDPOINT}",
+}
+# An image that has the client, such as vLLM's, needs no package index.
+_RUN = """python3 -c 'import huggingface_hub' 2>/dev/null || {{
+  export PYTHONPATH=/tmp/client
+  python3 -m pip install --quiet --target /tmp/client huggingface_hub=={version}
+}} && exec python3 -c "$0" "$1"
+"""
+
+
+def fetch_into_claim(target: Target, selector: Mapping[str, str], progress: Progress) -> Weights:
+    settings, engine = target.hardware.kubernetes, ENGINES[target.engine]
+    assert settings
+    sizes: dict[str, int] = {}
+
+    def download(model: str, revision: str | None, patterns: Sequence[str]) -> Snapshot:
+        folder, found = _run(_plan(settings, selector, model, revision, patterns), model, progress)
+        sizes.update(found)
+        return Snapshot(folder, list(found))
+
+    weights, _, names = hub_weights(target, engine.weight_patterns(target), download)
+    size = sum(sizes[name] for name in names)
+    for model, patterns in engine.other_models(target).items():
+        download(model, None, patterns)
+    info = ModelInfo()
+    with suppress(DynoError):  # it only serves the roofline
+        info = model_info(target.model, weights.revision)
+        info = with_hub_tensors(target.model, info, weights.revision) if names else info
+    return weights._replace(info=info.replace(weight_bytes=size or None))
+
+
+def _plan(
+    settings: Kubernetes,
+    selector: Mapping[str, str],
+    model: str,
+    revision: str | None,
+    patterns: Sequence[str],
+) -> JobPlan:
+    wanted = {"repo_id": model, "revision": revision, "allow_patterns": patterns}
+    wanted["ignore_patterns"] = second_copies(patterns)
+    script = (files("tokendyno.launch.kubernetes") / "fetch_script.py").read_text()
+    launch = Launch(
+        image=settings.fetch_image,
+        entrypoint=("sh", "-c", _RUN.format(version=version("huggingface_hub"))),
+        argv=(script, json.dumps(wanted)),
+        env=_ENV,
+        mounts=(Mount(host=settings.weights_claim, inside=WEIGHTS, writable=True),),
+    )
+    return JobPlan(job_name("fetch"), settings, launch, environment(launch), FETCH, selector=selector)
+
+
+def _run(plan: JobPlan, model: str, progress: Progress) -> tuple[Path, dict[str, int]]:
+    with tempfile.TemporaryDirectory() as folder, JobServer(plan, Path(folder, "log")) as job:
+        job.await_running(progress)
+        began = time.monotonic()
+        while not (ending := job.ending(wait_s=1)):
+            progress.advance(f"fetching {model} into the cluster", duration(time.monotonic() - began))
+        text = job.log.read_text()
+    for line in text.splitlines() if not ending.status else ():
+        if line.startswith('{"fetched"'):
+            told = json.loads(line)
+            return Path(told["fetched"]), told["sizes"]
+    last_line = text.strip().rpartition("\n")[2][:600]
+    remedy = "check the model's name, HF_TOKEN, and that `kubernetes.fetch_image` reaches the Hub"
+    raise RunnerError(f"the Job that fetches {model} {ending}: {last_line}", remedy)

@@ -1,0 +1,70 @@
+"""States that the tests' cluster cannot be brought into at will."""
+
+import time
+
+import pytest
+
+from tokendyno.common.errors import RunnerError
+from tokendyno.launch.kubernetes import heartbeat, pod_states
+from tokendyno.launch.kubernetes.manifests import RANK_ANNOTATION
+from tokendyno.launch.runtimes import owner
+
+
+def pod(rank=0, status=None, **ended):
+    containers = [{"name": "engine", "state": {"terminated": ended} if ended else {"running": {}}}]
+    return {
+        "metadata": {"name": f"pod-{rank}", "annotations": {RANK_ANNOTATION: str(rank)}},
+        "spec": {"nodeName": f"node-{rank}"},
+        "status": {"containerStatuses": containers} | (status or {}),
+    }
+
+
+@pytest.mark.parametrize(
+    ("zero", "one", "first"),
+    [((1, "05"), (1, "04"), 1), ((1, "04"), (137, "05"), 0), ((1, "04"), (139, "04"), 1)],
+)
+def test_the_first_rank_to_end(zero, one, first):
+    pods = [
+        pod(rank, exitCode=code, finishedAt=f"2026-01-01T00:00:{second}Z")
+        for rank, (code, second) in enumerate((zero, one))
+    ]
+    assert pod_states.first_ending([*pods, pod(2)], "engine")["rank"] == first
+
+
+def test_a_child_that_was_killed_for_memory_counts_at_status_0():
+    ending = pod_states.first_ending([pod(exitCode=0, reason="OOMKilled", finishedAt="")], "engine")
+    assert ending == {"status": 0, "out_of_memory": True}
+
+
+@pytest.mark.parametrize(
+    ("ended", "told"),
+    [
+        (
+            pod(status={"phase": "Failed", "reason": "Evicted", "message": "low on memory"}, exitCode=137),
+            "low on memory",
+        ),
+        (pod(status={"phase": "Failed", "reason": "UnexpectedAdmissionError"}), "UnexpectedAdmissionError"),
+        (pod(status={"phase": "Failed"}, exitCode=255, reason="Unknown"), "lost by its node"),
+    ],
+)
+def test_a_node_that_ends_a_pod_is_no_crash(ended, told):
+    with pytest.raises(RunnerError, match=told):
+        pod_states.check_undisturbed(ended, "engine")
+
+
+def test_time_in_a_queue_does_not_lengthen_the_deadline(monkeypatch):
+    now = [0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    beat, deadlines = heartbeat.Heartbeat("mark"), []
+    for now[0], status in ((3000, {}), (3600, {"startTime": "a"}), (3700, {"startTime": "a"})):
+        deadlines.append(beat.patch({"status": status})["spec"]["activeDeadlineSeconds"])
+    assert deadlines == [60, 60, 160]
+
+
+def test_a_job_of_another_host_is_abandoned_only_once_it_is_silent(monkeypatch):
+    jobs = [heartbeat.Heartbeat(mark).patch({}) for mark in ("another-boot:1:name", owner.own_mark())]
+    by_hand = {"metadata": {}}
+    assert not any(map(heartbeat.is_abandoned, [*jobs, by_hand]))
+    later = time.time() + 600
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert [heartbeat.is_abandoned(job) for job in (jobs[0], by_hand)] == [True, False]
