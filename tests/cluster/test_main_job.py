@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 
 import pytest
 import yaml
@@ -67,6 +68,18 @@ def test_the_node_is_chosen_by_its_device_and_waiting_for_it_is_not_start_up(pro
     case = project.cases["a/h100/chat"]
     assert (case["provenance"]["host"], case["provenance"]["device"]) == ("node2", "NVIDIA H100 80GB HBM3")
     assert case["metrics"]["startup_s"] < 20
+
+
+def test_compared_targets_keep_to_one_node_with_an_image_that_no_registry_has(project, scripted):
+    keys = {"image": "localhost/busybox:1", "baseline_starts": 2, "max_rounds": 1}
+    claim = {"case": "a/cpu/chat", "against": "b/cpu/chat", "tolerance": "50%"}
+    targets = {"a": scripted(**keys), "b": scripted("--itl-ms=80", **keys)}
+    project.write(targets, hardware=hardware(), comparisons={"a-is-faster": claim})
+    output = project.tokendyno("run", "--accept")
+    assert set(project.outcomes.values()) == {"accepted"}
+    nodes = re.findall(r"  on (node\d), as the Job", output)
+    assert len(nodes) >= 4
+    assert len(set(nodes)) == 1
 
 
 def test_secrets_stay_in_a_secret_and_the_policy_admits_only_the_harness(project, cluster, scripted):

@@ -53,11 +53,16 @@ def with_hub(project, cluster, weights):
         yield hardware({"containers": [fetch], "volumes": volumes}, fetch_image=IMAGE)
 
 
-def test_a_model_that_the_hub_lacks_is_told_before_any_engine_starts(project, scripted, with_hub):
-    project.write(
-        {"a": scripted(engine="vllm", command=None, model=real.MODEL, revision="no-such")}, hardware=with_hub
-    )
-    assert f"the Job that fetches {real.MODEL} exited with status 1: " in project.tokendyno("run", expect=4)
+def test_a_model_that_the_hub_lacks_is_told_before_any_engine_starts(project, cluster, scripted, with_hub):
+    target = scripted(engine="vllm", command=None, model=real.MODEL, revision="no-such", hardware="h100")
+    project.write({"a": target}, hardware=with_hub)
+    cluster.kubectl("taint", "node", "node2", "nvidia.com/gpu:NoSchedule")  # as clouds do
+    try:
+        output = project.tokendyno("run", expect=4)
+    finally:
+        cluster.kubectl("taint", "node", "node2", "nvidia.com/gpu-")
+    assert f"the Job that fetches {real.MODEL} exited with status 1: " in output
+    assert "no-such" in output
     assert not project.logs
 
 

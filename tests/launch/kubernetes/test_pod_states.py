@@ -1,5 +1,6 @@
 """States that the tests' cluster cannot be brought into at will."""
 
+import math
 import time
 
 import pytest
@@ -50,6 +51,19 @@ def test_a_child_that_was_killed_for_memory_counts_at_status_0():
 def test_a_node_that_ends_a_pod_is_no_crash(ended, told):
     with pytest.raises(RunnerError, match=told):
         pod_states.check_undisturbed(ended, "engine")
+
+
+@pytest.mark.parametrize(
+    ("failure", "status"), [("FailedMount", "ContainerCreating"), ("Failed", "ImagePullBackOff")]
+)
+def test_a_long_pull_is_not_cut_short_by_an_earlier_failure(failure, status):
+    waiting = pod(
+        status={"containerStatuses": [{"name": "engine", "state": {"waiting": {"reason": status}}}]}
+    )
+    failed = {"reason": failure, "type": "Warning", "message": "timed out", "lastTimestamp": "2"}
+    pulls = [{"reason": "Pulling", "type": "Normal", "lastTimestamp": second} for second in "23"]
+    before, after = (pod_states.wait_of_pod(waiting, "engine", [pull, failed]) for pull in pulls)
+    assert before.patience_s < after.patience_s == math.inf
 
 
 def test_time_in_a_queue_does_not_lengthen_the_deadline(monkeypatch):

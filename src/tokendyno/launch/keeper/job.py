@@ -91,8 +91,8 @@ class Job:
     def _wait_of(self, pending: Sequence[Object]) -> states.Wait:
         """The most hopeless of its Pods'."""
         if not pending:
-            return states.wait_of_job(self._warnings(self._job))
-        waits = [states.wait_of_pod(pod, self._container, self._warnings(pod)) for pod in pending]
+            return states.wait_of_job(self._events(self._job))
+        waits = [states.wait_of_pod(pod, self._container, self._events(pod)) for pod in pending]
         return min(waits, key=lambda wait: wait.patience_s)
 
     def _look(self, earlier: Sequence[Object] = ()) -> list[Object]:
@@ -166,8 +166,8 @@ class Job:
     def _find_pods(self) -> list[Object]:
         return self._cluster.find("Pod", {JOB_LABEL: self._name})
 
-    def _warnings(self, subject: Object) -> list[Object]:
-        about = {"involvedObject.uid": subject["metadata"]["uid"], "type": "Warning"}
+    def _events(self, subject: Object) -> list[Object]:
+        about = {"involvedObject.uid": subject["metadata"]["uid"]}
         return self._patiently(lambda: self._cluster.find("Event", fields=about))
 
     def _patiently(self, ask: Callable[[], Answer]) -> Answer:

@@ -40,7 +40,9 @@ class JobPlan:
     env: Mapping[str, str]  # the launch's, with each `${NAME}` filled in
     container: str = ENGINE
     ranks: int = 1
-    devices: Mapping[str, int] = field(default_factory=dict)  # for each Pod, by resource
+    devices: Mapping[str, int] = field(
+        default_factory=dict
+    )  # for each Pod, by resource; 0 tolerates its taint
     selector: Mapping[str, str] = field(default_factory=dict)
     hostnames: Sequence[str] = ()  # the only nodes that it may run on
     pull_always: bool = False
@@ -211,7 +213,7 @@ def _through(secret: dict[str, str], word: str) -> str:
 def _resources(plan: JobPlan) -> Object:
     """Requests default to the limits."""
     cpus, memory = plan.launch.limits.cpus, plan.launch.limits.memory
-    limits = {name: str(count) for name, count in plan.devices.items()}
+    limits = {name: str(count) for name, count in plan.devices.items() if count}
     if cpus:
         limits["cpu"] = f"{cpus:g}"
     if memory:

@@ -10,6 +10,7 @@ from tokendyno.launch.kubernetes import Object
 from tokendyno.launch.kubernetes.manifests import RANK_ANNOTATION
 
 _RETRIES_S = 30  # the cluster has tried again by then
+_SLOW_VOLUME_S = 300
 _PULL_FAILED = ("ErrImagePull", "ImagePullBackOff")
 _NEVER_PULLED = ("InvalidImageName", "ErrImageNeverPull")
 _NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|name unknown", re.IGNORECASE)
@@ -18,6 +19,7 @@ _HOPELESS = re.compile(
     r"0/(\d+) nodes are available: \1 Preemption is not helpful|persistentvolumeclaim \S+ not found"
 )
 _SET_UP_FAILED = ("FailedMount", "FailedCreatePodSandBox")
+_MISSING = re.compile(r"not found|type check failed")
 _RUN_AGAIN = "run again; a `priorityClassName` in `kubernetes.pod` guards against preemption"
 
 
@@ -51,34 +53,43 @@ def is_deleted(pod: Object) -> bool:
     return "deletionTimestamp" in pod["metadata"]
 
 
-def wait_of_job(warnings: Sequence[Object]) -> Wait:
+def wait_of_job(events: Sequence[Object]) -> Wait:
     """Of one that lacks a Pod."""
-    reason = _latest(warnings, ("FailedCreate",))
+    reason = _latest(events, ("FailedCreate",)).get("message", "")
     if not reason or "exceeded quota" in reason:
         return Wait("the Job waits for its turn", reason)
     remedy = "add what the namespace asks for to `kubernetes.pod`"
     return Wait("the cluster refuses the Pod", reason, remedy, _RETRIES_S / 3)
 
 
-def wait_of_pod(pod: Object, container: str, warnings: Sequence[Object]) -> Wait:
-    if not pod["spec"].get("nodeName"):
-        reason = _condition(pod, "PodScheduled").get("message", "")
-        if _HOPELESS.search(reason) and "unbound" not in reason:  # a volume may be in the making
-            remedy = "correct `kubernetes.pod`, `kubernetes.weights_claim` or the target's `limits`"
-            return Wait("the Pod is unschedulable", reason, remedy, _RETRIES_S / 2)
-        return Wait("the Pod waits for a node", reason)
+def wait_of_pod(pod: Object, container: str, events: Sequence[Object]) -> Wait:
+    node = pod["spec"].get("nodeName")
+    if not node:
+        return _wait_for_node(_condition(pod, "PodScheduled").get("message", ""))
     waiting = status_of(pod, container)["state"].get("waiting", {})
     kind, reason = waiting.get("reason", ""), waiting.get("message", "")
+    # The status keeps its last error through a further try, which for a large image takes minutes.
+    event = _latest(events, (*_SET_UP_FAILED, "Failed", "Pulling", "Pulled"))
+    if event.get("reason") == "Pulling":
+        return Wait(f"{node} pulls the image")
     if kind in (*_PULL_FAILED, *_NEVER_PULLED):
         remedy = "check the name and tag; a private image needs `imagePullSecrets` in `kubernetes.pod`"
         if kind in _NEVER_PULLED or _NO_SUCH_IMAGE.search(reason):
             return Wait("the image cannot be pulled", reason, remedy, 0, BuildError)
         return Wait("the image cannot be pulled", reason, remedy, _RETRIES_S)
-    reason = reason if kind.endswith("Error") else _latest(warnings, _SET_UP_FAILED)
-    if reason:
+    if kind.endswith("Error") or event.get("reason") in _SET_UP_FAILED:
+        reason = reason or event.get("message", "")
         remedy = "correct `kubernetes.pod`, or the target's `mounts`, which are paths of the node"
-        return Wait("the node cannot set up the Pod", reason, remedy, _RETRIES_S)
-    return Wait(f"{pod['spec']['nodeName']} pulls the image and sets up the Pod")
+        patience_s = _RETRIES_S if _MISSING.search(reason) else _SLOW_VOLUME_S
+        return Wait("the node cannot set up the Pod", reason, remedy, patience_s)
+    return Wait(f"{node} sets up the Pod")
+
+
+def _wait_for_node(reason: str) -> Wait:
+    if _HOPELESS.search(reason) and "unbound" not in reason:  # a volume may be in the making
+        remedy = "correct `kubernetes.pod`, `kubernetes.weights_claim` or the target's `limits`"
+        return Wait("the Pod is unschedulable", reason, remedy, _RETRIES_S / 2)
+    return Wait("the Pod waits for a node", reason)
 
 
 def check_undisturbed(pod: Object, container: str) -> None:
@@ -127,9 +138,10 @@ def _condition(pod: Object, kind: str) -> Object:
     return next((one for one in pod["status"].get("conditions", ()) if one["type"] == kind), {})
 
 
-def _latest(events: Sequence[Object], reasons: Sequence[str]) -> str:
+def _latest(events: Sequence[Object], reasons: Sequence[str]) -> Object:
+    """Of two in the same second, the warning."""
     chosen = [one for one in events if one.get("reason") in reasons]
-    return str(max(chosen, key=lambda one: one.get("lastTimestamp") or "")["message"]) if chosen else ""
+    return max(chosen, key=lambda one: (one.get("lastTimestamp") or "", one["type"] == "Warning"), default={})
 
 
 def _words(told: Object) -> str:

@@ -1,7 +1,6 @@
 """What processes and containers share: they run on this host, on leased devices and a free port."""
 
 import random
-import re
 import shlex
 import socket
 from abc import abstractmethod
@@ -22,7 +21,7 @@ from tokendyno.launch.models.weights import DOWNLOADED, Weights, unfetched
 from tokendyno.launch.open_files import open_files_for
 from tokendyno.launch.runtimes.base import Deployment, Runtime, Server
 from tokendyno.launch.runtimes.host_server import HostServer
-from tokendyno.launch.runtimes.launches import PORTS, SHOWN_PORT, environment, launch_of
+from tokendyno.launch.runtimes.launches import PORTS, SHOWN_PORT, environment, launch_of, with_shown_port
 
 
 class HostRuntime(Runtime):
@@ -50,7 +49,7 @@ class HostRuntime(Runtime):
             launch = self._launch(deployment, devices, free_port(), offline)
             server = self._server(launch, target, log)
             server.devices = devices
-            server.command_line = re.sub(rf"\b{launch.port}\b", str(SHOWN_PORT), self.pasteable(launch))
+            server.command_line = with_shown_port(self.pasteable(launch), launch.port)
             with server:
                 yield server
 

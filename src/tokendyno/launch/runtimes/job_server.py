@@ -53,16 +53,13 @@ class JobServer(KeptServer):
         """The start-up clock runs from the container's own start, not while it waits for a node or a pull."""
         began = time.monotonic()
         while not self._await("running", 0.5):
-            progress.advance(
-                self._events.get("waiting", "creating the Job"), duration(time.monotonic() - began)
-            )
+            why = self._events.get("waiting", "creating the Job")
+            progress.advance(why, duration(time.monotonic() - began))
         self.pods = [RunningPod(**pod) for pod in self._events["running"]]
         first = self.pods[0]
         host = f"[{first.address}]" if ":" in first.address else first.address
-        self.url, self.host = (
-            f"http://{host}:{self._plan.launch.port}",
-            ", ".join(sorted(one.node for one in self.pods)),
-        )
+        self.url = f"http://{host}:{self._plan.launch.port}"
+        self.host = ", ".join(sorted(one.node for one in self.pods))
         # By the node's clock and in whole seconds, so it is believed only within the lag that it corrects.
         starts = [datetime.fromisoformat(one.started_at).timestamp() for one in self.pods if one.started_at]
         age_s = time.time() - max(starts, default=time.time())

@@ -41,6 +41,7 @@ from tokendyno.launch.runtimes.launches import (
     launch_of,
     model_folder,
     random_port,
+    with_shown_port,
 )
 from tokendyno.launch.runtimes.pod_weights import fetch_into_claim
 
@@ -85,9 +86,7 @@ class KubernetesRuntime(Runtime):
             progress.note(f"  warning: {ignored}")
         kept_to, candidates = self._nodes.setdefault(target.id, []), matching_nodes(target.hardware)
         if len(candidates) < target.nodes:
-            problem = (
-                f"{target.id} needs {target.nodes} nodes, and the cluster has {len(candidates)} that match"
-            )
+            problem = f"{target.id} needs {target.nodes} nodes, and {len(candidates)} of the cluster's match"
             raise RunnerError(problem, "run `tokendyno doctor`")
         name = build.digest or build.image or target.image or ""
         plan = self.plan(deployment, offline, job_name(target.name), random_port())
@@ -107,7 +106,7 @@ class KubernetesRuntime(Runtime):
             kept_to[:] = kept_to or [node for node in all_nodes(target.hardware) if node.name in chosen]
             server.devices = devices_on(kept_to, target)
             server.digest = build.digest or self._pinned(name, server)
-            server.command_line = _pasteable(plan.launch).replace(str(plan.launch.port), str(SHOWN_PORT))
+            server.command_line = with_shown_port(_pasteable(plan.launch), plan.launch.port)
             if not offline:
                 server.check_route()
             yield server
@@ -150,7 +149,7 @@ class KubernetesRuntime(Runtime):
     def weights(self, target: Target, progress: Progress) -> Weights:
         if Path(target.model).is_absolute() or not ENGINES[target.engine].weight_patterns(target):
             return super().weights(target, progress)
-        return fetch_into_claim(target, matching_nodes(target.hardware)[0].selector, progress)
+        return fetch_into_claim(target, progress)
 
     def site(self, deployment: Deployment, port: int = 0) -> Site:
         in_a_pod = {"host": POD_ADDRESS, "interface": "eth0", "rank": RANK, "leader": LEADER}
@@ -163,9 +162,7 @@ class KubernetesRuntime(Runtime):
 def ignored_settings(target: Target) -> str:
     keys = {"docker_args": target.docker_args, "limits.cpuset": target.limits.cpuset}
     given = " and ".join(f"`{key}`" for key, value in keys.items() if value)
-    return (
-        given and f"a Pod cannot take the {given} of {target.id}; `kubernetes.pod` has a Pod's own settings"
-    )
+    return given and f"a Pod cannot take the {given} of {target.id}; see `kubernetes.pod`"
 
 
 def abandoned_jobs(settings: Kubernetes) -> list[Leftover]:

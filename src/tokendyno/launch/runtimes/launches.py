@@ -25,6 +25,10 @@ def random_port() -> int:
     return random.SystemRandom().choice(PORTS)
 
 
+def with_shown_port(command: str, port: int) -> str:
+    return re.sub(rf"\b{port}\b", str(SHOWN_PORT), command)
+
+
 def launch_of(deployment: Deployment, site: Site, offline: Workload | None) -> tuple[Launch, Command]:
     """The part that all runtimes share, and the engine's own command that it was made of."""
     target, build, weights = deployment

@@ -3,7 +3,7 @@
 import json
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from importlib.resources import files
@@ -14,9 +14,10 @@ from tokendyno.common.formatting import duration
 from tokendyno.common.progress import Progress
 from tokendyno.data.launch import Launch, Mount
 from tokendyno.data.records import ModelInfo
-from tokendyno.data.specs import Kubernetes, Target
+from tokendyno.data.specs import Hardware, Target
 from tokendyno.engines import ENGINES
 from tokendyno.launch.kubernetes.manifests import WEIGHTS, JobPlan, job_name
+from tokendyno.launch.kubernetes.nodes import matching_nodes, resource_of
 from tokendyno.launch.kubernetes.pod_patch import FETCH
 from tokendyno.launch.models.weights import (
     Snapshot,
@@ -44,13 +45,12 @@ _RUN = """python3 -c 'import huggingface_hub' 2>/dev/null || {{
 """
 
 
-def fetch_into_claim(target: Target, selector: Mapping[str, str], progress: Progress) -> Weights:
-    settings, engine = target.hardware.kubernetes, ENGINES[target.engine]
-    assert settings
+def fetch_into_claim(target: Target, progress: Progress) -> Weights:
+    engine = ENGINES[target.engine]
     sizes: dict[str, int] = {}
 
     def download(model: str, revision: str | None, patterns: Sequence[str]) -> Snapshot:
-        folder, found = _run(_plan(settings, selector, model, revision, patterns), model, progress)
+        folder, found = _run(_plan(target.hardware, model, revision, patterns), model, progress)
         sizes.update(found)
         return Snapshot(folder, list(found))
 
@@ -65,13 +65,10 @@ def fetch_into_claim(target: Target, selector: Mapping[str, str], progress: Prog
     return weights._replace(info=info.replace(weight_bytes=size or None))
 
 
-def _plan(
-    settings: Kubernetes,
-    selector: Mapping[str, str],
-    model: str,
-    revision: str | None,
-    patterns: Sequence[str],
-) -> JobPlan:
+def _plan(hardware: Hardware, model: str, revision: str | None, patterns: Sequence[str]) -> JobPlan:
+    """On a node of the engine's kind, which is sure to reach the claim, but with none of its devices."""
+    settings, resource = hardware.kubernetes, resource_of(hardware)
+    assert settings
     wanted = {"repo_id": model, "revision": revision, "allow_patterns": patterns}
     wanted["ignore_patterns"] = second_copies(patterns)
     script = (files("tokendyno.launch.kubernetes") / "fetch_script.py").read_text()
@@ -82,7 +79,15 @@ def _plan(
         env=_ENV,
         mounts=(Mount(host=settings.weights_claim, inside=WEIGHTS, writable=True),),
     )
-    return JobPlan(job_name("fetch"), settings, launch, environment(launch), FETCH, selector=selector)
+    return JobPlan(
+        job_name("fetch"),
+        settings,
+        launch,
+        environment(launch),
+        FETCH,
+        devices={resource: 0} if resource else {},
+        selector=matching_nodes(hardware)[0].selector,
+    )
 
 
 def _run(plan: JobPlan, model: str, progress: Progress) -> tuple[Path, dict[str, int]]:
