@@ -26,6 +26,7 @@ class OwnDeployment(Spec):
     env: dict[str, str]  # on top of the harness's own
     folder: str | None
     limit_s: float  # for `stop`
+    pending: bool = True  # it has neither answered nor crashed, so it could come up at any time
 
     def answers(self) -> bool:
         """By its pages and not its port, which a proxy may keep open. A server that wants a key is up."""

@@ -25,6 +25,8 @@ def _check(key: str, node: Node) -> None:
             raise node.error(f"`{key}` must be a list of mappings, each with a `name`")
         for item in node.items:
             _refuse_secret(item)
+            if key == "containers":
+                _refuse_other_engine(item)
     if isinstance(node.value, dict) and key not in ("labels", "annotations", "nodeSelector"):
         for name, entry in node.value.items():
             _check(name, entry)
@@ -43,6 +45,13 @@ def _refuse_secret(variable: Node) -> None:
     if value and isinstance(value.value, str) and hidden_variable(name, value.text) != value.text:
         remedy = "write it as ${NAME} in the target's `env`, which goes into a Secret, or use `valueFrom`"
         raise value.error(f"{name} would stand in the Pod for all to read", remedy)
+
+
+def _refuse_other_engine(container: Node) -> None:
+    """The candidate, the reference and each step of a bisect would all run it."""
+    for key in ("image", "command", "args") if container.entries["name"].text == "engine" else ():
+        if entry := container.entries.get(key):
+            raise entry.key_place.error(f"the engine's `{key}` is what is under test", "set it in the target")
 
 
 def check_placement(target: Target, settings: Node) -> None:

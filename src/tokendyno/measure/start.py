@@ -61,10 +61,8 @@ def start_engine(
             await_existing(client)
         else:
             failure = await_launched(client, server, watch, progress)
-            if failure:
-                server.check_failed_start(failure)
-            else:
-                startup_s = time.monotonic() - server.launched_at
+            startup_s = None if failure else time.monotonic() - server.launched_at
+            server.check_start_up(failure)
         if warning := server.check_listener():
             progress.note(f"  warning: {warning}")
         info = pending.info(server, {} if failure else client.pages(), server.packages(), startup_s)

@@ -173,6 +173,30 @@ def test_a_stop_that_leaves_the_server_up_ends_the_run(site):
     assert site.calls == ["start engine:1"]
 
 
+@pytest.mark.parametrize(
+    ("options", "expect"), [([], 0), (["--startup-s=600"], 4)], ids=["came up", "queued"]
+)
+def test_a_failed_stop_bars_the_address_only_while_its_server_could_still_come_up(site, options, expect):
+    site.image("engine:1", *options)
+    site.write(stop="echo failing stop >>calls; false", startup_timeout_s=8, metrics=[])
+    site.project.tokendyno("run", expect=expect)
+    site.image("engine:2")
+    site.write(image="engine:2", metrics=[])
+    site.project.tokendyno("run", expect=expect)
+    assert site.calls[1:3] == ["failing stop"] * 2
+    assert ("start engine:2" in site.calls) == (expect == 0)
+
+
+def test_an_image_that_is_named_runs_though_start_is_also_told_a_revision(site, tmp_path):
+    history = History(tmp_path / "engine")
+    history.commit()
+    site.image("engine:v2.0")
+    recipe = {"repo": str(history.folder), "image": "engine:{short}"}
+    site.write(start=f"echo {{revision}}; {site.detached}", build=recipe, metrics=[])
+    site.project.tokendyno("run", "--image=engine:v2.0")
+    assert site.calls == ["start engine:v2.0", "stop"]
+
+
 def test_clean_tries_a_failed_stop_once_more_and_no_secret_waits_for_it(site):
     key = "planted-key-0123456789"
     site.project.env["KEY"] = key

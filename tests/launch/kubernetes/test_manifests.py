@@ -128,6 +128,7 @@ def test_only_keys_that_said_something_count_as_dropped():
         ({"nodes": 2, "args": "--node-rank 0"}, "its own ranks"),
         ({"nodes": 2, "image": "vllm/vllm-openai:v0.10.0"}, "only from 0.11.1"),
         ({"nodes": 2, "workloads": "static"}, "on one node only"),
+        ({"kubernetes": {"pod": {"spec": {"containers": [{"name": "engine", "image": "x"}]}}}}, "under test"),
         ({"kubernetes": {"pod": {"tolerations": []}}}, "unknown part of a Pod"),
         ({"kubernetes": {"pod": {"spec": {"containers": {"name": "engine"}}}}}, "must be a list"),
         ({"kubernetes": {"pod": {"spec": {"nodeSelector": "gpu"}}}}, "must be a mapping"),

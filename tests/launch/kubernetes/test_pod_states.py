@@ -32,6 +32,12 @@ def test_the_first_rank_to_end(zero, one, first):
     assert pod_states.first_ending([*pods, pod(2)], "engine")["rank"] == first
 
 
+@pytest.mark.parametrize(("minute", "soon"), [("00", True), ("10", False)])
+def test_a_rank_that_ran_for_long_may_have_given_up_on_another(minute, soon):
+    ended = pod(startedAt="2026-01-01T00:00:00Z", finishedAt=f"2026-01-01T00:{minute}:09Z")
+    assert pod_states.ended_soon(ended, "engine") == soon
+
+
 def test_a_child_that_was_killed_for_memory_counts_at_status_0():
     ending = pod_states.first_ending([pod(exitCode=0, reason="OOMKilled", finishedAt="")], "engine")
     assert ending == {"status": 0, "out_of_memory": True}

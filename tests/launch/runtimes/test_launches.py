@@ -76,6 +76,14 @@ def test_a_reference_gets_its_recorded_arguments_and_todays_secrets(monkeypatch)
     assert not variants.can_start_again(factories.provenance(), variants.Variant(now, Build()))
 
 
+def test_a_tag_that_is_tracked_today_is_not_the_baselines_build():
+    target = factories.target(url="http://h", start="up {image}", stop="down", image="engine:nightly")
+    old = factories.provenance(target=target, build=Build(image="engine:nightly"))
+    tracked = Build(image="engine:nightly", digest="engine@sha256:today")
+    assert not variants.can_start_again(old, variants.Variant(target, tracked))
+    assert variants.can_start_again(old, variants.Variant(target, Build(image="engine:v2")))
+
+
 def test_a_reference_gets_this_runners_paths(monkeypatch, tmp_path):
     monkeypatch.setattr(variants, "restore", lambda target, build, progress: build)
     old_mounts = ("/other/runner/data:/data", "/other/runner/conf", f"{tmp_path}:/only-then")

@@ -125,7 +125,9 @@ def _is_told_another_build(old: Provenance, tested: Variant) -> bool:
         return False
     if uses_checkout(old.target) and not (then.checkout or (then.commit and old.target.build)):
         return False
-    return (then.identity or then.image) not in (None, now.identity or now.image)
+    if then.identity:
+        return then.identity != now.identity
+    return then.image not in (None, now.image)  # the same tag means whatever it names today
 
 
 def from_baseline(tested: Variant, old: Provenance, progress: Progress) -> Variant:
@@ -147,7 +149,7 @@ def _with_paths_of(now: Target, then: Target) -> Target:
     """Relative paths were stored as those of the checkout that measured the baseline, on whichever runner."""
 
     def is_gone(path: str) -> bool:
-        return path.startswith("/") and not Path(path).exists()
+        return now.on_this_host and path.startswith("/") and not Path(path).exists()
 
     mounted_today = {Mount.written_as(text).inside for text in now.mounts}
     old_mounts = {text: Mount.written_as(text) for text in then.mounts}

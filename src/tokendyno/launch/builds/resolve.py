@@ -75,8 +75,8 @@ def _branch(target: Target) -> str | None:
     recipe = target.build
     if not (recipe and recipe.repo):
         return None
-    if "revision" in told_to_start(target):
-        return "HEAD"
+    if "revision" in told_to_start(target) and not (target.image and recipe.makes_image):
+        return "HEAD"  # but never built in place of an image that was named
     # A local repository's work tree runs as it is. A remote one has none until some revision is built.
     return "HEAD" if uses_checkout(target) and is_remote(recipe.repo) else None
 

@@ -23,7 +23,6 @@ Answer = TypeVar("Answer")
 _POLL_S = 0.5
 _OUTAGE_S = 20  # borne of the API server or a node; well within the Job's deadline
 _OTHER_RANKS_S = 4  # another node may take this much longer to report an earlier end
-_LOG_END_S = 10
 _GONE_S = 45
 
 
@@ -78,13 +77,13 @@ class Job:
             pods = self._look()
             pending = [pod for pod in pods if not states.has_started(pod, self._container)]
             placed = len(pods) == self._ranks and all(pod["spec"].get("nodeName") for pod in pods)
-            if placed and (not pending or any(map(self._has_ended, pods))):
+            if placed and (not pending or any(states.ended_soon(pod, self._container) for pod in pods)):
                 return pods
             wait, now = self._wait_of(pending), time.monotonic()
             self._tell(waiting=str(wait))
             out_of_time = now - began > 60 * self._settings.wait_minutes
             hopeless = now - since.setdefault(wait.what, now) >= wait.patience_s
-            gave_up = any(map(self._has_ended, pods))  # on a rank that has no node, which is no crash
+            gave_up = any(map(self._has_ended, pods))  # on a rank that never came, which is no crash
             if out_of_time or hopeless or gave_up:
                 raise wait.error(f"after {now - began:.0f} s, {wait}", wait.remedy)
 
@@ -126,7 +125,9 @@ class Job:
         try:
             for pod in pods:
                 if states.has_started(pod, self._container):
-                    self._cluster.ask_node(pod["spec"]["nodeName"], pod["metadata"]["name"], self._container)
+                    node, name = pod["spec"]["nodeName"], pod["metadata"]["name"]
+                    last_line = self._cluster.ask_node(node, name, self._container)
+                    self._logs[states.rank_of(pod)].check_against(last_line)
         except RunnerError:
             if time.monotonic() - self._nodes_seen_at > _OUTAGE_S:
                 self._unreachable = True
@@ -139,13 +140,10 @@ class Job:
         if rank not in self._logs and states.has_started(pod, self._container):
             name = pod["metadata"]["name"]
             self._logs[rank] = PodLog(self._cluster, name, self._container, rank, self._lines.put)
-            self._logs[rank].start()
 
     def _finish_logs(self, ranks: Sequence[int]) -> None:
         for rank in ranks:
-            self._logs[rank].ended.set()
-        for rank in ranks:
-            self._logs[rank].join(_LOG_END_S)
+            self._logs[rank].finish()
         while not self._lines.empty():
             time.sleep(0.01)
 

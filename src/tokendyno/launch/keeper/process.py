@@ -1,6 +1,7 @@
 """An engine as a local process, inside its keeper."""
 
 import ctypes
+import math
 import os
 import resource
 import subprocess
@@ -35,13 +36,13 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def end_descendants(grace_s: int) -> None:
+def end_descendants(grace_s: int, limit_s: float = math.inf) -> None:
     keeper, deadline = psutil.Process(), time.monotonic() + grace_s
     for process in keeper.children(recursive=True):
         with suppress(psutil.Error):
             process.terminate()
             process.resume()  # a harness that was killed may have left it frozen
-    while _has_children():
+    while _has_children() and time.monotonic() < deadline + limit_s:
         # Listed anew each time, since a dying engine may still spawn.
         for process in keeper.children(recursive=True) if time.monotonic() > deadline else ():
             with suppress(psutil.Error):

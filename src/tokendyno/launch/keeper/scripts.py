@@ -10,6 +10,8 @@ from tokendyno.common.errors import RunnerError
 from tokendyno.launch.keeper.process import adopt_orphans, end_descendants
 from tokendyno.launch.own_deployment import OwnDeployment, note_of
 
+_KILL_LIMIT_S = 5  # what runs under sudo cannot be killed, and must not keep `stop` from running
+
 
 class Scripts:
     def __init__(self, start: list[str], mark: dict[str, str], deployment: dict[str, Any]) -> None:
@@ -51,10 +53,10 @@ class Scripts:
             return
         # A `start` that is still at work could bring up more after `stop` has run.
         if self._child.returncode is None and not self._deployment.answers():
-            end_descendants(grace_s)
+            end_descendants(grace_s, _KILL_LIMIT_S)
         try:
             self._deployment.run_stop(self._writing)
         finally:
             os.close(self._writing)
-            end_descendants(grace_s)
+            end_descendants(grace_s, _KILL_LIMIT_S)
         self._deployment.await_gone()

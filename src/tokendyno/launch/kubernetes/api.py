@@ -69,10 +69,10 @@ class Cluster:
         with self._faults(f"read the log of {pod}"):
             yield from self._client.log(pod, container=container, follow=True, timestamps=True)
 
-    def ask_node(self, node: str, pod: str, container: str) -> None:
-        """Only the node itself can give a log. The cluster takes a minute to call a silent node lost."""
+    def ask_node(self, node: str, pod: str, container: str) -> str:
+        """For the log's last line, which only the node can give. The cluster is slower to call it lost."""
         with self._faults(f"reach the node {node}"):
-            self._client.log(pod, container=container, tail_lines=1)
+            return "".join(self._client.log(pod, container=container, tail_lines=1, timestamps=True))
 
     def may(self, verb: str, group: str, resource: str) -> bool:
         resource, _, subresource = resource.partition("/")

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from tokendyno.common.errors import BuildError, RunnerError
@@ -47,6 +48,15 @@ def status_of(pod: Object, container: str) -> Object:
 
 def has_started(pod: Object, container: str) -> bool:
     return bool({"running", "terminated"} & status_of(pod, container)["state"].keys())
+
+
+def ended_soon(pod: Object, container: str) -> bool:
+    """Too soon to have given up on another rank, for which engines wait several minutes."""
+    ended = status_of(pod, container)["state"].get("terminated")
+    if not (ended and ended.get("startedAt")):
+        return False
+    began, over = (datetime.fromisoformat(ended[key]) for key in ("startedAt", "finishedAt"))
+    return over - began < timedelta(minutes=2)
 
 
 def is_deleted(pod: Object) -> bool:

@@ -89,8 +89,8 @@ class Server:
         """The versions of the Python packages under the engine: one of them can be the whole regression."""
         return {}
 
-    def check_failed_start(self, failure: Crash) -> None:
-        """Raises if nothing shows that it was the engine that failed."""
+    def check_start_up(self, failure: Crash | None) -> None:
+        """Is told how start-up ended. Raises if nothing shows that a failure was the engine's."""
 
     def check_listener(self) -> str | None:
         """Raises if a stranger holds the engine's port, and returns a warning if it is open too widely."""

@@ -54,7 +54,7 @@ class KubernetesRuntime(Runtime):
 
     def __init__(self) -> None:
         self._nodes: dict[str, list[Node]] = {}  # by target id; those that are compared share one list
-        self._digests: dict[str, str] = {}  # by image name
+        self._digests: dict[tuple[str, bool], str] = {}  # by image name, and whether it is tracked
 
     def takes(self, target: Target, build: Build) -> bool:
         return bool(target.hardware.kubernetes)
@@ -89,14 +89,16 @@ class KubernetesRuntime(Runtime):
             problem = f"{target.id} needs {target.nodes} nodes, and {len(candidates)} of the cluster's match"
             raise RunnerError(problem, "run `tokendyno doctor`")
         name = build.digest or build.image or target.image or ""
+        tracked = bool(target.track and target.track.image == name)
+        pinned = self._digests.get((name, tracked))
         plan = self.plan(deployment, offline, job_name(target.name), random_port())
         plan = replace(
             plan,
-            launch=plan.launch.replace(image=self._digests.get(name, name)),
+            launch=plan.launch.replace(image=pinned or name),
             env=environment(plan.launch),
             selector=(kept_to or candidates)[0].selector,
             hostnames=[node.hostname for node in kept_to],
-            pull_always=bool(target.track and target.track.image == name and name not in self._digests),
+            pull_always=tracked and not pinned,
             callers=callers_for(candidates[0].address),
         )
         with JobServer(plan, log) as server:
@@ -105,19 +107,13 @@ class KubernetesRuntime(Runtime):
             chosen = {pod.node for pod in server.pods}
             kept_to[:] = kept_to or [node for node in all_nodes(target.hardware) if node.name in chosen]
             server.devices = devices_on(kept_to, target)
-            server.digest = build.digest or self._pinned(name, server)
+            server.digest = build.digest or pinned or _digest_of(name, server)
+            if server.digest:  # a tag may move between two starts, so later ones name what this one ran
+                self._digests[name, tracked] = server.digest
             server.command_line = with_shown_port(_pasteable(plan.launch), plan.launch.port)
             if not offline:
                 server.check_route()
             yield server
-
-    def _pinned(self, name: str, server: JobServer) -> str | None:
-        """A tag may move between two starts, so later ones name what the first one ran."""
-        digests = {pod.image for pod in server.pods} - {""}
-        if len({digest.rpartition(":")[2] for digest in digests}) > 1:
-            problem = f"{name} is not the same image on {server.host}"
-            raise RunnerError(problem, "name it by its digest, or `track` it")
-        return self._digests.setdefault(name, min(digests)) if digests else None
 
     def plan(
         self, deployment: Deployment, offline: Workload | None = None, name: str = "", port: int = SHOWN_PORT
@@ -171,6 +167,14 @@ def abandoned_jobs(settings: Kubernetes) -> list[Leftover]:
     return [
         Leftover(f"the Job {cluster.namespace}/{name}", partial(cluster.delete_job, name)) for name in names
     ]
+
+
+def _digest_of(name: str, server: JobServer) -> str | None:
+    digests = {pod.image for pod in server.pods} - {""}
+    if len({digest.rpartition(":")[2] for digest in digests}) > 1:
+        problem = f"{name} is not the same image on {server.host}"
+        raise RunnerError(problem, "name it by its digest, or `track` it")
+    return min(digests, default=None)
 
 
 def _model_folder(weights: Weights, target: Target) -> list[Mount]:

@@ -38,9 +38,11 @@ _SOURCES = {
 
 
 class StartStopServer(KeptServer):
-    def __init__(self, start: Launch, own: OwnDeployment, log: Path, lock: IO[str]) -> None:
+    def __init__(
+        self, start: Launch, own: OwnDeployment, noted: OwnDeployment, log: Path, lock: IO[str]
+    ) -> None:
         super().__init__(own.url, log)
-        self._start, self._own = start, own
+        self._start, self._own, self._noted = start, own, noted
         self._locks, self._removal_limit_s = (lock.fileno(),), 2 * own.limit_s + self._removal_limit_s
 
     def _order(self) -> dict[str, Any]:
@@ -51,9 +53,10 @@ class StartStopServer(KeptServer):
     def _remove(self) -> None:
         _take_down(self._own)
 
-    def check_failed_start(self, failure: Crash) -> None:
+    def check_start_up(self, failure: Crash | None) -> None:
         """A full queue or a refused chart looks just like an engine that died without a word."""
-        if classify(read_lines(self.log)):
+        if not failure or classify(read_lines(self.log)):
+            _write_note(self._noted.replace(pending=False))
             return
         ending = self.ending()
         what = f"`start` {ending}" if ending else failure.line
@@ -89,8 +92,9 @@ class StartStopRuntime(RemoteRuntime):
         )
         with _turn_at(url, progress) as lock:
             _check_vacant(own, progress)
-            write_bytes(note_of(url), _without_secrets(own, stop).model_dump_json().encode())
-            server = StartStopServer(start, own, log, lock)
+            noted = _without_secrets(own, stop)
+            _write_note(noted)
+            server = StartStopServer(start, own, noted, log, lock)
             server.devices, server.command_line = self.devices(target), _pasteable(start)
             with server:
                 yield server
@@ -156,12 +160,25 @@ def _turn_at(url: str, progress: Progress) -> Iterator[IO[str]]:
         yield lock
 
 
+def _write_note(noted: OwnDeployment) -> None:
+    write_bytes(note_of(noted.url), noted.model_dump_json().encode())
+
+
+def _read_note(url: str) -> OwnDeployment:
+    noted = OwnDeployment.model_validate_json(note_of(url).read_bytes())
+    return noted.replace(env=environment(Launch(argv=noted.stop, env=noted.env)))
+
+
 def _check_vacant(own: OwnDeployment, progress: Progress) -> None:
-    """A server that is there already would be measured in place of the build under test."""
+    """A server that is there already, or on its way, would be measured in place of the build under test."""
     if note_of(own.url).exists():
         progress.note("  running `stop` first, as the last deployment may still be there")
-        with suppress(RunnerError):  # it may fail just because there is nothing left to stop
-            _take_down(own)
+        last = _read_note(own.url)
+        try:
+            _take_down(own if last.stop == hidden_arguments(own.stop) else last)  # a note has no secrets
+        except RunnerError as error:
+            if last.pending:  # or else it may fail just because there is nothing left to stop
+                raise RunnerError(error.problem, f"{error.remedy}; then run `tokendyno clean`") from error
     if own.answers():  # perhaps not ours, so it is not stopped
         problem = f"a server already answers at {own.url}, before `start` has run"
         raise RunnerError(problem, "take it down, or give the target another `url`")
@@ -174,8 +191,7 @@ def _take_down(own: OwnDeployment) -> None:
 
 def _stop_leftover(url: str) -> None:
     """It is tried once. Much later, the same `stop` could hit somebody else's deployment."""
-    note = note_of(url)
     with _turn_at(url, Progress()), suppress(FileNotFoundError):
-        own = OwnDeployment.model_validate_json(note.read_bytes())
-        note.unlink()
-        _take_down(own.replace(env=environment(Launch(argv=own.stop, env=own.env))))
+        last = _read_note(url)
+        note_of(url).unlink()
+        _take_down(last)
