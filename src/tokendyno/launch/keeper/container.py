@@ -9,6 +9,7 @@ from docker.errors import APIError, NotFound
 
 from tokendyno.common.errors import RunnerError
 from tokendyno.launch.docker_daemon import connect, docker_faults
+from tokendyno.launch.exit_codes import status_of_container
 
 CACHE_LABEL = "tokendyno.cache-of"
 
@@ -36,10 +37,10 @@ class Container:
 
     def wait(self) -> dict[str, Any]:
         with docker_faults("watch the engine's container"):
-            status = self._container.wait()["StatusCode"]
+            exit_code = self._container.wait()["StatusCode"]
             time.sleep(0.3)  # a daemon that shuts down stops its containers first: that is no crash
             self._container.reload()
-        status = 128 - status if status > 128 else status  # a signal, as subprocess writes it
+        status = status_of_container(exit_code)
         return {"status": status, "out_of_memory": self._container.attrs["State"]["OOMKilled"]}
 
     def remove(self, grace_s: int) -> None:

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from tokendyno.common.errors import BuildError, RunnerError
+from tokendyno.launch.exit_codes import status_of_container
 from tokendyno.launch.kubernetes import Object
 from tokendyno.launch.kubernetes.manifests import RANK_ANNOTATION
 
@@ -132,13 +133,12 @@ def first_ending(pods: Sequence[Object], container: str) -> Object:
 
     def order(pod: Object) -> tuple[str, bool]:
         ended = status_of(pod, container)["state"]["terminated"]
-        return ended["finishedAt"], ended["exitCode"] <= 128
+        return ended["finishedAt"], status_of_container(ended["exitCode"]) >= 0
 
     first = min((pod for pod in pods if "terminated" in status_of(pod, container)["state"]), key=order)
     ended = status_of(first, container)["state"]["terminated"]
-    status = ended["exitCode"]
     ending = {
-        "status": 128 - status if status > 128 else status,  # a signal, as subprocess writes it
+        "status": status_of_container(ended["exitCode"]),
         "out_of_memory": ended.get("reason") == "OOMKilled",  # even at status 0, if only a child was killed
     }
     return ending | {"rank": rank_of(first), "node": first["spec"]["nodeName"]} if len(pods) > 1 else ending

@@ -26,7 +26,7 @@ from tokendyno.launch.runtimes.base import Deployment, Leftover
 from tokendyno.launch.runtimes.freezers import Freezer, container_freezer
 from tokendyno.launch.runtimes.host import HostRuntime
 from tokendyno.launch.runtimes.host_server import HostServer
-from tokendyno.launch.runtimes.launches import assignments, environment, model_folder
+from tokendyno.launch.runtimes.launches import assignments, environment, model_folder, writes_weights
 from tokendyno.launch.runtimes.terminal import run_in_terminal
 
 _KERNEL_CACHE = "tokendyno-kernels-"  # how the names of such volumes begin
@@ -83,8 +83,7 @@ class ContainerRuntime(HostRuntime):
         image, cache = str(build.digest or target.image), str(hub_cache())
         with_port = (mount.replace("{port}", str(launch.port)) for mount in target.mounts)
         written = [with_checkout(mount, target, build) for mount in with_port]
-        # Read-only unless the engine must download or convert: its files would belong to root.
-        writes = launch.env.get("HF_HUB_OFFLINE") != "1" or weights.pickled
+        writes = writes_weights(launch, weights)  # no more than it must: its files would belong to root
         mounts = [Mount(host=cache, inside=cache, writable=writes)] if weights.from_hub else []
         mounts += _compile_caches(image, command) + model_folder(weights)
         mounts += map(Mount.written_as, written)

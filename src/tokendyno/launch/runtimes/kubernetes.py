@@ -42,6 +42,7 @@ from tokendyno.launch.runtimes.launches import (
     model_folder,
     random_port,
     with_shown_port,
+    writes_weights,
 )
 from tokendyno.launch.runtimes.pod_weights import fetch_into_claim
 
@@ -123,9 +124,7 @@ class KubernetesRuntime(Runtime):
         settings, resource = target.hardware.kubernetes, resource_of(target.hardware)
         assert settings
         launch, _ = launch_of(deployment, self.site(deployment, port), offline)
-        # Read-only unless the engine must download or convert.
-        writes = launch.env.get("HF_HUB_OFFLINE") != "1" or weights.pickled
-        claim = Mount(host=settings.weights_claim, inside=WEIGHTS, writable=writes)
+        claim = Mount(host=settings.weights_claim, inside=WEIGHTS, writable=writes_weights(launch, weights))
         mounts = [claim] if weights.from_hub else _model_folder(weights, target)
         mounts += [Mount.written_as(with_checkout(mount, target, build)) for mount in target.mounts]
         return JobPlan(

@@ -54,6 +54,11 @@ def launch_of(deployment: Deployment, site: Site, offline: Workload | None) -> t
     return launch, command
 
 
+def writes_weights(launch: Launch, weights: Weights) -> bool:
+    """Whether the engine must download or convert. If not, the Hub's cache is mounted read-only."""
+    return launch.env.get("HF_HUB_OFFLINE") != "1" or weights.pickled
+
+
 def model_folder(weights: Weights) -> list[Mount]:
     model = Path(weights.model)
     if weights.from_hub or not (weights.identity and model.is_absolute()):
