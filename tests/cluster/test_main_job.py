@@ -59,6 +59,18 @@ def test_llamacpp_takes_1024_prompts_and_runs_its_offline_benchmark(project, mou
     assert project.cases["smol/cpu/static"]["metrics"]["output_tokens_per_s"] > 0
 
 
+def test_a_tracked_tag_is_pulled_anew_beside_a_target_that_only_names_it(project, cluster, scripted):
+    image = f"{REPOSITORY}:moving"
+    targets = {"named": scripted(image=image), "tracked": scripted(image=None, track={"image": image})}
+    project.write(targets, hardware=hardware({"nodeSelector": {"kubernetes.io/hostname": "node1"}}))
+    digests = []
+    for night in "12":
+        cluster.registry.publish("moving", env=[f"NIGHT={night}"])
+        project.tokendyno("run")
+        digests.append(project.cases["tracked/cpu/chat"]["provenance"]["build"]["digest"])
+    assert digests[0] != digests[1]
+
+
 def test_the_node_is_chosen_by_its_device_and_waiting_for_it_is_not_start_up(project, cluster, scripted):
     holder = {"name": "holder", "image": "localhost/busybox:1", "command": ["sleep", "40"]}
     holder["resources"] = {"limits": {"nvidia.com/gpu": 1}}

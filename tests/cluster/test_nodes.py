@@ -66,8 +66,9 @@ def test_a_model_that_the_hub_lacks_is_told_before_any_engine_starts(project, cl
     assert not project.logs
 
 
+@pytest.mark.parametrize("killed", ["", "Worker"], ids=["its-container", "only-its-worker"])
 def test_vllm_spans_both_nodes_and_its_second_rank_is_named(
-    project, cluster, with_hub, weights, vllm_program
+    project, cluster, with_hub, weights, vllm_program, killed
 ):
     environment = vllm_program.parents[1]
     target = {
@@ -98,7 +99,9 @@ def test_vllm_spans_both_nodes_and_its_second_rank_is_named(
             )
             assert harness.poll() is None, harness.stdout.read()
             first, second = cluster.running()
-            for process in cluster.processes_of(second):
+            doomed = [one for one in cluster.processes_of(second) if killed in " ".join(one.cmdline())]
+            assert doomed
+            for process in doomed:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             output = harness.communicate(timeout=180)[0]

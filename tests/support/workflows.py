@@ -68,8 +68,9 @@ class Played:
 
 
 class Player:
-    def __init__(self, folder, github, env):
-        self._folder, self._github, self._env = folder, github, env
+    def __init__(self, folder, github, env, self_hosted=()):
+        """`self_hosted` goes before each command of a job that is not on one of GitHub's own runners."""
+        self._folder, self._github, self._env, self._self_hosted = folder, github, env, self_hosted
         self._run_ids = itertools.count(1)
 
     def play(self, path, lost=(), **inputs):
@@ -94,7 +95,8 @@ class Player:
             for value in json.loads(_filled(values, context)):
                 own = context | {"matrix": {axis: value}, "steps": {}}
                 name = _filled(job["name"], own)
-                assert _filled(job["runs-on"], own)
+                own["runs_on"] = _filled(job["runs-on"], own)
+                assert own["runs_on"]
                 passed = name not in lost and self._job(job, played.artifacts.parent / name, own, played)
                 played.results[name] = "success" if passed else "failure"
                 if not passed:
@@ -138,8 +140,9 @@ class Player:
             "GITHUB_RUN_ID": context["github"]["run_id"],
         }
         env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+        wrapper = () if context.get("runs_on") == "ubuntu-latest" else self._self_hosted
         done = subprocess.run(
-            ["bash", "-e", "-c", step["run"]],
+            [*wrapper, "bash", "-e", "-c", step["run"]],
             cwd=workspace,
             env=env,
             capture_output=True,

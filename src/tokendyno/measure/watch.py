@@ -10,7 +10,7 @@ from tokendyno.data.evidence import Crash, Evidence
 from tokendyno.data.timings import Timings
 from tokendyno.engines.logs.crashes import classify, crash_of
 from tokendyno.engines.logs.lines import read_lines
-from tokendyno.engines.logs.ranks import lines_of_rank
+from tokendyno.engines.logs.ranks import lines_of_rank, rank_at_fault
 from tokendyno.engines.logs.signatures import HARDWARE_XIDS, NOTICE_XIDS
 from tokendyno.launch.runtimes.base import Ending, Server
 from tokendyno.measure.client import Refusal
@@ -40,17 +40,22 @@ class Watch:
         if (logged or symptom) and not ending and (ending := self._server.delayed_ending()):
             self._read_to = unread
             logged = self._logged(only_fatal=False)
-        if not ending:
-            return self.with_log_tail(logged or symptom)
-        if ending.rank is None:
-            return self.with_log_tail(_cause_of(ending, logged))
-        return self._of_first_rank(ending, ending.rank, unread)
+        crash = _cause_of(ending, logged) if ending else logged or symptom
+        if crash and len(self._server.nodes) > 1:
+            return self._of_first_rank(ending, unread) or self.with_log_tail(crash)
+        return self.with_log_tail(crash)
 
-    def _of_first_rank(self, ending: Ending, rank: int, unread: int) -> Crash | None:
-        """The other ranks' errors only follow from it."""
-        assert self._server.log
-        crash = _cause_of(ending, classify(lines_of_rank(read_lines(self._server.log, unread), rank)))
-        line = f"rank {rank}, on {ending.node}, failed first: {crash.line}"
+    def _of_first_rank(self, ending: Ending | None, unread: int) -> Crash | None:
+        """The other ranks' errors only follow from it. None where no rank can be named."""
+        log, nodes = self._server.log, self._server.nodes
+        assert log
+        logged = [classify(lines_of_rank(read_lines(log, unread), rank)) for rank in range(len(nodes))]
+        rank = rank_at_fault(logged, ending.rank if ending else None)
+        if rank is None:
+            return None
+        crash = _cause_of(ending, logged[rank]) if ending and ending.rank == rank else logged[rank]
+        assert crash
+        line = f"rank {rank}, on {nodes[rank]}, failed first: {crash.line}"
         return self.with_log_tail(crash.replace(line=line), rank)
 
     def fatal_line(self) -> Crash | None:

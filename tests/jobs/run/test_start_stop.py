@@ -223,6 +223,18 @@ def test_stop_runs_after_any_signal_and_after_start_has_ended(site, number):
     assert site.calls == ["start engine:1", "stop"]
 
 
+def test_stop_runs_though_start_cannot_be_killed(site):
+    """As under sudo. Here the keeper's signals are refused, since root could kill anything."""
+    refuse = "import psutil\npsutil.Process.terminate = psutil.Process.kill = lambda process: None\n"
+    (site.folder / "sitecustomize.py").write_text(refuse)
+    site.project.env["PYTHONPATH"] = str(site.folder)
+    start = "echo $$ >pid; echo start {image} >>calls; exec sleep 600"
+    site.write(start=start, startup_timeout_s=2)
+    site.project.tokendyno("run", expect=4)
+    assert site.calls == ["start engine:1", "stop"]
+    assert not is_running(int((site.folder / "pid").read_text()))
+
+
 def test_clean_stops_what_a_killed_keeper_left_but_not_while_a_harness_uses_it(site):
     site.image("engine:1", "--startup-s=600")
     site.write()

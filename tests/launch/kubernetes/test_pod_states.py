@@ -40,7 +40,7 @@ def test_a_rank_that_ran_for_long_may_have_given_up_on_another(minute, soon):
 
 def test_a_child_that_was_killed_for_memory_counts_at_status_0():
     ending = pod_states.first_ending([pod(exitCode=0, reason="OOMKilled", finishedAt="")], "engine")
-    assert ending == {"status": 0, "out_of_memory": True}
+    assert ending == {"status": 0, "out_of_memory": True, "rank": 0}
 
 
 @pytest.mark.parametrize(

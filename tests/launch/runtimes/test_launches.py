@@ -135,3 +135,9 @@ def test_cached_weights_serve_when_the_hub_is_unreachable(tokenizer_path):
         )
     assert done.stdout.strip() == tokenizer_path.parent.name
     assert "RunnerError: not/cached is not in the cache" in done.stderr
+
+
+def test_host_is_filled_in_only_where_it_is_an_address():
+    words = ["serve", "--host={host}", "{host}:{port}", "--log-format", "{host} {message}", "at {host}"]
+    shown = ProcessRuntime().shown(factories.target(engine="openai", command=words))
+    assert shown.endswith("serve --host=127.0.0.1 127.0.0.1:8000 --log-format '{host} {message}' 'at {host}'")

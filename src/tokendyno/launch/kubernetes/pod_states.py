@@ -137,11 +137,11 @@ def first_ending(pods: Sequence[Object], container: str) -> Object:
 
     first = min((pod for pod in pods if "terminated" in status_of(pod, container)["state"]), key=order)
     ended = status_of(first, container)["state"]["terminated"]
-    ending = {
+    return {
         "status": status_of_container(ended["exitCode"]),
         "out_of_memory": ended.get("reason") == "OOMKilled",  # even at status 0, if only a child was killed
+        "rank": rank_of(first),
     }
-    return ending | {"rank": rank_of(first), "node": first["spec"]["nodeName"]} if len(pods) > 1 else ending
 
 
 def _condition(pod: Object, kind: str) -> Object:

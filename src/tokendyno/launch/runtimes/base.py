@@ -38,7 +38,6 @@ class Ending(NamedTuple):
     status: int
     out_of_memory: bool = False
     rank: int | None = None  # of an engine on several nodes, the first to end
-    node: str = ""
 
     def __str__(self) -> str:
         if -self.status in set(signal.Signals):
@@ -55,6 +54,7 @@ class Server:
     command_line = ""  # pasteable, with secrets by name only
     on_this_host = True  # whether its devices can be read from here
     host: str | None = None  # where it runs, if that is known to be another host
+    nodes: tuple[str, ...] = ()  # of a cluster, by rank
     digest: str | None = None  # of its image, where only the launch could tell
 
     def __init__(self, url: str, devices: tuple[Device, ...] = ()) -> None:

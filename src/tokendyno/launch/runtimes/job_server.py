@@ -59,7 +59,8 @@ class JobServer(KeptServer):
         first = self.pods[0]
         host = f"[{first.address}]" if ":" in first.address else first.address
         self.url = f"http://{host}:{self._plan.launch.port}"
-        self.host = ", ".join(sorted(one.node for one in self.pods))
+        self.nodes = tuple(one.node for one in self.pods)
+        self.host = ", ".join(sorted(self.nodes))
         # By the node's clock and in whole seconds, so it is believed only within the lag that it corrects.
         starts = [datetime.fromisoformat(one.started_at).timestamp() for one in self.pods if one.started_at]
         age_s = time.time() - max(starts, default=time.time())

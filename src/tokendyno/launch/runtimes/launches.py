@@ -19,6 +19,8 @@ from tokendyno.launch.runtimes.base import Deployment
 SHOWN_PORT = 8000  # in printed commands, which must read the same every time
 # Below Linux's ephemeral range, from which any outgoing connection could take a port meanwhile.
 PORTS = range(20000, 30000)
+# Outside a cluster, `{host}` inside other text may be the program's own, as in a log format.
+_HOST_AS_ADDRESS = re.compile(r"(^(?:--?[\w-]+=)?|--host[ =])\{host\}(?=$|:\{port\}| --)")
 
 
 def random_port() -> int:
@@ -41,8 +43,10 @@ def launch_of(deployment: Deployment, site: Site, offline: Workload | None) -> t
         env.setdefault(target.api_key_env, f"${{{target.api_key_env}}}")
 
     def fill(text: str) -> str:
-        placed = text.replace("{host}", site.host).replace("{port}", str(site.port))
-        return with_checkout(placed, target, build)
+        if target.in_cluster:
+            text = text.replace("{host}", site.host)
+        text = _HOST_AS_ADDRESS.sub(lambda found: found[1] + site.host, text)
+        return with_checkout(text.replace("{port}", str(site.port)), target, build)
 
     launch = Launch(
         port=site.port,
