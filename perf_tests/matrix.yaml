@@ -17,6 +17,8 @@ workloads: # with no concurrency or rate, all prompts are sent at once
   one-stream: {prompts: 8, input_tokens: 128, output_tokens: 256, concurrency: 1}
   chat: {prompts: 256, input_tokens: 128, output_tokens: 128, concurrency: 32}
   long-prompts: {prompts: 64, input_tokens: 4096, output_tokens: 128, concurrency: 8}
+  # Its speed rests on the prefix cache, which the others are built to miss.
+  conversations: {prompts: 64, turns: 4, shared_prefix_tokens: 1024, lengths: 128/128, concurrency: 32}
   burst-1024: {prompts: 1024, input_tokens: 128, output_tokens: 512, stability: true}
 
   # The loads of the five field cases. Where a report gives no length or count, we chose one.
@@ -62,7 +64,7 @@ targets:
     context_length: 8192
     quantization: [none, fp8]
     hardware: [h100, a100, mi300x]
-    workloads: [one-stream, chat, long-prompts, burst-1024]
+    workloads: [one-stream, chat, long-prompts, conversations, burst-1024]
     overrides:
       mi300x: {image: "vllm/vllm-openai-rocm:v0.32.0"}
     exclude:
@@ -74,7 +76,7 @@ targets:
     model: Qwen/Qwen2.5-7B
     context_length: 8192
     hardware: h100
-    workloads: [one-stream, chat, long-prompts, burst-1024]
+    workloads: [one-stream, chat, long-prompts, conversations, burst-1024]
 
   qwen-7b-tgi:
     engine: tgi
@@ -83,7 +85,7 @@ targets:
     context_length: 8192
     args: [--dtype, bfloat16] # the model's own, as on the others; TGI would take float16
     hardware: h100
-    workloads: [one-stream, chat, long-prompts, burst-1024]
+    workloads: [one-stream, chat, long-prompts, conversations, burst-1024]
 
   qwen-7b-trtllm:
     tags: [trtllm]
@@ -92,7 +94,7 @@ targets:
     model: Qwen/Qwen2.5-7B
     context_length: 8192
     hardware: h100
-    workloads: [one-stream, chat, long-prompts, burst-1024]
+    workloads: [one-stream, chat, long-prompts, conversations, burst-1024]
 
   smol-llamacpp:
     tags: [llamacpp]

@@ -19,10 +19,10 @@ from tokendyno.launch.models.weights import Weights
 from tokendyno.launch.runtimes import RUNTIMES
 from tokendyno.launch.runtimes.base import Deployment, Runtime, Server
 from tokendyno.launch.runtimes.host import free_port
-from tokendyno.measure.client import wide_warm_up_for
 from tokendyno.measure.load.tokenizer import open_tokenizer
 from tokendyno.measure.start import start_engine
 from tokendyno.measure.start_info import PendingStart
+from tokendyno.measure.warm_up import wide_warm_up_for
 
 
 @pytest.fixture

@@ -37,6 +37,7 @@ def load(random, concurrency=16, requests=64, tokens=32, slower=1.0, began=ZERO,
         ok=chunks[:, -1] < crash_at,
         **dict.fromkeys(("asked_input", "asked_output", "input_tokens", "output_tokens"), counts),
         cached_tokens=np.zeros_like(counts),
+        turn=np.zeros_like(counts),
         chunk_times=chunks.ravel(),
         chunk_offsets=np.arange(requests + 1) * tokens,
     )

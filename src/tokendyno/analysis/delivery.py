@@ -21,7 +21,8 @@ def empty(timings: Timings) -> Flags:
 
 
 def above_limit(timings: Timings) -> Flags:
-    return timings.ok & (timings.output_tokens > _with_slack(timings.asked_output))
+    limited = timings.ok & (timings.asked_output > 0)
+    return limited & (timings.output_tokens > _with_slack(timings.asked_output))
 
 
 def below_chunks(timings: Timings) -> Flags:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokendyno.analysis import shares
 from tokendyno.analysis.delivery import is_buffered, is_miscounted
 from tokendyno.data.catalog import METRICS, STATISTICS
 from tokendyno.data.evidence import Counter, DeviceSample
@@ -23,6 +24,9 @@ def values(record: Record) -> Values:
     found: Values = dict.fromkeys(METRICS)
     if record.loads:
         found |= load_values(heaviest(record.loads), workload.goodput)
+        found["cached_share"] = shares.cached_share(record, sum(map(input_tokens, record.loads)))
+        found["draft_acceptance"] = shares.draft_acceptance(record)
+        found["valid_share"] = shares.valid_share(record.loads)
         if workload.sweep and workload.goodput:
             found["highest_good_load"] = highest_good_load(record.loads, workload.goodput)
     elif record.offline and record.offline.seconds > 0:
@@ -52,7 +56,10 @@ def load_values(timings: Timings, goodput: Goodput | None = None) -> Values:
     found: Values = {}
     for name, count in counts.items():
         found[name] = float(count / seconds) if seconds and count is not None else None
+    has_turns = timings.turn.any()
     for name, latencies in (
+        ("first_turn_ttft_ms", _known(ttft_ms(timings)[(timings.turn == 0) & has_turns])),
+        ("later_turn_ttft_ms", _known(ttft_ms(timings)[timings.turn > 0])),
         ("ttft_ms", _known(ttft_ms(timings))),
         ("tpot_ms", _known(tpot_ms(timings))),
         ("itl_ms", _gaps_ms(timings)),

@@ -21,6 +21,7 @@ _SLACK_TOKENS = 2  # a start token, which engines count or not
 _LEAST_TEXT_LOST = 0.5  # how much text a token holds also depends on what the model writes about
 _MORE_CACHED, _MORE_DEGENERATE = 0.1, 0.5
 _FALSE_ALARMS = 1e-3  # prompts are new in every start, so lengths and loops vary by chance
+_WITHOUT_A_LIMIT = 1024  # tokens. Any fixed length would do, since shares are only compared
 _FEWEST_REQUESTS = 4  # that can show their own spread
 _MEANS = (
     "asked_input_tokens", "input_tokens", "output_tokens", "output_share", "token_length", "cached_share",
@@ -59,7 +60,8 @@ def work_of(record: Record) -> Work | None:
 
 def _work_in(load: Timings) -> Work:
     given, inputs = load.output_tokens[load.ok], load.input_tokens[load.ok]
-    shares = given / load.asked_output[load.ok]
+    asked = load.asked_output[load.ok]
+    shares = given / np.where(asked > 0, asked, _WITHOUT_A_LIMIT)
     return Work(
         form=(load.info.api, *load.info.optional_fields),
         requests=len(given),

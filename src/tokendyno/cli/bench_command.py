@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from pydantic import ValidationError
 from tokendyno.common.console import ConsoleProgress, printable
 from tokendyno.common.errors import Exit, InputError
 from tokendyno.common.signals import interruptible
+from tokendyno.data.base import TYPED
+from tokendyno.data.gateways import checked_headers, checked_route
 from tokendyno.data.specs import Api, Workload
 from tokendyno.data.store.files import write_model
 from tokendyno.engines import ENGINES
@@ -30,6 +33,12 @@ _PLAIN_KEYS = {
     "duration_s": ("S", "a soak: keep sending for this long"),
     "prompt_file": ("FILE", "JSON Lines or ShareGPT"),
     "shared_prefix_tokens": ("N", "how much of every prompt is the same on purpose"),
+    "turns": ("N", "make each of --prompts a conversation of N requests"),
+    "think_s": ("S", "the pause between an answer and the next turn"),
+    "replay": ("FILE", "send recorded traffic as written, at its own times"),
+    "replay_speed": ("TIMES", "replay it so much faster"),
+    "replay_from_s": ("S", "begin this long after its first line"),
+    "replay_until_s": ("S", "end this long after its first line"),
     "seed": ("N", "for lengths and arrival times"),
 }
 _NESTED_KEYS = {
@@ -57,6 +66,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--engine", type=str.lower, choices=ENGINES, help="default: what the server's own pages show")
     add("--api", type=str.lower, choices=get_args(Api), help="default: the engine's best")
     add("--api-key-env", metavar="NAME", help="the environment variable that holds the API key")
+    add("--header", metavar="NAME:VALUE", action="append", default=[], help="for every request; repeat it")
+    add("--route", metavar="PATH", help="where a gateway takes requests (default: /v1/[chat/]completions)")
     add = parser.add_argument_group("the load").add_argument
     for key, (metavar, summary) in _PLAIN_KEYS.items():
         add(_option(key), metavar=metavar, help=summary)
@@ -73,14 +84,14 @@ def main(args: argparse.Namespace) -> int:
     from tokendyno.jobs.bench.result import describe, result_of
 
     workload, progress = _workload(args), ConsoleProgress()
-    api_key = os.environ.get(args.api_key_env) if args.api_key_env else None
-    if args.api_key_env and not api_key:  # its value is not shown: people pass the key itself by mistake
+    # Its value is not shown: people pass the key itself by mistake.
+    if args.api_key_env and not os.environ.get(args.api_key_env):
         raise InputError("--api-key-env must name an environment variable that is set")
     if args.warm_up < 0:
         raise InputError("--warm-up cannot be negative")
     if args.json and args.json.is_dir():
         raise InputError(f"--json must name a file, and {args.json} is a folder")
-    server = BenchServer(args.url, args.model, args.tokenizer, args.engine, api_key)
+    server = BenchServer(args.url, args.model, args.tokenizer, args.engine, args.api_key_env, *_gateway(args))
     with _interruption() as interrupted:
         record = send(server, workload, args.warm_up, progress, interrupted.is_set)
         result = result_of(record)
@@ -93,6 +104,20 @@ def main(args: argparse.Namespace) -> int:
     if interrupted.is_set():
         raise KeyboardInterrupt
     return Exit.RED if result.any_failed else Exit.FINE
+
+
+def _gateway(args: argparse.Namespace) -> tuple[dict[str, str], str | None]:
+    """The headers and the route. No complaint quotes them, since they may hold a key."""
+    headers = {}
+    for text in args.header:
+        pair = re.fullmatch(r"([^:=]+)[:=](.*)", text, re.DOTALL)
+        if not pair or pair[1].strip() in headers:
+            raise InputError("write each --header once, like 'X-Tenant: blue'")
+        headers[pair[1].strip()] = pair[2].strip()
+    try:
+        return checked_headers(headers), args.route and checked_route(args.route)
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 def _workload(args: argparse.Namespace) -> Workload:
@@ -111,7 +136,7 @@ def _workload(args: argparse.Namespace) -> Workload:
     try:
         if args.sampling:
             fields["sampling"] = [json.loads(text) for text in args.sampling]
-        return Workload.model_validate(fields, extra="forbid")
+        return Workload.model_validate(fields, extra="forbid", context=TYPED)
     except ValidationError as error:
         raise InputError(_explain(error), "see `tokendyno bench --help`") from error
     except (ValueError, RecursionError) as error:

@@ -27,11 +27,14 @@ def _shape(workload: Workload) -> str:
         workload.rate and f"{workload.rate:g} a second",
         workload.sweep and f"a sweep over {', '.join(f'{step:g}' for step in steps)}",
     ]
+    unit = "lines" if workload.replay else "conversations" if workload.turns else "prompts"
+    unpaced = f"at {workload.replay_speed or 1:g} times its own speed" if workload.replay else "all at once"
     parts = [
-        f"for {workload.duration_s:g} s" if workload.duration_s else f"{workload.prompts} prompts",
-        workload.prompt_file and f"from {workload.prompt_file.name}",
+        f"for {workload.duration_s:g} s" if workload.duration_s else f"{workload.prompts or 'all'} {unit}",
+        workload.file and f"from {workload.file.name}",
+        workload.turns and f"{workload.turns} turns",
         f"{_length(workload.input_tokens)} tokens in, {_length(workload.output_tokens)} out",
-        *(pace if any(pace) else ["all at once"]),
+        *(pace if any(pace) else [unpaced]),
         workload.offline and "offline",
         workload.stability and "stability",
     ]

@@ -10,7 +10,7 @@ Span = tuple[int, int]
 
 # Names count by their last word, so that MAX_TOTAL_TOKENS and TOKENIZERS_PARALLELISM stay visible.
 _SECRET_NAME = re.compile(
-    r"(?i:token|secret|password|passwd|passphrase|credentials?|authorization|(api|access|private|secret)_?keys?"
+    r"(?i:token|secret|password|passwd|passphrase|credentials?|authorization|cookie|(api|access|private|secret)_?keys?"
     r"|(^|_)(key|pat|auth))$|_PASS$"
 )
 # Engines have tokens and keys of their own, which change what is measured.

@@ -6,12 +6,14 @@ import os
 import re
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 from tokendyno.common.errors import InputError
+
+Headers = Mapping[str, str]
 
 _LARGEST_REPLY = 16 << 20
 
@@ -21,24 +23,21 @@ class Reply(NamedTuple):
     text: str
 
 
-def get(url: str, api_key: str | None = None, timeout_s: float = 5) -> Reply | None:
+def get(url: str, headers: Headers | None = None, timeout_s: float = 5) -> Reply | None:
     """The reply, or None if nothing answered in time."""
-    return _ask("GET", url, None, api_key, timeout_s)
+    return _ask("GET", url, None, headers or {}, timeout_s)
 
 
-def post(url: str, content: object, api_key: str | None, timeout_s: float) -> Reply | None:
-    return _ask("POST", url, json.dumps(content), api_key, timeout_s)
+def post(url: str, content: object, headers: Headers, timeout_s: float) -> Reply | None:
+    return _ask("POST", url, json.dumps(content), {**headers, "Content-Type": "application/json"}, timeout_s)
 
 
-def _ask(method: str, url: str, body: str | None, api_key: str | None, timeout_s: float) -> Reply | None:
+def _ask(method: str, url: str, body: str | None, headers: Headers, timeout_s: float) -> Reply | None:
     parts = urlsplit(url)
     kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-    if body:
-        headers["Content-Type"] = "application/json"
     try:
         with closing(kind(parts.hostname or "", parts.port, timeout=timeout_s)) as connection:
-            connection.request(method, parts._replace(scheme="", netloc="").geturl(), body, headers)
+            connection.request(method, parts._replace(scheme="", netloc="").geturl(), body, dict(headers))
             with _cut_off(connection.sock, timeout_s):
                 response = connection.getresponse()
                 return Reply(response.status, response.read(_LARGEST_REPLY).decode(errors="replace"))

@@ -10,6 +10,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 Content = dict[str, Any]
+TYPED = "typed"  # the context in which a user's input is validated; a stored file also spells out defaults
 
 
 def _to_format_2(content: Content) -> Content:

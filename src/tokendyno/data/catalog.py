@@ -16,6 +16,7 @@ class Metric(NamedTuple):
 
 LATENCIES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "itl_ms": "ITL", "e2e_ms": "end-to-end"}
 STATISTICS = ("mean", "p50", "p90", "p99")
+SHARE = "share"  # the unit of a fraction from 0 to 1. It changes by points, since it may well be 0
 
 METRICS: dict[str, Metric] = {
     "output_tokens_per_s": Metric("output tokens/s", "", True),
@@ -25,6 +26,14 @@ METRICS: dict[str, Metric] = {
         for name, label in LATENCIES.items()
         for statistic in STATISTICS
     },
+    **{
+        f"{turn}_turn_ttft_ms.{statistic}": Metric(f"{turn} TTFT {statistic}", "ms", False)
+        for turn in ("first", "later")
+        for statistic in STATISTICS
+    },
+    "cached_share": Metric("cached share", SHARE, True),
+    "draft_acceptance": Metric("draft acceptance", SHARE, True),
+    "valid_share": Metric("valid answers", SHARE, True),
     "goodput_per_s": Metric("good requests/s", "", True),
     "highest_good_load": Metric("highest good load", "", True),
     "startup_s": Metric("start-up", "s", False),
@@ -40,13 +49,23 @@ METRICS: dict[str, Metric] = {
 GATED_BY_DEFAULT = ("output_tokens_per_s", "ttft_ms.p50", "tpot_ms.p50")
 
 # A profile of the engine under load says nothing about these.
-NOT_OF_SPEED = ("startup_s", "kv_capacity_tokens", "peak_memory_mb")
+NOT_OF_SPEED = ("startup_s", "kv_capacity_tokens", "peak_memory_mb", "cached_share", "valid_share")
 
 
 def label(metric: str) -> str:
     return METRICS[metric].label if metric in METRICS else metric
 
 
+def is_share(metric: str) -> bool:
+    return metric in METRICS and METRICS[metric].unit == SHARE
+
+
+def format_change(metric: str, change: float) -> str:
+    return f"{100 * change:+.1f} points" if is_share(metric) else f"{change:+.1%}"
+
+
 def format_value(metric: str, value: float | None) -> str:
+    if value is not None and is_share(metric):
+        return f"{value:.1%}"
     unit = METRICS[metric].unit if value is not None and metric in METRICS else ""
     return f"{number(value)} {unit}".rstrip()

@@ -7,6 +7,7 @@ from tokendyno.data.base import Spec
 Counter = Literal[
     "prompt_tokens", "output_tokens", "preemptions", "cache_hit_tokens", "cache_query_tokens",
     "queue_s", "queue_count", "prefill_s", "prefill_count", "decode_s", "decode_count",
+    "draft_tokens", "accepted_draft_tokens",
 ]  # fmt: skip
 Gauge = Literal["running", "waiting", "kv_used"]  # kv_used is a fraction
 

@@ -120,7 +120,9 @@ class Dialect:
     body: Callable[[str, int, Sampling], dict[str, Any]]
     optional_fields: tuple[str, ...] = ()  # those that it sends, of the fields that a server may refuse
     keep_alive: bool = True  # whether a connection can carry another request after a stream
+    limit_field: str = "max_tokens"
+    takes_salt: bool = False  # whether `cache_salt` keeps a request apart from all that have another
 
     @property
     def form(self) -> tuple[str, ...]:
-        return (self.api, *self.optional_fields)
+        return (self.api, self.limit_field, *self.optional_fields)

@@ -45,7 +45,8 @@ class MeasurementKey(NamedTuple):
 
     def _requests(self) -> Any:
         """Without secrets: a baseline does not hold them, and a new key is not a new workload."""
-        return _without_unused_keys(redacted(self.workload))
+        workload = self.workload.replace(replay=self.workload.replay and "a file")
+        return _without_unused_keys(redacted(workload))
 
     def _parts(self) -> dict[str, JsonValue]:
         requests = self._requests().model_dump(mode="json", exclude=_NOT_THE_WORK)

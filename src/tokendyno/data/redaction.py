@@ -61,7 +61,7 @@ def _field(model: BaseModel, name: str, value: Any) -> Any:
     if isinstance(model, Target | Reference | Recipe):
         if name in ("command", "args", "start", "stop"):
             return scrub(hide(value, in_script(value))) if isinstance(value, str) else hidden_arguments(value)
-        if name in ("env", "build_args"):
+        if name in ("env", "build_args", "headers"):
             return {variable: hidden_variable(variable, text) for variable, text in value.items()}
     if isinstance(model, Sampling):
         return _request_field(name, value)
@@ -139,14 +139,14 @@ def _target_places(target: Target) -> Iterator[tuple[str, list[Span]]]:
             (*command[-1:], *args),
         ):  # an option may end one, and its value begin the other
             yield from zip(words, in_arguments(words), strict=True)
-    for variables in (target.env, reference.env or {}, recipe.build_args):
+    for variables in (target.env, target.headers, reference.env or {}, recipe.build_args):
         yield from ((value, in_variable(name, value)) for name, value in variables.items())
     for script in filter(None, (recipe.command, target.start, target.stop)):
         if isinstance(script, str):
             yield script, in_script(script)
         else:
             yield from zip(script, in_arguments(script), strict=True)
-    for address in filter(None, (target.model, target.tokenizer, recipe.repo)):
+    for address in filter(None, (target.model, target.tokenizer, target.route, recipe.repo)):
         yield address, in_any_text(address)
 
 

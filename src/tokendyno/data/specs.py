@@ -3,10 +3,20 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from tokendyno.data.base import Spec
-from tokendyno.data.catalog import GATED_BY_DEFAULT
+from tokendyno.data.base import TYPED, Spec
+from tokendyno.data.catalog import GATED_BY_DEFAULT, is_share
+from tokendyno.data.gateways import checked_headers, checked_route
 
 Api = Literal["completions", "chat", "tgi"]
 Positive = Annotated[float, Field(gt=0)]
@@ -124,12 +134,36 @@ class Workload(Spec):
     deadlines: Deadlines = Deadlines()
     stability: bool = False
     offline: bool = False  # run by the engine's own batch benchmark, with no server in the path
+    turns: PositiveInt | None = None  # each of `prompts` is a conversation of so many requests
+    think_s: float = Field(0, ge=0)  # from an answer to the next turn
+    replay: Path | None = None  # recorded traffic; `prompts`, `turns` and the lengths are then only limits
+    replay_speed: Positive | None = None
+    replay_from_s: float = Field(0, ge=0)  # this and the next count from the recording's first line
+    replay_until_s: Positive | None = None
+
+    @property
+    def file(self) -> Path | None:
+        return self.prompt_file or self.replay
+
+    @property
+    def shares_prefixes(self) -> bool:
+        """Whether its speed is meant to rest on the prefix cache."""
+        return bool(self.turns or self.replay)
+
+    @property
+    def usual_metrics(self) -> tuple[str, ...]:
+        """Those that are gated unless the matrix names others."""
+        if self.replay:
+            return (*GATED_BY_DEFAULT, "cached_share", "valid_share")
+        if (self.turns or 1) > 1:
+            return (*GATED_BY_DEFAULT, "later_turn_ttft_ms.p50", "cached_share")
+        return GATED_BY_DEFAULT
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if self.prompts is None and self.duration_s is None:
-            raise ValueError("give `prompts`, or `duration_s` for a soak")
-        if self.prompt_file is None and (self.input_tokens is None or self.output_tokens is None):
+        if self.prompts is None and self.duration_s is None and not self.replay:
+            raise ValueError("give `prompts`, or `duration_s` for a soak, or a file to `replay`")
+        if self.file is None and (self.input_tokens is None or self.output_tokens is None):
             raise ValueError("give `input_tokens` and `output_tokens`, or a `prompt_file`")
         if self.duration_s and not (self.concurrency or self.rate or self.sweep):
             raise ValueError("a soak needs `concurrency` or `rate`")
@@ -138,10 +172,43 @@ class Workload(Spec):
         if self.burstiness != 1 and self.arrivals != "gamma":
             raise ValueError("`burstiness` shapes only gamma `arrivals`")
         shortest = self.input_tokens.min if isinstance(self.input_tokens, Range) else self.input_tokens
-        if shortest and self.shared_prefix_tokens >= shortest:
+        if shortest and self.shared_prefix_tokens >= shortest and not self.turns:
             raise ValueError("`shared_prefix_tokens` must be below `input_tokens`")
         if self.offline and (self.rate or self.sweep or self.duration_s or self.prompt_file):
             raise ValueError("an offline workload has no `rate`, `sweep`, `duration_s` or `prompt_file`")
+        return self
+
+    @model_validator(mode="after")
+    def _conversations_fit(self) -> Self:
+        if self.offline and self.shares_prefixes:
+            raise ValueError("an offline workload has no `turns` or `replay`")
+        if self.turns and self.prompt_file:
+            raise ValueError("a `prompt_file` has no `turns`; `replay` sends a file's conversations")
+        if self.think_s and not self.shares_prefixes:
+            raise ValueError("`think_s` is the pause between `turns`")
+        return self
+
+    @model_validator(mode="after")
+    def _replay_fits(self, info: ValidationInfo) -> Self:
+        if not self.replay:
+            if self.replay_speed or self.replay_from_s or self.replay_until_s:
+                raise ValueError("`replay_speed`, `replay_from_s` and `replay_until_s` need a `replay`")
+            return self
+        if self.prompt_file or self.shared_prefix_tokens:
+            raise ValueError("a `replay` has its own prompts, so no `prompt_file` or `shared_prefix_tokens`")
+        if self.duration_s:
+            raise ValueError("a `replay` is cut with `replay_until_s`, not `duration_s`")
+        if self.replay_until_s and self.replay_until_s <= self.replay_from_s:
+            raise ValueError("`replay_until_s` must be above `replay_from_s`")
+        if self.replay_speed and (self.rate or (self.sweep and self.sweep.rate)):
+            raise ValueError("a `rate` takes the place of the recorded times, so there is no `replay_speed`")
+        if isinstance(self.input_tokens, Range) or isinstance(self.output_tokens, Range):
+            raise ValueError("in a `replay`, `input_tokens` and `output_tokens` are limits, not ranges")
+        if info.context == TYPED and any(one.model_fields_set - {"extra"} for one in self.sampling):
+            raise ValueError(
+                "recorded requests keep their own settings, so in a `replay`, `sampling` takes only "
+                '`extra`, such as {"extra": {"temperature": 0}}'
+            )
         return self
 
 
@@ -191,8 +258,9 @@ class Demand(Spec):
     """The most that any of a target's workloads asks, selected or not, so that -k never changes a launch."""
 
     open_requests: int = 1
-    input_tokens: int = 0  # 0 where a prompt file hides it
+    input_tokens: int = 0  # 0 where a file hides it
     total_tokens: int = 0
+    cache_counts: bool = False  # whether the engine should tell how much of each prompt was cached
 
 
 class Target(Spec):
@@ -221,6 +289,8 @@ class Target(Spec):
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}  # `${NAME}` is filled from the runner's environment at launch
     api_key_env: str | None = None
+    headers: Annotated[dict[str, str], AfterValidator(checked_headers)] = {}  # `${NAME}` is filled in
+    route: Annotated[str, AfterValidator(checked_route)] | None = None  # a gateway's path for completions
     mounts: tuple[str, ...] = ()  # HOST or HOST:CONTAINER, read-only unless `:rw` follows
     docker_args: tuple[str, ...] = ()  # further options of `docker run`
     limits: Limits = Limits()
@@ -294,6 +364,13 @@ class Comparison(Spec):
     metric: str = "output_tokens_per_s"
     times: Positive = 1.0
     tolerance: float = Field(0.05, ge=0)
+
+    @field_validator("metric")
+    @classmethod
+    def _has_ratios(cls, metric: str) -> str:
+        if is_share(metric):
+            raise ValueError("a share may be 0, so it has no `times`; give each case an `at_least` instead")
+        return metric
 
 
 class Matrix(Spec):

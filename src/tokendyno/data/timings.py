@@ -14,7 +14,7 @@ Times = NDArray[np.float64]
 Counts = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 # What each request gets where a stored record lacks the array. Every array that is added goes here.
-OPTIONAL_ARRAYS = {"due": np.nan, "input_tokens": -1, "cached_tokens": -1}
+OPTIONAL_ARRAYS = {"due": np.nan, "input_tokens": -1, "cached_tokens": -1, "turn": 0}
 
 
 class ClientLag(Spec):
@@ -33,15 +33,28 @@ class ErrorKind(Spec):
     status: int | None = None  # of an "http" error
 
     @property
+    def of_the_form(self) -> bool:
+        """The server does not know the path or a field, as opposed to taking the request and breaking."""
+        return self.status in (400, 404, 405, 415, 422, 501)
+
+    @property
     def broke(self) -> bool:
         """The server took the request and failed at it, as opposed to refusing it or shedding load."""
         return self.kind == "stream" or self.status in (500, 502)
 
 
+class Validity(Spec):
+    """Of the successful requests that had a schema or tools."""
+
+    valid: int = 0
+    invalid: dict[str, int] = {}  # by reason, like the next
+    unjudged: dict[str, int] = {}
+
+
 class LoadInfo(Spec):
     started_at: float  # Unix time of second 0
     concurrency: int | None = None
-    rate: float | None = None
+    rate: float | None = None  # of a replay at its own times, the mean
     errors: dict[int, str] = {}  # by request, like the next
     error_kinds: dict[int, ErrorKind] = {}
     stopped: str | None = None  # "no_progress", "deadline", "aborted" or "failing"; None if it ran out
@@ -56,6 +69,11 @@ class LoadInfo(Spec):
     token_length_sd: float = 0
     resent: int = 0  # requests that met a connection which the server had closed without reading them
     client: ClientLag = ClientLag()
+    draft_tokens: int = 0  # this and the next are sums over the requests that told them
+    accepted_draft_tokens: int = 0
+    recorded_text: bool = False  # prompts came with parts that we cannot count, and answers may stop early
+    not_as_written: tuple[str, ...] = ()  # how the requests differ from their file
+    validity: Validity | None = None  # None unless an answer had a schema or tools to meet
 
 
 @dataclass(frozen=True)
@@ -69,12 +87,13 @@ class Timings:
     last: Times
     ok: Flags
     asked_input: Counts
-    asked_output: Counts
+    asked_output: Counts  # 0 where a recorded request sets no limit
     input_tokens: Counts  # the server's counts
     output_tokens: Counts
     cached_tokens: Counts
     chunk_times: Times  # of all token-bearing chunks; request i has [chunk_offsets[i], chunk_offsets[i + 1])
     chunk_offsets: Counts
+    turn: Counts  # within its conversation, from 0
 
 
 def commonest_error(loads: Iterable[Timings]) -> str | None:

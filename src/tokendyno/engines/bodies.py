@@ -12,6 +12,7 @@ USAGE: Fields = {"stream_options": {"include_usage": True}}
 # A running count also shows the tokens that have no text, such as an ignored end of sequence.
 RUNNING_USAGE: Fields = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
 IGNORE_EOS: Fields = {"ignore_eos": True}
+PATHS: dict[Api, str] = {"chat": "/v1/chat/completions", "completions": "/v1/completions"}
 
 
 def sampling_fields(sampling: Sampling) -> Fields:
@@ -23,6 +24,9 @@ def openai_dialect(
     model: str,
     fields: Mapping[str, Any],
     translate: Callable[[Sampling], Fields] = sampling_fields,
+    *,
+    limit_field: str = "max_tokens",
+    takes_salt: bool = False,
 ) -> Dialect:
     """Completions unless chat is asked for: no template stands between the prompt and its length."""
     chat = api == "chat"
@@ -32,9 +36,8 @@ def openai_dialect(
         if chat and "logprobs" in settings:
             settings |= {"logprobs": True, "top_logprobs": settings["logprobs"]}
         text = {"messages": [{"role": "user", "content": prompt}]} if chat else {"prompt": prompt}
-        request = {"model": model, **text, "max_tokens": output_tokens, "stream": True}
+        request = {"model": model, **text, limit_field: output_tokens, "stream": True}
         return {**request, **fields, **settings, **sampling.extra}
 
-    if chat:
-        return Dialect("chat", "/v1/chat/completions", body)
-    return Dialect("completions", "/v1/completions", body)
+    api = "chat" if chat else "completions"
+    return Dialect(api, PATHS[api], body, limit_field=limit_field, takes_salt=takes_salt)

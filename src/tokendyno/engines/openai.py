@@ -7,6 +7,8 @@ from tokendyno.data.specs import Api, Target
 from tokendyno.engines.base import Engine, refuse
 from tokendyno.engines.bodies import IGNORE_EOS, USAGE, Fields, openai_dialect
 
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")  # the second is in chat only
+
 
 class OpenAi(Engine):
     install_hint = "check the target's `command`"
@@ -24,8 +26,11 @@ class OpenAi(Engine):
         richest_first: tuple[Fields, ...] = (IGNORE_EOS | USAGE, USAGE, IGNORE_EOS, {})
         apis = (api,) if api else self.apis
         return tuple(
-            replace(openai_dialect(one, target.model, fields), optional_fields=tuple(fields))
+            replace(
+                openai_dialect(one, target.model, fields, limit_field=limit), optional_fields=tuple(fields)
+            )
             for one in apis
+            for limit in _LIMIT_FIELDS[: 2 if one == "chat" else 1]
             for fields in richest_first
         )
 

@@ -10,6 +10,7 @@ from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect
 from tokendyno.engines.logs.clues import Clue
 from tokendyno.engines.options import abbreviated, given, written
 from tokendyno.engines.parallelism import Parallelism, ParallelOptions
+from tokendyno.engines.versions import before
 from tokendyno.engines.vllm import SHARED_CLUES
 
 _MEETING_PORT = 5000  # and the next few; far from the one that it serves on
@@ -76,6 +77,7 @@ class SgLang(Engine):
             "--host": site.host,
             "--port": site.port,
             "--enable-metrics": True,
+            "--enable-cache-report": target.demand.cache_counts,
             **self._degrees(target).tensor_option(target),
             # With no option, a GPTQ or AWQ checkpoint moves to Marlin by itself.
             "--quantization": None if target.quantization in ("none", "marlin") else target.quantization,
@@ -102,7 +104,8 @@ class SgLang(Engine):
 
     def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
         name = given(target, "--served-model-name") or site.model
-        return (openai_dialect(api, name, IGNORE_EOS | RUNNING_USAGE),)
+        takes_salt = not before(site.version, "1.0.1")  # the first in which we have seen it
+        return (openai_dialect(api, name, IGNORE_EOS | RUNNING_USAGE, takes_salt=takes_salt),)
 
     def torch_profile_request(self, folder: str) -> dict[str, Any]:
         return {"output_dir": folder, "with_stack": False, "record_shapes": False}

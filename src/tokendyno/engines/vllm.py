@@ -88,6 +88,8 @@ class Vllm(Engine):
         "preemptions": ("vllm:num_preemptions_total",),
         "cache_hit_tokens": ("vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total"),
         "cache_query_tokens": ("vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"),
+        "draft_tokens": ("vllm:spec_decode_num_draft_tokens_total",),
+        "accepted_draft_tokens": ("vllm:spec_decode_num_accepted_tokens_total",),
         "queue_s": ("vllm:request_queue_time_seconds_sum",),
         "queue_count": ("vllm:request_queue_time_seconds_count",),
         "prefill_s": ("vllm:request_prefill_time_seconds_sum",),
@@ -153,6 +155,8 @@ class Vllm(Engine):
             "--port": site.port,
             # Until 0.10.1 every prompt was logged, which costs time that later versions do not spend.
             "--disable-log-requests": before(site.version, "0.10.1"),
+            "--enable-prompt-tokens-details": target.demand.cache_counts
+            and not before(site.version, "0.6.4"),
             **_engine_options(target, site),
         }
         if target.nodes > 1:
@@ -173,7 +177,8 @@ class Vllm(Engine):
 
     def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
         name = given(target, "--served-model-name") or site.model
-        return (openai_dialect(api, name, IGNORE_EOS | RUNNING_USAGE),)
+        takes_salt = not before(site.version, "0.10.2")  # until then some routes and models ignored it
+        return (openai_dialect(api, name, IGNORE_EOS | RUNNING_USAGE, takes_salt=takes_salt),)
 
     def with_torch_profiler(self, target: Target, version: str | None, folder: str) -> Target:
         # Python's stacks make a trace several times larger and slower. py-spy sees those, and the front end.

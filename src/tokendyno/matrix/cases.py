@@ -102,7 +102,8 @@ class Expansion:
             for member, workload in family.members.items():
                 if member in uses:
                     raise use.error(f"the workload '{name}' is listed twice")
-                uses[member] = _Use(name, member, workload, policy)
+                metrics = policy.metrics if use.over(layers).get("metrics") else workload.usual_metrics
+                uses[member] = _Use(name, member, workload, policy.replace(metrics=metrics))
                 own = use.over(family.policy)  # a target's or the defaults' limits are for its timed cases
                 if workload.stability and (limit := own.get("at_least") or own.get("at_most")):
                     problem = "a stability workload is judged on survival alone"

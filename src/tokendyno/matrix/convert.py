@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import JsonValue, ValidationError
 
 from tokendyno.common.errors import InputError
-from tokendyno.data.base import Spec
+from tokendyno.data.base import TYPED, Spec
 from tokendyno.data.specs import Policy
 from tokendyno.matrix.layout import POLICY_KEYS
 from tokendyno.matrix.nodes import Node, echo
@@ -26,7 +26,7 @@ _PLAINER = {
 
 def build(spec: type[Built], node: Node, **derived: Any) -> Built:
     try:
-        return spec.model_validate(_plain(node) | derived, extra="forbid")
+        return spec.model_validate(_plain(node) | derived, extra="forbid", context=TYPED)
     except ValidationError as error:
         raise _placed(error, node) from None
 

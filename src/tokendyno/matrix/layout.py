@@ -26,6 +26,7 @@ _BY_KEY: dict[str, Shape] = {
     "start": shapes.Script(),
     "stop": shapes.Script(),
     "env": Table(Text(verbatim=True)),
+    "headers": Table(Text(verbatim=True)),
     "build_args": Table(Text(verbatim=True)),
     "extra": Table(shapes.Json()),
     "pod": Table(shapes.Json()),

@@ -42,9 +42,9 @@ def mount(folder: Path, node: Node) -> str:
     return beside(folder, host) + colon + inside + mode
 
 
-def prompt_file(folder: Path, node: Node) -> str:
+def request_file(folder: Path, node: Node, what: str) -> str:
     path = beside(folder, node.text)
     # An absolute path may exist only on the runner that has the hardware.
     if not node.text.startswith(("/", "~")) and not os.path.isfile(path):  # noqa: PTH113
-        raise node.error(f"there is no prompt file {path}", "a relative path starts at the matrix's folder")
+        raise node.error(f"there is no {what} {path}", "a relative path starts at the matrix's folder")
     return path

@@ -13,7 +13,7 @@ from tokendyno.data.specs import Case, Target
 
 _SHELL_VARIABLE = re.compile(r"\$\{?([A-Z_][A-Z0-9_]*)")
 _NAMING = {"id", "engine", "revision", "model_file", "quantization", "image", "mounts", "require"}
-_LAUNCHING = {"command", "start", "stop", "args", "env", "build", "reference"}
+_LAUNCHING = {"command", "start", "stop", "args", "env", "headers", "build", "reference"}
 
 
 class Secrets(NamedTuple):

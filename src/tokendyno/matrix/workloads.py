@@ -15,6 +15,8 @@ from tokendyno.matrix.limits import Allowance
 from tokendyno.matrix.nodes import Node, echo
 
 _Axis = list[dict[str, Node]]
+_TEMPLATE_TOKENS = 16  # that a chat template puts around one earlier exchange
+_OPEN_IN_A_REPLAY = 1024  # a guess: the file may be on another machine, and it depends on the engine
 
 
 class Family(NamedTuple):
@@ -54,8 +56,9 @@ def _pair(node: Node) -> dict[str, Node]:
 def _family(name: str, node: Node, axes: list[_Axis], folder: Path, taken: set[str]) -> Family:
     policy_of(node)  # so that a mistake shows even while no target uses this workload
     fixed = node.only(Workload.model_fields).entries
-    if file := node.get("prompt_file"):
-        fixed["prompt_file"] = file.holding(paths.prompt_file(folder, file))
+    for key, what in (("prompt_file", "prompt file"), ("replay", "recording")):
+        if file := node.get(key):
+            fixed[key] = file.holding(paths.request_file(folder, file, what))
     varied = {key for axis in axes if len(axis) > 1 for key in axis[0]}
     members = {}
     for point in itertools.product(*axes):
@@ -75,20 +78,38 @@ def _label(value: float | Range) -> str:
 
 
 def demand_of(workloads: Sequence[Workload]) -> Demand:
-    open_requests = max(map(_open_requests, workloads))
-    if any(workload.prompt_file for workload in workloads):
-        return Demand(open_requests=open_requests)
-    return Demand(
-        open_requests=open_requests,
-        input_tokens=max(longest(one.input_tokens) for one in workloads),
-        total_tokens=max(longest(one.input_tokens) + longest(one.output_tokens) for one in workloads),
+    demand = Demand(
+        open_requests=max(map(_open_requests, workloads)),
+        cache_counts=any(one.shares_prefixes for one in workloads),
     )
+    if any(map(_hides_lengths, workloads)):
+        return demand
+    return demand.replace(
+        input_tokens=max(map(_longest_prompt, workloads)),
+        total_tokens=max(_longest_prompt(one) + longest(one.output_tokens) for one in workloads),
+    )
+
+
+def _hides_lengths(workload: Workload) -> bool:
+    if workload.replay:
+        return not (workload.input_tokens and workload.output_tokens)
+    return bool(workload.prompt_file)
+
+
+def _longest_prompt(workload: Workload) -> int:
+    message = longest(workload.input_tokens)
+    if workload.replay or not workload.turns:
+        return message
+    exchange = message + longest(workload.output_tokens) + _TEMPLATE_TOKENS
+    return workload.shared_prefix_tokens + (workload.turns - 1) * exchange + message
 
 
 def _open_requests(workload: Workload) -> int:
     """At a fixed rate nothing holds requests back, so all of them may be open if the engine falls behind."""
     sweep = workload.sweep
     streams = max(sweep.concurrency if sweep else (), default=workload.concurrency)
+    if workload.replay:
+        return min(count for count in (streams or _OPEN_IN_A_REPLAY, workload.prompts) if count)
     if not workload.duration_s:
         return min(count for count in (streams, workload.prompts) if count)
     rate = max(sweep.rate if sweep else (), default=workload.rate or 0)

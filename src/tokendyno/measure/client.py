@@ -1,17 +1,16 @@
 """Talks to one engine: finds the form of request that it takes, and sends it loads."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
-from tokendyno.common import secrets, web
-from tokendyno.common.errors import RunnerError
+from tokendyno.common import web
 from tokendyno.common.progress import Progress
+from tokendyno.common.web import Headers
 from tokendyno.data.launch import Dialect, Site
 from tokendyno.data.specs import Api, Deadlines, Sampling, Target, Workload
 from tokendyno.data.timings import ErrorKind, Timings
@@ -19,9 +18,9 @@ from tokendyno.engines import ENGINES
 from tokendyno.measure.load.endpoint import Request
 from tokendyno.measure.load.send import run_workload
 from tokendyno.measure.load.together import Receiver
+from tokendyno.measure.traffic.recording import open_recording
 
-_WARM_UP_STREAMS = 64
-_WARM_UP_TOKENS = 8
+_NO_SUCH_PATH = {404, 405}
 _TRIES = 3
 
 
@@ -36,54 +35,6 @@ class Refusal(NamedTuple):
     def passing(self) -> bool:
         return self.error.status in (503, 429)  # still loading, or overloaded
 
-    @property
-    def of_the_form(self) -> bool:
-        """The server does not know the path or a field, as opposed to taking the request and breaking."""
-        return self.error.status in (400, 404, 405, 415, 422, 501)
-
-
-def api_key_of(target: Target) -> str | None:
-    if not target.api_key_env:
-        return None
-    key = os.environ.get(target.api_key_env)
-    if not key:
-        problem = f"{target.id} needs an API key in {target.api_key_env}, which is not set"
-        raise RunnerError(problem, "export it")
-    secrets.remember(key)
-    return key
-
-
-def patient_deadlines(workload: Workload, startup_s: float) -> Deadlines:
-    """A new kind of request may compile kernels for as long as a start-up, which must not pass for a hang."""
-    patience_s = max(workload.deadlines.progress_s, round(3 * startup_s))
-    return Deadlines(progress_s=patience_s, total_s=max(patience_s, workload.deadlines.total_s))
-
-
-def warm_up_for(workload: Workload, startup_s: float) -> Workload:
-    """A short load of the same shape, since engines compile kernels per batch size and length."""
-    steps = workload.sweep.concurrency if workload.sweep else ()
-    without_limit = 4 if workload.rate or workload.sweep else _WARM_UP_STREAMS
-    streams = max(steps, default=workload.concurrency or without_limit)
-    return Workload(
-        prompts=min(streams, workload.prompts or streams, _WARM_UP_STREAMS),
-        input_tokens=workload.input_tokens or 64,  # never a prompt file's own prompts: they would be cached
-        output_tokens=_WARM_UP_TOKENS,
-        sampling=workload.sampling,
-        api=workload.api,
-        deadlines=patient_deadlines(workload, startup_s),
-    )
-
-
-def wide_warm_up_for(workload: Workload, startup_s: float) -> Workload | None:
-    """For batches beyond the first warm-up's. Short prompts get them all decoding at once, at little cost."""
-    steps = workload.sweep.concurrency if workload.sweep else ()
-    at_once = None if workload.rate or workload.sweep else workload.prompts
-    streams = max(steps, default=workload.concurrency or at_once or 0)
-    streams = min(streams, workload.prompts or streams)
-    if streams <= _WARM_UP_STREAMS:
-        return None
-    return warm_up_for(workload, startup_s).replace(prompts=streams, input_tokens=16, output_tokens=16)
-
 
 @dataclass
 class EngineClient:
@@ -93,20 +44,21 @@ class EngineClient:
     target: Target
     site: Site
     tokenizer: Tokenizer
-    api_key: str | None
+    headers: Headers
     abort: Callable[[], bool]
-    probes: bool = True  # whether it may spend requests on finding a form; if not, it takes the first
+    probes: bool = True  # whether it may spend requests on finding a form; if not, each load tries them
+    cache_used: bool = False  # whether the server may have been sent recorded text before
     working: Dialect | None = None  # the first form that gave tokens
     _taken: dict[tuple[str, ...], bool] = field(default_factory=dict)  # by form, where the server has said
 
     def is_up(self) -> bool:
         paths = ENGINES[self.target.engine].ready_paths_of(self.target)
-        replies = (web.get(self.url + path, self.api_key) for path in paths)
+        replies = (web.get(self.url + path, self.headers) for path in paths)
         return any(reply and reply.status == 200 for reply in replies)
 
     def pages(self) -> dict[str, str]:
         paths = ENGINES[self.target.engine].info_paths
-        replies = {path: web.get(self.url + path, self.api_key) for path in paths}
+        replies = {path: web.get(self.url + path, self.headers) for path in paths}
         return {path: reply.text for path, reply in replies.items() if reply and reply.status == 200}
 
     def served_name(self) -> str:
@@ -135,16 +87,47 @@ class EngineClient:
         among: Sequence[Request] = (),
         seed: str | None = None,
     ) -> tuple[Timings, ...]:
-        dialect = self.dialect_for(workload)
         workload = self._with_time_to_admit(workload)
-        return self._send(dialect, workload, progress=progress, label=label, among=among, seed=seed)
+        options: dict[str, Any] = {"progress": progress, "label": label, "among": among, "seed": seed}
+        options["cache_used"] = self._used_cache(workload)
+
+        def send(dialect: Dialect, *, on_trial: bool = False) -> tuple[Timings, ...]:
+            return self._send(dialect, workload, on_trial=on_trial, **options)
+
+        return send(self.dialect_for(workload)) if self.probes else self._in_any_form(workload, send)
+
+    def _in_any_form(
+        self, workload: Workload, send: Callable[..., tuple[Timings, ...]]
+    ) -> tuple[Timings, ...]:
+        """The load is its own probe, so a server generates for no request that is not counted."""
+        # What looks like a known engine may stand behind a gateway that takes less.
+        plainer = replace(self, target=self.target.replace(engine="openai"))._candidates_for(workload)
+        candidates, absent_paths = self._candidates_for(workload), set[str]()
+        for dialect in (*candidates, *(plainer if self.target.engine != "openai" else ())):
+            if dialect.path in absent_paths:
+                continue
+            loads = send(dialect, on_trial=True)
+            if loads[0].info.stopped != "refused":
+                return loads
+            if _NO_SUCH_PATH & {error.status for error in loads[0].info.error_kinds.values()}:
+                absent_paths.add(dialect.path)
+            if self.abort():
+                break
+        return send(candidates[0])  # its first requests may be at fault, and not their form
+
+    def _used_cache(self, workload: Workload) -> bool:
+        """Whether earlier loads have, and notes that this one will."""
+        before = self.cache_used
+        self.cache_used |= bool(workload.replay and open_recording(workload, self.tokenizer).apis)
+        return before
 
     def receiver(self, workload: Workload) -> Receiver:
-        return Receiver(self.url, self.dialect_for(workload), self.tokenizer, self.api_key, self.abort)
+        dialect, used = self.dialect_for(workload), self._used_cache(workload)
+        return Receiver(self.url, dialect, self.tokenizer, self.headers, self.abort, used)
 
     def dialect_for(self, workload: Workload) -> Dialect:
         """Another form is other work, so a server that breaks on one is not asked in the next."""
-        candidates, limit_s = self._candidates(workload.api), workload.deadlines.progress_s
+        candidates, limit_s = self._candidates_for(workload), workload.deadlines.progress_s
         for dialect in candidates:
             if dialect.form not in self._taken and self.probes and len(candidates) > 1:
                 self._patiently(partial(self._probe, dialect, limit_s))
@@ -170,7 +153,7 @@ class EngineClient:
             return None
         info = timings.info
         refusal = Refusal(info.errors[0], info.error_kinds[0], info.stopped in ("no_progress", "deadline"))
-        if refusal.of_the_form:
+        if refusal.error.of_the_form:
             self._taken.setdefault(dialect.form, False)
         return refusal
 
@@ -178,15 +161,26 @@ class EngineClient:
         """A server that sheds load may refuse one request and still be alive."""
         for _ in range(_TRIES):
             refusal = ask()
-            if not refusal or refusal.silent or refusal.of_the_form or self.abort():
+            if not refusal or refusal.silent or refusal.error.of_the_form or self.abort():
                 break
             time.sleep(0.3)
         return refusal
 
+    def _candidates_for(self, workload: Workload) -> Sequence[Dialect]:
+        if workload.replay:
+            return self._candidates(workload.api or open_recording(workload, self.tokenizer).api)
+        if workload.turns and not workload.api:  # a base model may have no chat template
+            return (*self._candidates("chat"), *self._candidates("completions"))
+        return self._candidates(workload.api)
+
     def _candidates(self, api: Api | None) -> Sequence[Dialect]:
-        return ENGINES[self.target.engine].dialects(self.target, self.site, api)
+        engine, route = ENGINES[self.target.engine], self.target.route
+        if not route:
+            return engine.dialects(self.target, self.site, api)
+        api = api or ("chat" if "chat" in route else None)
+        return [replace(dialect, path=route) for dialect in engine.dialects(self.target, self.site, api)]
 
     def _send(self, dialect: Dialect, workload: Workload, **options: Any) -> tuple[Timings, ...]:
         return run_workload(
-            self.url, dialect, workload, self.tokenizer, api_key=self.api_key, abort=self.abort, **options
+            self.url, dialect, workload, self.tokenizer, headers=self.headers, abort=self.abort, **options
         )

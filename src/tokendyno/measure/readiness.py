@@ -55,5 +55,7 @@ def await_existing(client: EngineClient) -> None:
     while not client.is_up() and time.monotonic() < deadline:
         time.sleep(0.25)
     if refusal := client.lasting_refusal(min(120, client.target.startup_timeout_s)):
-        remedy = "start the server, or check the target's `url`, `model` and `api_key_env`"
+        remedy = (
+            "start the server, or check the target's `url`, `model`, `api_key_env`, `route` and `headers`"
+        )
         raise RunnerError(f"{client.url} does not generate: {refusal.reason}", remedy)

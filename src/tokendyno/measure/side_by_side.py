@@ -39,7 +39,7 @@ def check_freezes(start: Start) -> None:
     url = client.url + ENGINES[target.engine].ready_paths[0]
     with ExitStack() as held:
         _freezer(start, held).freeze()
-        answers = all(web.get(url, client.api_key, _SILENCE_S) for _ in range(_ANSWERS))
+        answers = all(web.get(url, client.headers, _SILENCE_S) for _ in range(_ANSWERS))
     if answers:
         raise RunnerError("the engine still answers while the processes that it started are frozen")
 

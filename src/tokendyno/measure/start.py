@@ -19,17 +19,13 @@ from tokendyno.engines.logs.lines import read_lines
 from tokendyno.launch.runtimes import runtime_of
 from tokendyno.launch.runtimes.base import Server
 from tokendyno.measure.answers.questioner import Questioner
-from tokendyno.measure.client import (
-    EngineClient,
-    api_key_of,
-    patient_deadlines,
-    warm_up_for,
-    wide_warm_up_for,
-)
+from tokendyno.measure.client import EngineClient
+from tokendyno.measure.headers import headers_of
 from tokendyno.measure.load.endpoint import Request
 from tokendyno.measure.monitor.sampler import Sampler
 from tokendyno.measure.readiness import await_existing, await_launched
 from tokendyno.measure.start_info import PendingStart
+from tokendyno.measure.warm_up import patient_deadlines, warm_up_for, wide_warm_up_for
 from tokendyno.measure.watch import Watch, placed_in, refused
 
 
@@ -47,15 +43,16 @@ def start_engine(
     """
     deployment = pending.deployment
     target, runtime = deployment.target, runtime_of(deployment.target, deployment.build)
-    api_key = api_key_of(target)
+    headers = headers_of(target)
     with ExitStack() as held:
         server = held.enter_context(runtime.start(deployment, pending.log, progress))
         if meanwhile:
             meanwhile()
         watch = Watch(server)
         client = EngineClient(
-            server.url, target, runtime.site(deployment), tokenizer, api_key, server.is_over
+            server.url, target, runtime.site(deployment), tokenizer, headers, server.is_over
         )
+        client.cache_used = server.launched_at is None  # it has outlived earlier starts and runs
         failure, startup_s = None, None
         if server.launched_at is None:
             await_existing(client)
@@ -75,7 +72,7 @@ def start_engine(
             progress.note(f"  ready in {startup_s:.1f} s")
         accelerator = target.hardware.accelerator
         with Sampler(
-            server.url, target.engine, accelerator, server.watched_devices, server.pid, api_key
+            server.url, target.engine, accelerator, server.watched_devices, server.pid, headers
         ) as sampler:
             start.sampler = sampler
             yield start
@@ -169,6 +166,8 @@ class Start:
 
     def _warmed_up(self, blank: Record) -> Record:
         timed, startup_s = blank.case.workload, self.info.startup_s or 0
+        if timed.shares_prefixes:  # which may go by another API than plain prompts
+            timed = timed.replace(api=self.client.dialect_for(timed).api)
         usual = warm_up_for(timed, startup_s)
         loads = list(self.client.send(usual, self.progress, "warming up"))
         wide = wide_warm_up_for(timed, startup_s)
@@ -186,7 +185,7 @@ class Start:
         case = blank.case
         workload = case.workload
         if not case.policy.answers or any(
-            (workload.sweep, workload.duration_s, workload.rate, workload.prompt_file)
+            (workload.sweep, workload.duration_s, workload.rate, workload.file, workload.turns)
         ):
             return self.checked(self.send(blank))
         deadlines = patient_deadlines(workload, self.info.startup_s or 0)

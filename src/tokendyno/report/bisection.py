@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator
 
+from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.common.formatting import counted
 from tokendyno.data.bisection import CRASH, EVENTS, Answer, Level, Revision, symptom_label
-from tokendyno.data.catalog import format_value
+from tokendyno.data.catalog import format_change, format_value
 from tokendyno.report.markdown import escape, fenced
 from tokendyno.report.profile_rows import profile_rows
 from tokendyno.report.text import block
@@ -74,7 +75,8 @@ def _named(revision: Revision) -> str:
 def _change(answer: Answer, old: Level, new: Level, names: tuple[str, str]) -> str:
     lines = [f"{name:<7}{_level(answer.metric, one)}" for name, one in zip(names, (old, new), strict=True)]
     if answer.metric not in EVENTS and old.value and new.value is not None:
-        lines[1] += f"   {new.value / old.value - 1:+.1%}"
+        change = scale_of(answer.metric).change_between(old.value, new.value)
+        lines[1] += f"   {format_change(answer.metric, change)}"
     return "\n".join(lines)
 
 

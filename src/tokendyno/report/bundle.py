@@ -144,7 +144,8 @@ def _workload(workload: Workload) -> dict[str, str | None]:
     changed = zip(workload.sampling, settings.get("sampling", [{}]), strict=True)
     settings["sampling"] = [{"temperature": one.temperature, **rest} for one, rest in changed]
     rows: dict[str, str | None] = {name: json.dumps(value) for name, value in settings.items()}
-    return rows | {"prompt_file": workload.prompt_file.name if workload.prompt_file else None}
+    files = {"prompt_file": workload.prompt_file, "replay": workload.replay}
+    return rows | {key: file.name for key, file in files.items() if file}
 
 
 def _aligned(rows: dict[str, str | None]) -> str:

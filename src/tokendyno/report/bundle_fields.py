@@ -22,7 +22,8 @@ def _fields(names: str, **objects: Fields) -> Fields:
 _CRASH = _fields("kind line runner_fault finished requests after_s log_tail")
 _FINDING = _fields("kind message advice disturbs fails")
 WORKLOAD = _fields(
-    "prompts concurrency rate arrivals burstiness duration_s shared_prefix_tokens api seed stability offline",
+    "prompts concurrency rate arrivals burstiness duration_s shared_prefix_tokens api seed stability offline "
+    "turns think_s replay_speed replay_from_s replay_until_s",
     input_tokens=_fields("min max"),
     output_tokens=_fields("min max"),
     sweep=_fields("concurrency rate"),

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS, format_value
+from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS, format_change, format_value
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Summary
 
 Result = TypeVar("Result", CaseResult, ComparisonResult)
@@ -110,4 +110,4 @@ def value_and_change(result: CaseResult, metric: str) -> tuple[float | None, flo
 
 def cell(result: CaseResult, metric: str) -> str:
     value, change = value_and_change(result, metric)
-    return format_value(metric, value) + ("" if change is None else f" ({change:+.1%})")
+    return format_value(metric, value) + ("" if change is None else f" ({format_change(metric, change)})")

@@ -1,6 +1,6 @@
 """The ranking of `tokendyno ab` as plain text."""
 
-from tokendyno.data.catalog import GATED_BY_DEFAULT, format_value, label
+from tokendyno.data.catalog import GATED_BY_DEFAULT, format_change, format_value, label
 from tokendyno.data.ranking import RankedVariant, Ranking
 from tokendyno.report.text import Row, block, columns, crash_rows, limit_text
 
@@ -15,7 +15,11 @@ def describe_ranking(ranking: Ranking) -> str:
     heading = ["rank", "variant", label(ranking.metric), "against current (95%)", "outcome", "starts"]
     table = [[*heading, *map(label, others)]]
     for variant in in_order:
-        cells = [format_value(ranking.metric, variant.value), _change(variant), _outcome(variant, ranking)]
+        cells = [
+            format_value(ranking.metric, variant.value),
+            _change(ranking.metric, variant),
+            _outcome(variant, ranking),
+        ]
         rest = [
             format_value(metric, variant.metrics.get(metric) if variant.rank else None) for metric in others
         ]
@@ -30,11 +34,11 @@ def describe_ranking(ranking: Ranking) -> str:
     return "\n\n".join([*faults, columns(table, _WIDTH), verdict])
 
 
-def _change(variant: RankedVariant) -> str:
+def _change(metric: str, variant: RankedVariant) -> str:
     if variant.change is None or variant.interval is None:
         return "-"
     low, high = (100 * end for end in variant.interval)
-    return f"{variant.change:+.1%} ({low:+.1f} to {high:+.1f})"
+    return f"{format_change(metric, variant.change)} ({low:+.1f} to {high:+.1f})"
 
 
 def _outcome(variant: RankedVariant, ranking: Ranking) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tokendyno.common.formatting import counted
-from tokendyno.data.catalog import GATED_BY_DEFAULT, format_value, label
+from tokendyno.data.catalog import GATED_BY_DEFAULT, format_change, format_value, label
 from tokendyno.data.evidence import Crash
 from tokendyno.data.verdicts import (
     CaseResult,
@@ -117,7 +117,7 @@ def _metric(verdict: MetricVerdict) -> str:
     value = format_value(verdict.metric, verdict.value)
     if verdict.baseline is None:
         return "not measured" if verdict.value is None else value
-    change = "" if verdict.change is None else f"{verdict.change:+.1%}"
+    change = "" if verdict.change is None else format_change(verdict.metric, verdict.change)
     if verdict.outcome is Outcome.PASS:
         limit = verdict.detectable
         unseen = f"; a change under {_percent(limit)} may go unseen" if limit else ""

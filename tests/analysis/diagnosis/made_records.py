@@ -31,6 +31,7 @@ def timings(sent, first, last, input_tokens=128, output_tokens=128, cached_token
         input_tokens=each(input_tokens),
         output_tokens=each(output_tokens),
         cached_tokens=each(cached_tokens),
+        turn=each(0),
         chunk_times=np.linspace(first, last, output_tokens, axis=1).ravel(),
         chunk_offsets=np.arange(len(sent) + 1) * output_tokens,
     )

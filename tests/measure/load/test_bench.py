@@ -1,5 +1,4 @@
 import asyncio
-import json
 import resource
 import signal
 import subprocess
@@ -8,30 +7,9 @@ import time
 
 import pytest
 
-from tests.measure.load.wire_server import serve, text
+from tests.measure.load.wire_server import SMALL, serve, text
 from tokendyno.cli import main
 from tokendyno.jobs.bench.one_load import identify
-
-SMALL = "--prompts 6 --input-tokens 20 --output-tokens 4"
-
-
-@pytest.fixture
-def arguments(tokenizer_path, tmp_path):
-    fixed = [
-        "bench",
-        "--model",
-        "m",
-        "--tokenizer",
-        str(tokenizer_path),
-        "--json",
-        str(tmp_path / "out.json"),
-    ]
-    return lambda url, options=SMALL: [*fixed, "--url", url, *options.split()]
-
-
-@pytest.fixture
-def result(tmp_path):
-    return lambda: json.loads((tmp_path / "out.json").read_text())
 
 
 def launch(arguments, **options):

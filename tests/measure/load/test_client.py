@@ -305,7 +305,9 @@ def test_https_with_a_key_and_a_path(load, tmp_path, monkeypatch):
     with serve(tls=tls) as server:
         assert "CERTIFICATE_VERIFY_FAILED" in load(server.url, prompts=1).info.errors[0]
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-        assert load(f"{server.url}/llm/v1/", api_key="a-planted-key\n", concurrency=2).ok.all()
+        assert load(
+            f"{server.url}/llm/v1/", headers={"Authorization": "Bearer a-planted-key"}, concurrency=2
+        ).ok.all()
     assert server.requests[0].head.startswith("POST /llm/v1/completions ")
     assert "Authorization: Bearer a-planted-key\r\n" in server.requests[0].head
 

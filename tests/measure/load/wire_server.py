@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from tokendyno.data.launch import Dialect
 
+SMALL = "--prompts 6 --input-tokens 20 --output-tokens 4"  # options of `bench`
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 DONE = b"data: [DONE]\n\n"
 DIALECT = Dialect(
@@ -46,6 +47,10 @@ class Exchange:
     writer: asyncio.StreamWriter
     at: float = field(default_factory=time.monotonic)
 
+    @property
+    def path(self):
+        return self.head.split()[1]
+
     def begin(self, *chunks):
         self.writer.write(HEAD)
         self.send(*chunks)
@@ -63,13 +68,13 @@ class Exchange:
 
     async def answer(self, ttft_s=0.0, gap_s=0.0):
         """A clean stream of the length asked for."""
-        tokens = self.body["max_tokens"]
-        prompt = self.body.get("prompt") or self.body["messages"][0]["content"]
+        tokens = self.body.get("max_tokens") or self.body.get("max_completion_tokens") or 3
+        prompt = self.body.get("prompt") or " ".join(str(one["content"]) for one in self.body["messages"])
         self.begin()
         for token in range(tokens):
             await asyncio.sleep(gap_s if token else ttft_s)
             self.send(text(f" w{token}", "length" if token == tokens - 1 else None))
-        self.end(usage(tokens, len(prompt.split())), DONE)
+        self.end(usage(tokens, len(str(prompt).split())), DONE)
 
 
 @dataclass

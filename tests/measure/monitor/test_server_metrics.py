@@ -12,7 +12,7 @@ GAUGES = {"running": ("running",), "kv_used": ("kv",)}
 
 
 def watched(page_server, *pages, **options):
-    watch = ServerWatch(options.get("url", page_server.url), options.get("key"), COUNTERS, GAUGES)
+    watch = ServerWatch(options.get("url", page_server.url), options.get("headers"), COUNTERS, GAUGES)
     for number, page in enumerate(pages):
         page_server.page = page
         watch.read(number == 0, number == len(pages) - 1)
@@ -59,6 +59,12 @@ def test_a_server_without_metrics_is_asked_once(page_server):
 
 def test_a_mounted_page_behind_a_key(page_server):
     page_server.path = "/metrics/"
-    watch = watched(page_server, "lazy 1", "lazy 3", url=f"{page_server.url}/v1/", key="the-key")
+    watch = watched(
+        page_server,
+        "lazy 1",
+        "lazy 3",
+        url=f"{page_server.url}/v1/",
+        headers={"Authorization": "Bearer the-key"},
+    )
     assert watch.growth() == {"preemptions": 2}
     assert set(page_server.asked) == {"Bearer the-key"}

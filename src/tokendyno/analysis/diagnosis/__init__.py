@@ -10,10 +10,12 @@ from tokendyno.analysis.diagnosis.findings import (
     device_errors,
     estimated_tokens,
     impossible_token_count,
+    invalid_answers,
     kv_pressure,
     memory_growth,
     no_batching,
     no_output,
+    not_as_written,
     prefix_cache_hits,
     prompt_length_mismatch,
     short_outputs,
@@ -34,6 +36,7 @@ FINDINGS = (
     impossible_token_count,
     wrong_answers,
     warm_up_failed,
+    invalid_answers,
     # The start did not measure the engine.
     client_suspended,
     client_limited,
@@ -49,6 +52,7 @@ FINDINGS = (
     cpu_bound,
     below_roofline,
     # The work done was not the work asked for.
+    not_as_written,
     degenerate_output,
     prefix_cache_hits,
     prompt_length_mismatch,

@@ -271,8 +271,10 @@ class CaseTrial(Trial):
         suspected = any(one.outcome in (Outcome.REGRESSED, Outcome.INCONCLUSIVE) for one in self._statuses)
         if suspected and not self._has_reference:
             caveats.append(_WEAKER)
+        # Nobody asked for these by name, and many loads have no TPOT or no schema.
+        unasked = {*GATED_BY_DEFAULT, *({"valid_share"} & set(self.case.workload.usual_metrics))}
         for verdict, why in self._unjudged:
-            if verdict.outcome is Outcome.SKIPPED and verdict.metric not in GATED_BY_DEFAULT:
+            if verdict.outcome is Outcome.SKIPPED and verdict.metric not in unasked:
                 caveats.append(why)
         judges = [(self._judges[status.metric], status) for status in self._statuses]
         if self._baseline and verdicts and not any(judge.memory.noise.is_measured for judge, _ in judges):

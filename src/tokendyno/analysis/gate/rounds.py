@@ -11,6 +11,7 @@ from tokendyno.analysis.gate.samples import usable
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.gate.trial import Trial
 from tokendyno.analysis.work import pooled
+from tokendyno.data.catalog import is_share
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import Cost, Sample, Values
 
@@ -110,7 +111,7 @@ def _means(rounds: Sequence[Values]) -> Values:
         known = [value for values in rounds if (value := values.get(metric)) is not None]
         if len(known) < len(rounds):
             means[metric] = None
-        elif min(known) <= 0 or min(known) == max(known):
+        elif is_share(metric) or min(known) <= 0 or min(known) == max(known):
             means[metric] = statistics.mean(known)
         else:
             means[metric] = math.exp(statistics.fmean(map(math.log, known)))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from functools import cache
 
-from tokendyno.data.catalog import METRICS
+from tokendyno.data.catalog import METRICS, is_share
 
 # Changes smaller than these, in the metric's unit, come from timers and polling, however many percent they
 # are. TPOT is a mean over many gaps, so it resolves much finer than one gap does.
@@ -37,6 +37,9 @@ class Scale:
         """A difference of losses as a signed fraction of the value."""
         return round(self._factor(loss) - 1, 6) + 0.0
 
+    def change_between(self, before: float, after: float) -> float:
+        return self.change(self.loss(after) - self.loss(before))
+
     def loss_of(self, change: float) -> float:
         """The other way round."""
         return self.loss(1 + change)
@@ -50,4 +53,25 @@ class Scale:
         return math.exp(max(-_WIDEST, min(_WIDEST, self._sign * loss)))
 
 
-scale_of = cache(Scale)
+class ShareScale(Scale):
+    """A share may be 0, and from 1% to 2% is no doubling of anything. So here a loss is a difference."""
+
+    def loss(self, value: float) -> float:
+        return -value
+
+    def value(self, loss: float) -> float:
+        return min(max(round(-loss, 10), 0.0), 1.0) + 0.0
+
+    def change(self, loss: float) -> float:
+        return round(-loss, 6) + 0.0
+
+    def loss_of(self, change: float) -> float:
+        return -change
+
+    def margin(self, tolerance: float, level: float) -> float:
+        return tolerance
+
+
+@cache
+def scale_of(metric: str) -> Scale:
+    return ShareScale(metric) if is_share(metric) else Scale(metric)

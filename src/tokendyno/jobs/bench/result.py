@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -9,16 +10,28 @@ import numpy as np
 from tokendyno.analysis import metrics
 from tokendyno.analysis.delivery import is_miscounted
 from tokendyno.analysis.diagnosis import diagnose
+from tokendyno.analysis.shares import cached_tokens
 from tokendyno.common.formatting import number
 from tokendyno.data.base import Spec, Stored
-from tokendyno.data.catalog import LATENCIES, STATISTICS
+from tokendyno.data.catalog import LATENCIES, METRICS, STATISTICS, format_value, is_share, label
 from tokendyno.data.records import Record
 from tokendyno.data.specs import Api, Goodput, Workload
-from tokendyno.data.timings import ClientLag, Timings
+from tokendyno.data.timings import ClientLag, Flags, Timings
 from tokendyno.data.verdicts import Finding, Values
 
 _MOST_ERRORS = 20  # kinds; a server may put a request id in each message
 _ERRORS_SHOWN = 3
+
+
+class TurnsResult(Spec):
+    """Of the first turns of a load's conversations, or of all later ones."""
+
+    completed: int
+    input_tokens: int
+    cached_tokens: int | None
+    ttft_ms: Values
+    tpot_ms: Values
+    e2e_ms: Values
 
 
 class LoadResult(Spec):
@@ -44,6 +57,9 @@ class LoadResult(Spec):
     late_ms: Values  # from when a request was due to when it was written
     resent: int
     client: ClientLag
+    cached_tokens: int | None = None  # where the answers tell it
+    first_turns: TurnsResult | None = None
+    later_turns: TurnsResult | None = None
 
 
 class BenchResult(LoadResult, Stored):
@@ -58,6 +74,9 @@ class BenchResult(LoadResult, Stored):
     findings: tuple[Finding, ...]
     steps: tuple[LoadResult, ...]
     highest_good_load: float | None
+    cached_share: float | None = None  # this and the next two are of all steps
+    draft_acceptance: float | None = None
+    valid_share: float | None = None
 
     @property
     def any_failed(self) -> bool:
@@ -67,8 +86,12 @@ class BenchResult(LoadResult, Stored):
 def result_of(record: Record) -> BenchResult:
     target, workload = record.case.target, record.case.workload
     heaviest, goodput = metrics.heaviest(record.loads), workload.goodput
+    values = metrics.values(record)
     return BenchResult(
         **dict(_step(heaviest, goodput)),
+        cached_share=values["cached_share"],
+        draft_acceptance=values["draft_acceptance"],
+        valid_share=values["valid_share"],
         at=record.start.at,
         url=target.url,
         model=target.model,
@@ -86,7 +109,7 @@ def result_of(record: Record) -> BenchResult:
 def _step(load: Timings, goodput: Goodput | None) -> LoadResult:
     info, values = load.info, metrics.load_values(load, goodput)
     late_s = load.sent - load.due
-    ttft, tpot, itl, e2e = ({each: values[f"{name}.{each}"] for each in STATISTICS} for name in LATENCIES)
+    ttft, tpot, itl, e2e = _latencies(values)
     return LoadResult(
         concurrency=info.concurrency,
         rate=info.rate,
@@ -108,7 +131,30 @@ def _step(load: Timings, goodput: Goodput | None) -> LoadResult:
         late_ms=metrics.summarize(1e3 * late_s[~np.isnan(late_s)]),
         resent=info.resent,
         client=info.client,
+        cached_tokens=cached_tokens([load]),
+        first_turns=_turns(load, load.turn == 0),
+        later_turns=_turns(load, load.turn > 0),
     )
+
+
+def _turns(load: Timings, chosen: Flags) -> TurnsResult | None:
+    if not load.turn.any():
+        return None
+    part = replace(load, ok=load.ok & chosen)
+    values, told = metrics.load_values(part), cached_tokens([load]) is not None
+    ttft, tpot, _, e2e = _latencies(values)
+    return TurnsResult(
+        completed=int(part.ok.sum()),
+        input_tokens=metrics.input_tokens(part),
+        cached_tokens=(cached_tokens([part]) or 0) if told else None,
+        ttft_ms=ttft,
+        tpot_ms=tpot,
+        e2e_ms=e2e,
+    )
+
+
+def _latencies(values: Values) -> list[Values]:
+    return [{each: values[f"{name}.{each}"] for each in STATISTICS} for name in LATENCIES]
 
 
 def describe(result: BenchResult, loads: Sequence[Timings]) -> str:
@@ -117,16 +163,20 @@ def describe(result: BenchResult, loads: Sequence[Timings]) -> str:
         lines += ["", *_describe_step(step)]
     if result.highest_good_load is not None:
         lines += ["", f"highest good load: {result.highest_good_load:g}"]
-    statuses = {error.status for load in loads for error in load.info.error_kinds.values()}
-    if result.engine == "openai" and statuses & {400, 422}:
-        lines += ["", "The server was not recognized. If it refuses a field, name its engine with --engine."]
+    shares = {name: getattr(result, name) for name in METRICS if is_share(name)}
+    lines += [
+        f"  {label(name):<17}{format_value(name, one)}" for name, one in shares.items() if one is not None
+    ]
+    refused = [error.of_the_form for load in loads for error in load.info.error_kinds.values()]
+    if any(refused) and not result.completed:
+        lines += ["", "No form of request was taken. Check --model; a gateway may need --route or --header."]
     for finding in result.findings:
         lines += ["", f"{finding.kind}: {finding.message}", f"  next: {finding.advice}"]
     return "\n".join(lines)
 
 
 def _describe_step(step: LoadResult) -> Iterator[str]:
-    rate = f"{step.rate:g} requests/s" if step.rate else ""
+    rate = f"{number(step.rate)} requests/s" if step.rate else ""
     concurrency = f"concurrency {step.concurrency}" if step.concurrency else ""
     shape = ", ".join(filter(None, (rate, concurrency))) or "all at once"
     took = f" in {step.duration_s:.2f} s" if step.duration_s else ""
@@ -142,9 +192,14 @@ def _describe_step(step: LoadResult) -> Iterator[str]:
     good = "" if step.goodput_per_s is None else f", {number(step.goodput_per_s)} good"
     yield f"  {'requests/s':<17}{number(step.requests_per_s)}{good}"
     yield _row("ms", STATISTICS)
-    for name, label in {**LATENCIES, **({"late_ms": "sent late"} if step.rate else {})}.items():
-        yield _row(label, [number(value) for value in getattr(step, name).values()])
+    rows = {heading: getattr(step, name) for name, heading in LATENCIES.items()}
+    if step.first_turns and step.later_turns:
+        rows |= {"first TTFT": step.first_turns.ttft_ms, "later TTFT": step.later_turns.ttft_ms}
+    if step.rate:
+        rows["sent late"] = step.late_ms
+    for heading, values in rows.items():
+        yield _row(heading, [number(value) for value in values.values()])
 
 
-def _row(label: str, cells: Sequence[str]) -> str:
-    return f"  {label:<12}" + "".join(f"{cell:>10}" for cell in cells)
+def _row(heading: str, cells: Sequence[str]) -> str:
+    return f"  {heading:<12}" + "".join(f"{cell:>10}" for cell in cells)

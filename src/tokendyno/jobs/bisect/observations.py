@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
+from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.data.bisection import ANSWERS, CRASH, EVENTS, Probe
-from tokendyno.data.catalog import METRICS
+from tokendyno.data.catalog import METRICS, is_share
 from tokendyno.jobs.bisect.likelihood import Reading, crash_grid, metric_grid
 from tokendyno.jobs.bisect.posterior import Posterior, infer
 
@@ -17,12 +18,16 @@ _FRUITLESS_STARTS = 3  # after this many without a reading, a revision is skippe
 
 
 def badness(metric: str, value: float) -> float:
+    if is_share(metric):
+        return scale_of(metric).loss(value)
     return math.log(max(value, 1e-9)) * (-1 if METRICS[metric].higher_is_better else 1)
 
 
 def value_of(symptom: str, badness: float) -> float:
     if symptom in EVENTS:
         return badness
+    if is_share(symptom):
+        return scale_of(symptom).value(badness)
     return round(math.exp(-badness if METRICS[symptom].higher_is_better else badness), 8)
 
 

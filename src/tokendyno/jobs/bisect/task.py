@@ -11,11 +11,12 @@ from typing import Any
 from tokendyno.common.errors import InputError, suggest
 from tokendyno.common.progress import Progress
 from tokendyno.common.secret_places import HIDDEN, VARIABLE
+from tokendyno.data.base import Spec
 from tokendyno.data.bisection import ANSWERS, EVENTS
 from tokendyno.data.catalog import DEFINITIONS_VERSION, METRICS
 from tokendyno.data.options import DEFAULT_MATRIX
 from tokendyno.data.scripts import told_to_start
-from tokendyno.data.specs import Case, Matrix, Policy, Recipe, Target
+from tokendyno.data.specs import Case, Matrix, Recipe, Target
 from tokendyno.jobs.bisect.failed_run import Failure, read_failure
 from tokendyno.jobs.bisect.revisions import RevisionRange, git_range, listed
 from tokendyno.jobs.run.accepting import prompt_file_sha256
@@ -26,8 +27,12 @@ from tokendyno.launch.builds.repository import Repository
 from tokendyno.matrix.secrets import hide_secrets_of
 from tokendyno.matrix.select import select
 
-_LATER_KEYS = ("answers", "answer_prompts", "linger_s", "max_rounds", "side_by_side")
-_LATER_TARGET_KEYS = ("docker_args", "start", "stop", "scripts_folder", "nodes", "kubernetes", "runners")
+_LATER_KEYS = {
+    "answers", "answer_prompts", "linger_s", "max_rounds", "side_by_side",
+    "docker_args", "start", "stop", "scripts_folder", "nodes", "headers", "route", "cache_counts",
+    "kubernetes", "runners", "fp4_tflops",
+    "turns", "think_s", "replay", "replay_speed", "replay_from_s", "replay_until_s",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -159,18 +164,13 @@ def _line(request: BisectOptions, repository: Repository | None) -> RevisionRang
     return git_range(repository, request.good, request.bad)
 
 
-def _as_first_released(case: Case) -> dict[str, Any]:
+def _as_first_released(spec: Spec) -> dict[str, Any]:
     """What the first release lacked counts only where it is asked for, so that its probes are still found."""
-    content = case.model_dump(mode="json")
-    for name in _LATER_KEYS:
-        if getattr(case.policy, name) == getattr(Policy(), name):
-            del content["policy"][name]
-    target = content["target"]
-    for spec, part in ((case.target, target), (case.target.hardware, target["hardware"])):
-        for name, field in type(spec).model_fields.items():
-            if name in _LATER_TARGET_KEYS and getattr(spec, name) == field.default:
-                del part[name]
-    peaks = target["hardware"]["peaks"] or {}
-    if not peaks.get("fp4_tflops"):
-        peaks.pop("fp4_tflops", None)
+    content = spec.model_dump(mode="json")
+    for name, field in type(spec).model_fields.items():
+        value = getattr(spec, name)
+        if name in _LATER_KEYS and value == field.default:
+            del content[name]
+        elif isinstance(value, Spec):
+            content[name] = _as_first_released(value)
     return content

@@ -79,14 +79,19 @@ def _placed(run: ToolRun, key: MeasurementKey | None) -> ToolRun:
     if workload.sweep:
         steps = workload.sweep.concurrency or workload.sweep.rate
         load = f"a sweep over {', '.join(f'{step:g}' for step in steps)}"
+    if workload.replay:
+        load = f"a replay of {workload.replay.name}"
+    elif workload.turns:
+        load = f"{load}, {workload.turns} turns each"
+    lengths_hold = not workload.shares_prefixes  # there they are limits, or those of one message
     return run._replace(
         undefined=_LATENCY_METRICS if workload.offline else frozenset(),
         load=load,
         model=target.model,
         key=key,
         devices=None if target.url else target.devices,  # what serves behind an address is not known
-        input_tokens=mean_length(workload.input_tokens) or None,
-        output_tokens=mean_length(workload.output_tokens) or None,
+        input_tokens=(lengths_hold and mean_length(workload.input_tokens)) or None,
+        output_tokens=(lengths_hold and mean_length(workload.output_tokens)) or None,
     )
 
 

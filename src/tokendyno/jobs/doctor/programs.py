@@ -12,7 +12,7 @@ from tokendyno.data.specs import Target
 from tokendyno.engines import ENGINES
 from tokendyno.jobs.doctor.check import Check, failed
 from tokendyno.launch.runtimes import runtime_of
-from tokendyno.measure.client import api_key_of
+from tokendyno.measure.headers import headers_of
 
 # A plain `pip install transformers` gives the program without what its `serve` needs.
 _LIBRARIES = {"transformers": ("torch", "fastapi", "uvicorn", "openai"), "sglang": ("sglang",)}
@@ -23,7 +23,7 @@ def checks(targets: Sequence[Target]) -> Iterator[Check]:
     said: dict[str, Check] = {}
     for target in targets:
         try:
-            api_key_of(target)
+            headers_of(target)
             if program := runtime_of(target).check(target):
                 _check_libraries(target, program)
                 said.setdefault(str(program), Check("ok", "engine", f"{target.engine}: {program}"))

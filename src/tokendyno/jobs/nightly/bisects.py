@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.common.errors import InputError
 from tokendyno.common.text import MIB, read_text
 from tokendyno.data.base import Spec
@@ -113,8 +114,8 @@ def _was_better(point: Point, result: CaseResult) -> bool:
     """After a slow slide last night passed, yet was nearly as bad: a search from there finds nothing."""
     regressed = [verdict for verdict in result.verdicts if verdict.outcome is Outcome.REGRESSED]
     for verdict in regressed:
-        if verdict.value and (then := point.metrics.get(verdict.metric)):
-            change = verdict.value / then - 1
+        if verdict.value is not None and (then := point.metrics.get(verdict.metric)):
+            change = scale_of(verdict.metric).change_between(then, verdict.value)
             if (-change if METRICS[verdict.metric].higher_is_better else change) > verdict.tolerance:
                 return True
     return not regressed

@@ -15,13 +15,13 @@ from tokendyno.launch.builds.resolve import keep
 
 
 def prompt_file_sha256(workload: Workload) -> str | None:
-    if not workload.prompt_file:
+    if not workload.file:
         return None
     try:
-        with workload.prompt_file.open("rb") as file:
+        with workload.file.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
-        raise InputError(f"cannot read the prompt file {workload.prompt_file}: {error.strerror}") from error
+        raise InputError(f"cannot read the file {workload.file}: {error.strerror}") from error
 
 
 def check_writable(baselines: Path) -> None:

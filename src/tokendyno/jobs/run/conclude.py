@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tokendyno.analysis.answers.known import known_from
 from tokendyno.analysis.diagnosis.differences import baseline_caveats, differences
+from tokendyno.analysis.diagnosis.lost_shares import lost_shares
 from tokendyno.analysis.diagnosis.phases import where_time_went, without_engine_times
 from tokendyno.analysis.diagnosis.tails import slower_tail
 from tokendyno.analysis.gate.judgement import Judgement
@@ -60,6 +61,7 @@ def conclude(
     if outcome is Outcome.REGRESSED:
         if where := where_time_went(medians(today or stored), now):
             findings = (Finding(kind="time_went", message=where), *findings)
+        findings = (*lost_shares(medians(today or stored), now), *findings)
     elif not outcome.red and (tail := slower_tail(today or stored, now, case.policy)):
         findings = (tail, *findings)
     broken = [sample for sample in judgement.samples if sample.broken and sample.arm == "candidate"]

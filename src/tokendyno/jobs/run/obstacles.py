@@ -33,6 +33,8 @@ def _on_a_cpu(case: Case, targets: Sequence[Target]) -> str:
     workload = case.workload
     if workload.rate or workload.duration_s or (workload.sweep and workload.sweep.rate):
         return "a `rate` or `duration_s` goes on while an engine is frozen"
+    if workload.replay or workload.think_s:
+        return "the clock of a `replay` or of `think_s` goes on while an engine is frozen"
     if any(target.limits.cpus for target in targets):
         return "an engine would save up its `limits.cpus` while it is frozen"
     return ""

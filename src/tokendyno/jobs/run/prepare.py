@@ -18,7 +18,8 @@ from tokendyno.jobs.run.fresh_starts import Starts
 from tokendyno.jobs.run.next_steps import Commands
 from tokendyno.launch.accelerators.matching import device_name
 from tokendyno.launch.runtimes import runtime_of
-from tokendyno.measure.load.prompt_file import read_entries
+from tokendyno.measure.traffic.prompt_file import read_entries
+from tokendyno.measure.traffic.recording import check_recording
 
 
 class RunContext(NamedTuple):
@@ -67,6 +68,8 @@ def prepare_target(target: Target, cases: Sequence[Case], context: RunContext) -
     for workload in (case.workload for case in cases):
         if workload.prompt_file:
             read_entries(workload.prompt_file, workload.prompts or 1)
+        if workload.replay:
+            check_recording(workload)
     baselines, digests = {}, {}
     for case in filter(needs_baseline, cases):
         digests[case.id] = prompt_file_sha256(case.workload)

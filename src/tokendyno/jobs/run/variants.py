@@ -133,7 +133,8 @@ def _is_told_another_build(old: Provenance, tested: Variant) -> bool:
 def from_baseline(tested: Variant, old: Provenance, progress: Progress) -> Variant:
     """The old build with its recorded arguments. Secrets were not stored, and paths belong to this runner."""
     now, then = tested.target, old.target
-    of_today: tuple[str, ...] = ("hardware", "model", "revision", "tokenizer", "api_key_env", "build")
+    of_today: tuple[str, ...] = ("hardware", "model", "revision", "tokenizer", "build")
+    of_today += ("api_key_env", "headers", "route")
     of_today += ("url", "start", "stop", "scripts_folder") if now.start else ()
     target = with_secrets_of(now, then, progress).replace(**{name: getattr(now, name) for name in of_today})
     target = _with_paths_of(now, target)

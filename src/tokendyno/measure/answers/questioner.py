@@ -17,8 +17,9 @@ from tokendyno.measure.answers.questions import EXTENDED_TOKENS, Question, copy_
 from tokendyno.measure.answers.reply_stream import ReplyStream
 from tokendyno.measure.client import EngineClient
 from tokendyno.measure.load.endpoint import Endpoint, Request
-from tokendyno.measure.load.prompts import Prompt
 from tokendyno.measure.load.send import run_untimed
+from tokendyno.measure.traffic.prompts import Prompt, call_for
+from tokendyno.measure.warm_up import generated_sampling
 
 _LABEL = "checking the answers"
 _FIRST = 3  # questions that show whether the server always answers alike, or never twice the same
@@ -153,13 +154,15 @@ class Questioner:
         return asked
 
     def _endpoint(self, dialect: Dialect) -> Endpoint:
-        return Endpoint(self._client.url, dialect, self._client.api_key)
+        return Endpoint(self._client.url, dialect, self._client.headers)
 
     def _prepared(self, questions: Sequence[Question], manner: Manner) -> list[Asked]:
         endpoint, asked = self._endpoint(manner.dialect), []
         for question in questions:
             tokens = EXTENDED_TOKENS if manner.extended else question.output_tokens
-            request = endpoint.request(Prompt(question.prompt, 0, tokens), manner.sampling)
+            request = endpoint.request(
+                call_for(Prompt(question.prompt, 0, tokens), manner.sampling, manner.dialect)
+            )
             request.stream = ReplyStream()
             asked.append(Asked(question, request, manner.extended))
         return asked
@@ -203,7 +206,8 @@ def _broke_on(asked: Sequence[Asked], where: str) -> str:
 
 def _width(load: Timings) -> int:
     """How many requests were open at once. At a rate, Little's law gives the mean."""
-    width = min(load.info.concurrency or load.ok.size, load.ok.size)
+    conversations = int((load.turn == 0).sum())
+    width = min(load.info.concurrency or conversations, conversations)
     seconds = np.nan_to_num(load.last - load.sent).mean()
     return max(1, min(width, math.ceil(load.info.rate * seconds))) if load.info.rate else width
 
@@ -212,7 +216,7 @@ def _fillers(workload: Workload, load: Timings, count: int) -> Workload:
     return Workload(
         prompts=count,
         input_tokens=max(1, int(load.asked_input.mean())),
-        output_tokens=min(_FILLER_TOKENS, int(load.asked_output.min())),
-        sampling=workload.sampling,
+        output_tokens=min(_FILLER_TOKENS, int(load.asked_output.min()) or _FILLER_TOKENS),
+        sampling=generated_sampling(workload),
         api=workload.api,
     )

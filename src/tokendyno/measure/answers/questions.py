@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
-from tokendyno.measure.load.words import WORDS, Writer
+from tokendyno.measure.traffic.words import WORDS, Writer
 
 # Openings that any model trained on English goes on with, some in only one way and some in many.
 PROMPTS = (

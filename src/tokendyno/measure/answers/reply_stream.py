@@ -7,25 +7,15 @@ from typing import Any
 
 from tokendyno.common.secrets import scrub
 from tokendyno.data.answers import Reply
-from tokendyno.measure.load.stream import Stream
+from tokendyno.measure.load.stream import KeptStream
 
 _LEAST_LOGPROB = -99.0  # stands for minus infinity and for NaN, which JSON cannot hold
 
 Step = tuple[str, float, dict[str, float]]  # a token, its log-probability, and the likeliest tokens
 
 
-class ReplyStream(Stream):
-    """Parses log-probabilities once the answer is over, so that timed streams never pay for them."""
-
-    __slots__ = ("_events",)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._events: list[bytes] = []
-
-    def _take(self, data: bytes, now: float) -> None:
-        self._events.append(data)
-        super()._take(data, now)
+class ReplyStream(KeptStream):
+    __slots__ = ()
 
     def reply(self, prompt: str, expected: str = "") -> Reply | None:
         """None if the request failed."""
@@ -35,7 +25,7 @@ class ReplyStream(Stream):
         reply = Reply(prompt=scrub(prompt), text=scrub(text), expected=expected)
         if reply.text != text:  # its tokens would spell the secret
             return reply
-        events = (data.decode(errors="replace") for data in self._events if data.lstrip().startswith(b"{"))
+        events = (data.decode(errors="replace") for data in self.events if data.lstrip().startswith(b"{"))
         try:
             steps = [step for event in events for step in _steps(json.loads(event))]
         except (ValueError, TypeError, LookupError, AttributeError):  # a form that we do not know

@@ -4,20 +4,20 @@ import asyncio
 import gc
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from math import inf
+from math import inf, isnan, nan
 from time import perf_counter
 from typing import Any
 
-from tokendyno.data.specs import Workload
 from tokendyno.data.timings import LoadInfo, Timings
-from tokendyno.measure.load.arrivals import Backlog
+from tokendyno.measure.load.backlog import Backlog, DueQueue
 from tokendyno.measure.load.client_lag import LagMeter
 from tokendyno.measure.load.connection import Connection
-from tokendyno.measure.load.endpoint import Endpoint, Request
+from tokendyno.measure.load.endpoint import UNTIMED, Endpoint, Request
 from tokendyno.measure.load.pool import Pool
 from tokendyno.measure.load.recorder import Recorder
+from tokendyno.measure.load.schedule import Schedule
 
 Report = Callable[[int, int, float], None]  # finished requests, tokens and seconds so far
 _CONNECT_FIRST_S = 2.0  # well under the 5 s after which servers close an idle connection
@@ -32,11 +32,13 @@ _HOPELESS_FAILURES = 1000  # in a row; a soak on a dead server would otherwise f
 class Driver:
     """Runs once. Every request ends as a row of the timings, whatever the server does."""
 
-    def __init__(self, endpoint: Endpoint, requests: Iterator[Request], workload: Workload) -> None:
-        self._workload, self._dialect = workload, endpoint.dialect
-        self._limit = workload.concurrency or inf
-        first_wave = workload.concurrency or (0 if workload.rate else workload.prompts or 0)
-        self._backlog = Backlog(requests, first_wave)
+    def __init__(self, endpoint: Endpoint, schedule: Schedule, *, on_trial: bool = False) -> None:
+        """A load that is `on_trial` stops as "refused" if its first requests all are, for their form."""
+        self._schedule, self._workload, self._dialect = schedule, schedule.step, endpoint.dialect
+        self._limit = schedule.step.concurrency or inf
+        self._backlog = Backlog(schedule.requests, schedule.at_once)
+        self._new, self._later_turns = self._backlog.new, self._backlog.later_turns
+        self._on_trial = on_trial
         self._pool = Pool(endpoint, self, self._connected)
         self._recorder = Recorder()
         self._busy: set[Connection] = set()
@@ -44,7 +46,7 @@ class Driver:
         self._wake = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._running = False
-        self._failures_in_a_row = self._open_tokens = 0
+        self._failures_in_a_row = self._open_tokens = self._begun = 0
         self._fault: BaseException | None = None
         self._suspended_s = 0.0
         self._resumed_at = -inf
@@ -82,7 +84,7 @@ class Driver:
         info = LoadInfo(
             started_at=started_at,
             concurrency=workload.concurrency,
-            rate=workload.rate,
+            rate=self._schedule.rate,
             stopped=stopped,
             api=self._dialect.api,
             optional_fields=self._dialect.optional_fields,
@@ -97,8 +99,6 @@ class Driver:
             connection.close()
         elif connection.usable:
             self._pool.idle.append(connection)
-        if self._workload.concurrency:
-            self._freed_at.append(connection.free_at)
         self._settle(request)
         self._dispatch()
 
@@ -120,7 +120,7 @@ class Driver:
             self._wake.set()
 
     async def _connect_first(self) -> None:
-        wanted = int(min(self._limit, self._backlog.due_by(_CONNECT_AHEAD_S)))
+        wanted = int(min(self._limit, self._new.due_by(_CONNECT_AHEAD_S)))
         self._pool.keep(wanted)
         with suppress(TimeoutError):
             async with asyncio.timeout(_CONNECT_FIRST_S):
@@ -136,16 +136,29 @@ class Driver:
             self._wake.set()
         elif not failure:
             self._dispatch()
-        elif self._next_is_due():
-            request = self._backlog.pop()
+        elif queue := self._due_queue():
+            request = self._backlog.pop(queue)
             request.stream.fail(failure, "connect")
             self._settle(request)
-            self._backlog.top_up()
             self._dispatch()
 
-    def _next_is_due(self) -> bool:
-        queue = self._backlog.queue
-        return bool(queue) and len(self._busy) < self._limit and self.zero + queue[0].due <= perf_counter()
+    @property
+    def _room(self) -> float:
+        """For new conversations."""
+        return 0 if self._looks_refused else self._limit - len(self._busy) - len(self._later_turns.requests)
+
+    @property
+    def _looks_refused(self) -> bool:
+        return self._on_trial and self._recorder.settled > 0
+
+    def _due_queue(self) -> DueQueue | None:
+        """The one whose first request should be sent now."""
+        now = perf_counter() - self.zero
+        if self._later_turns.requests and self._later_turns.requests[0].due <= now:
+            return self._later_turns
+        if self._new.requests and self._new.requests[0].due <= now and self._room > 0:
+            return self._new
+        return None
 
     def _dispatch(self) -> None:
         if not self._running or self._fault:
@@ -154,40 +167,65 @@ class Driver:
         begun = self._busy or self._recorder.settled  # a soak that sent nothing must not end as a success
         if workload.duration_s and begun and perf_counter() - self.zero > workload.duration_s:
             backlog.end_soak()
-        while self._next_is_due() and (connection := self._pool.take(fresh=backlog.queue[0].resent)):
-            self._send(connection, backlog.pop())
-        now = perf_counter() - self.zero
-        room = self._limit - len(self._busy)
-        self._pool.keep(int(min(room, backlog.due_by(now + _CONNECT_AHEAD_S))))
-        if self._timer:
-            self._timer.cancel()
-        if backlog.queue and room and (wait := backlog.queue[0].due - now) > 0:
-            self._timer = asyncio.get_running_loop().call_later(wait, self._dispatch)
-        elif self._pool.idle and self._next_is_due():  # it fell due just now
-            self._timer = asyncio.get_running_loop().call_later(0, self._dispatch)
-        if not (backlog.queue or self._busy):
+        while (queue := self._due_queue()) and (connection := self._pool.take(queue.requests[0].resent)):
+            self._send(connection, backlog.pop(queue))
+        backlog.top_up()
+        soon = perf_counter() - self.zero + _CONNECT_AHEAD_S
+        self._pool.keep(int(min(self._room, self._new.due_by(soon))) + self._later_turns.due_by(soon))
+        self._set_timer()
+        if not (backlog or self._busy):
             self._wake.set()
 
+    def _set_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        now = perf_counter() - self.zero
+        queues = (self._later_turns, self._new) if self._room > 0 else (self._later_turns,)
+        waits = [queue.requests[0].due - now for queue in queues if queue.requests]
+        if not self._pool.idle:  # what is due by now goes out when a connection comes
+            waits = [wait for wait in waits if wait > 0]
+        if self._backlog.to_replace:
+            waits.append(0)
+        if waits:
+            self._timer = asyncio.get_running_loop().call_later(max(0, min(waits)), self._dispatch)
+
     def _send(self, connection: Connection, request: Request) -> None:
-        if self._freed_at and not request.resent and request.index >= self._limit:
-            request.due = max(request.due, self._freed_at.popleft() - self.zero)
+        if not (request.turn or request.resent or request.index == UNTIMED):
+            self._begun += 1
+            if self._freed_at and self._begun > self._limit:
+                request.due = max(request.due, self._freed_at.popleft() - self.zero)
         self._busy.add(connection)
         connection.send(request)
         # A wait for the server to accept the connection is not the client's doing.
         self._lag_meter.sent(request.sent - max(self.zero + request.due, connection.free_at))
-        self._backlog.top_up()
 
     def _settle(self, request: Request) -> None:
-        stream = request.stream
+        stream, now = request.stream, perf_counter()
         self._failures_in_a_row = self._failures_in_a_row + 1 if stream.error else 0
+        self._on_trial = self._on_trial and bool(stream.error and stream.error_kind.of_the_form)
         if stream.times:
             self._advanced_at = max(self._advanced_at, stream.times[-1])
-        self._recorder.add(request)
+        following = self._record(request)
+        if following:
+            following.due = now - self.zero + self._workload.think_s
+            self._later_turns.requests.append(following)
+        elif self._workload.concurrency and not isnan(request.sent):
+            self._freed_at.append(now)
+
+    def _record(self, request: Request) -> Request | None:
+        """Gives the conversation's next turn. After a failure there is none, and the rest fail too."""
+        while True:
+            following = request.then(request) if request.then else None
+            self._recorder.add(request)
+            if not (following and request.stream.error):
+                return following
+            following.stream.fail("never sent: an earlier turn of its conversation failed", "stopped")
+            following.due, request = nan, following
 
     async def _supervise(self, abort: Callable[[], bool], report: Report) -> str | None:
         """Returns why the load had to be stopped, or None once it has run out."""
         workload = self._workload
-        last_moment = self.zero + (workload.duration_s or 0) + workload.deadlines.total_s
+        last_moment = self.zero + self._schedule.span_s + workload.deadlines.total_s
         now = perf_counter()
         while not self._fault:  # one more patrol after the last request, or a late suspension goes unseen
             before, now = now, perf_counter()
@@ -197,7 +235,9 @@ class Driver:
                 last_moment += now - before
             self._patrol(now)
             self._dispatch()
-            if not (self._backlog.queue or self._busy):
+            if self._looks_refused and not self._busy:
+                return "refused"
+            if not (self._backlog or self._busy):
                 break
             if abort():
                 return "aborted"
@@ -217,7 +257,7 @@ class Driver:
 
     def _patrol(self, now: float) -> None:
         first_token_s = self._workload.deadlines.first_token_s
-        if not (self._busy or self._next_is_due()):
+        if not (self._busy or self._due_queue()):
             self._advanced_at = now  # a pause between arrivals
         self._open_tokens = 0
         for connection in list(self._busy):
@@ -226,12 +266,12 @@ class Driver:
                 continue
             times = request.stream.times
             self._open_tokens += len(times)
-            if times and times[-1] > self._advanced_at:
-                self._advanced_at = times[-1]
+            if times:
+                self._advanced_at, self._on_trial = max(self._advanced_at, times[-1]), False
             if request.stream.done:
                 if now - connection.heard_at > _AFTER_DONE_S:
                     connection.end()
-            elif len(times) > 2 * request.asked_output + _RUNAWAY_CHUNKS:
+            elif request.asked_output and len(times) > 2 * request.asked_output + _RUNAWAY_CHUNKS:
                 connection.end(f"the stream ran on far beyond the {request.asked_output} tokens asked for")
             elif first_token_s and not times and now - max(request.sent, self._resumed_at) > first_token_s:
                 connection.end(f"no first token within {first_token_s:g} s", "timeout")
@@ -243,13 +283,17 @@ class Driver:
             "deadline": f"the load ran past its deadline of {deadlines.total_s:g} s",
             "no_progress": f"no token came on any stream for {deadlines.progress_s:g} s",
             "failing": f"{_HOPELESS_FAILURES} requests in a row had failed",
+            "refused": "the server refuses this form of request",
         }[stopped]
         for connection in list(self._busy):
             done = connection.request and connection.request.stream.done
             connection.end(None if done else reason, "stopped")
         never_sent = f"never sent: {reason}"
+        self._schedule.abandon()
         for request in self._backlog.drain():
             request.stream.fail(never_sent, "stopped")
-            self._recorder.add(request)
-            if self._workload.duration_s and not request.resent:
+            self._record(request)
+            if stopped == "refused":
+                break  # the load will be sent anew
+            if self._workload.duration_s and not (request.resent or request.turn):
                 break  # a soak has no set number; one request stands for the rest

@@ -36,6 +36,12 @@ class Usage(msgspec.Struct, gc=False):
     prompt_tokens_details: PromptDetails | None = None
 
 
+class LlamaTimings(msgspec.Struct, gc=False):
+    cache_n: int | None = None
+    draft_n: Count = 0
+    draft_n_accepted: Count = 0
+
+
 class TgiToken(msgspec.Struct, gc=False):
     text: str = ""
 
@@ -50,6 +56,7 @@ class Event(msgspec.Struct, gc=False):
     usage: Usage | None = None
     error: Any = None
     message: Any = None  # vLLM before 0.10.1 and SGLang put an error's fields at the top
+    timings: LlamaTimings | None = None
     token: TgiToken | None = None
     generated_text: str | None = None
     details: TgiDetails | None = None

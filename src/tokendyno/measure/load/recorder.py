@@ -1,4 +1,4 @@
-"""Keeps what finished requests leave behind: 8 bytes a chunk and about 70 a request."""
+"""Keeps what finished requests leave behind: 8 bytes a chunk and about 90 a request."""
 
 import mmap
 from array import array
@@ -18,6 +18,7 @@ class Recorder:
         self._errors: dict[int, str] = {}
         self._error_kinds: dict[int, ErrorKind] = {}
         self._estimated = self._degenerate = self._looping = self._resent = 0
+        self._drafts = self._accepted_drafts = 0
         self._example = ""
         self._token_lengths = array("f")
         self._early: dict[int, Request] = {}  # finished before an earlier request; rows are in request order
@@ -37,6 +38,8 @@ class Recorder:
             self._errors[request.index] = stream.error
             self._error_kinds[request.index] = stream.error_kind
         else:
+            self._drafts += stream.drafts
+            self._accepted_drafts += stream.accepted_drafts
             if stream.output_tokens < 0 or (stream.times and not stream.output_tokens):
                 stream.output_tokens = len(stream.times)
                 self._estimated += 1
@@ -47,7 +50,7 @@ class Recorder:
                 self._example = self._example or "".join(stream.texts[:40])[:40]
             elif len(stream.texts) >= _SHORTEST_JUDGED and len(set(stream.texts[1:])) <= _LONGEST_LOOP:
                 self._looping += 1
-        request.wire, stream.texts = b"", []
+        request.wire, request.then, stream.texts = b"", None, []
         self._early[request.index] = request
         while ready := self._early.pop(len(self._offsets) - 1, None):
             self._write_row(ready)
@@ -56,7 +59,7 @@ class Recorder:
         stream = request.stream
         first, last = (stream.times[0], stream.times[-1]) if stream.times else (np.nan, np.nan)
         self._times.extend((request.due, request.sent, first, last))
-        self._counts.extend((request.asked_input, request.asked_output))
+        self._counts.extend((request.turn, request.asked_input, request.asked_output))
         self._counts.extend((stream.input_tokens, stream.output_tokens, stream.cached_tokens))
         self._offsets.append(self._offsets[-1] + len(stream.times))
         size = stream.times.itemsize * self._offsets[-1]
@@ -71,8 +74,8 @@ class Recorder:
     def timings(self, info: LoadInfo, zero: float) -> Timings:
         """`zero` is the clock's reading at the start of the load. The recorder's memory is handed over."""
         due, sent, first, last = np.frombuffer(self._times).reshape(-1, 4).T
-        counts = np.frombuffer(self._counts, np.int64).reshape(-1, 5)
-        asked_input, asked_output, inputs, outputs, cached = counts.T
+        counts = np.frombuffer(self._counts, np.int64).reshape(-1, 6)
+        turn, asked_input, asked_output, inputs, outputs, cached = counts.T
         chunks = self.chunk_times
         for readings in (sent, first, last, chunks):
             readings -= zero
@@ -86,6 +89,8 @@ class Recorder:
             "looping": self._looping,
             "degenerate_example": self._example.encode(errors="replace").decode(),
             "resent": self._resent,
+            "draft_tokens": self._drafts,
+            "accepted_draft_tokens": self._accepted_drafts,
         }
         if self._token_lengths:
             lengths = np.asarray(self._token_lengths)
@@ -104,6 +109,7 @@ class Recorder:
             cached_tokens=cached,
             chunk_times=chunks,
             chunk_offsets=np.frombuffer(self._offsets, np.int64),
+            turn=turn,
         )
 
 

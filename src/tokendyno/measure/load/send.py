@@ -11,13 +11,13 @@ from tokenizers import Tokenizer
 
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.common.progress import Progress
+from tokendyno.common.web import Headers
 from tokendyno.data.launch import Dialect
 from tokendyno.data.specs import Deadlines, Workload, longest, mean_length
 from tokendyno.data.timings import Timings
-from tokendyno.measure.load.arrivals import due_times
 from tokendyno.measure.load.driver import Driver
 from tokendyno.measure.load.endpoint import Endpoint, Request
-from tokendyno.measure.load.prompts import Prompts
+from tokendyno.measure.load.schedule import Schedule, schedules, steps_of
 
 _SILENT = Progress()
 _SPARE_FILES = 16
@@ -30,36 +30,38 @@ def run_workload(
     workload: Workload,
     tokenizer: Tokenizer,
     *,
-    api_key: str | None = None,
+    headers: Headers | None = None,
     progress: Progress = _SILENT,
     label: str = "load",
     abort: Callable[[], bool] | None = None,
     among: Sequence[Request] = (),
     seed: str | None = None,
+    cache_used: bool = False,
+    on_trial: bool = False,
 ) -> tuple[Timings, ...]:
     """One Timings a sweep step, ending with the first step that had to be stopped.
 
     Whatever the server does wrong is in the result; only the client's own trouble is raised. Untimed
     requests to send `among` the workload's need a set number of `prompts`, and no sweep. The same `seed`
-    gives the same prompts.
+    gives the same prompts. `cache_used` is as for a `Replay`, and `on_trial` as for a `Driver`.
     """
-    for key in ("prompts", "input_tokens", "output_tokens", "shared_prefix_tokens"):
+    for key in ("prompts", "input_tokens", "output_tokens", "shared_prefix_tokens", "turns"):
         if longest(getattr(workload, key)) > _LARGEST_COUNT:
             raise InputError(f"`{key}` is above the limit of {_LARGEST_COUNT:,}")
-    endpoint = Endpoint(url, dialect, api_key)
+    endpoint = Endpoint(url, dialect, headers)
     steps = steps_of(workload)
     loads = []
     with room_for_connections(max(map(most_open, steps))):
-        prompts = Prompts(workload, tokenizer, dialect.api, seed)
-        for number, step in enumerate(steps, 1):
+        each = schedules(workload, endpoint, tokenizer, seed, cache_used=cache_used)
+        for number, schedule in enumerate(each, 1):
             name = f"{label}, step {number} of {len(steps)}" if workload.sweep else label
-            report = partial(report_load, progress, name, step)
-            requests = endpoint.requests(due_times(step), prompts, step.sampling)
+            report = partial(report_load, progress, name, schedule)
             if among:
-                requests = _mixed(requests, step.prompts or 0, among)
-                step = step.replace(concurrency=step.concurrency or (None if step.rate else step.prompts))
-            driver = Driver(endpoint, requests, step)
-            loads.append(uvloop.run(driver.run(abort or (lambda: False), report), debug=False))
+                schedule.requests = _mixed(schedule.requests, workload.prompts or 0, among)
+                schedule.step = schedule.step.replace(concurrency=schedule.at_once or None)
+            driver = Driver(endpoint, schedule, on_trial=on_trial and number == 1)
+            timings = uvloop.run(driver.run(abort or (lambda: False), report), debug=False)
+            loads.append(schedule.completed(timings))
             if loads[-1].info.stopped:
                 break
     return tuple(loads)
@@ -74,7 +76,7 @@ def run_untimed(
 ) -> Timings:
     """Each request's stream holds its outcome. The timings have no rows, and say only how the load ended."""
     shape = Workload(prompts=1, input_tokens=1, output_tokens=1, concurrency=streams, deadlines=deadlines)
-    driver = Driver(endpoint, iter(requests), shape)
+    driver = Driver(endpoint, Schedule(shape, iter(requests)))
     return uvloop.run(driver.run(abort, lambda *_: None), debug=False)
 
 
@@ -91,30 +93,24 @@ def _mixed(requests: Iterator[Request], count: int, extra: Sequence[Request]) ->
 
 
 def report_load(
-    progress: Progress, label: str, step: Workload, finished: int, tokens: int, seconds: float
+    progress: Progress, label: str, schedule: Schedule, finished: int, tokens: int, seconds: float
 ) -> None:
     """Goes by tokens: a burst can stream for a minute before its first request finishes."""
-    requests = f"{finished:,} of {step.prompts:,}" if step.prompts else f"{finished:,}"
-    share = seconds / step.duration_s if step.duration_s else 0
-    if step.prompts:
-        asked = step.prompts * mean_length(step.output_tokens)
-        share = max(share, finished / step.prompts, tokens / asked if asked else 0)
+    step, count = schedule.step, schedule.count
+    requests = f"{finished:,} of {count:,}" if count else f"{finished:,}"
+    share = seconds / schedule.span_s if schedule.span_s else 0
+    if count:
+        asked = count * mean_length(step.output_tokens)
+        share = max(share, finished / count, tokens / asked if asked else 0)
     state = f"{requests} requests, {tokens:,} tokens, {tokens / seconds:,.0f}/s"
     progress.advance(label, state, min(share, 1))
-
-
-def steps_of(workload: Workload) -> list[Workload]:
-    if workload.sweep is None:
-        return [workload]
-    axis = "concurrency" if workload.sweep.concurrency else "rate"
-    return [workload.replace(**{axis: load, "sweep": None}) for load in getattr(workload.sweep, axis)]
 
 
 def most_open(step: Workload) -> int:
     """At a rate alone it depends on the server, so running out is noticed only when it happens."""
     if step.concurrency:
         return min(step.concurrency, step.prompts or step.concurrency)
-    return 1 if step.rate else step.prompts or 1
+    return 1 if step.rate or step.replay else step.prompts or 1
 
 
 @contextmanager

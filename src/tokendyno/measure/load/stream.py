@@ -13,14 +13,15 @@ _FAILED_ENDINGS = ("error", "abort")
 
 class Stream:
     __slots__ = (
-        "_reader", "cached_tokens", "done", "ending", "error", "error_kind", "input_tokens", "output_tokens",
-        "texts", "times",
+        "_reader", "accepted_drafts", "cached_tokens", "done", "drafts", "ending", "error", "error_kind",
+        "input_tokens", "output_tokens", "texts", "times",
     )  # fmt: skip
 
     def __init__(self) -> None:
         self.times = array("d")  # of the token-bearing chunks
         self.texts: list[str] = []
         self.input_tokens = self.output_tokens = self.cached_tokens = -1
+        self.drafts = self.accepted_drafts = 0  # speculative tokens
         self.ending: str | None = None  # the finish reason
         self.done = False
         self.error: str | None = None
@@ -97,6 +98,9 @@ class Stream:
             details = usage.prompt_tokens_details
             if details and details.cached_tokens is not None:
                 self.cached_tokens = details.cached_tokens
+            if timings := event.timings:  # llama.cpp sends them with the usage
+                self.drafts, self.accepted_drafts = timings.draft_n, timings.draft_n_accepted
+                self.cached_tokens = self.cached_tokens if timings.cache_n is None else timings.cache_n
 
     def _take_irregular(self, data: bytes) -> Event | None:
         if data.strip() == b"[DONE]":
@@ -122,3 +126,17 @@ class Stream:
         if event.details:
             self.output_tokens = event.details.generated_tokens or self.output_tokens
             self.input_tokens = event.details.input_length or -1
+
+
+class KeptStream(Stream):
+    """Keeps its events to be read again once the answer is over, so that no other stream pays for that."""
+
+    __slots__ = ("events",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.events: list[bytes] = []
+
+    def _take(self, data: bytes, now: float) -> None:
+        self.events.append(data)
+        super()._take(data, now)

@@ -10,16 +10,16 @@ import uvloop
 from tokenizers import Tokenizer
 
 from tokendyno.common.progress import Progress
+from tokendyno.common.web import Headers
 from tokendyno.data.launch import Dialect
 from tokendyno.data.specs import Workload
 from tokendyno.data.timings import Timings
 from tokendyno.launch.runtimes.freezers import Freezer
-from tokendyno.measure.load.arrivals import due_times
 from tokendyno.measure.load.driver import Driver, Report
 from tokendyno.measure.load.endpoint import Endpoint
-from tokendyno.measure.load.prompts import Prompts
-from tokendyno.measure.load.send import most_open, report_load, room_for_connections, steps_of
-from tokendyno.measure.load.turns import Turns, slowdown
+from tokendyno.measure.load.schedule import schedules, steps_of
+from tokendyno.measure.load.send import most_open, report_load, room_for_connections
+from tokendyno.measure.load.taking_turns import Turns, slowdown
 
 
 class Receiver(NamedTuple):
@@ -28,8 +28,9 @@ class Receiver(NamedTuple):
     url: str
     dialect: Dialect
     tokenizer: Tokenizer
-    api_key: str | None
+    headers: Headers | None
     abort: Callable[[], bool]
+    cache_used: bool = False
 
 
 def run_together(
@@ -41,18 +42,20 @@ def run_together(
     label: str,
 ) -> list[tuple[Timings, ...]]:
     """Each server's loads, as `run_workload` gives them. With `freezers`, the servers run in turns."""
-    steps = steps_of(_stretched(workload, slowdown(len(freezers) or 1)))
-    endpoints = [Endpoint(one.url, one.dialect, one.api_key) for one in receivers]
-    prompts = [Prompts(workload, one.tokenizer, one.dialect.api, seed) for one in receivers]
+    workload = _stretched(workload, slowdown(len(freezers) or 1))
+    endpoints = [Endpoint(one.url, one.dialect, one.headers) for one in receivers]
+    used = any(one.cache_used for one in receivers)  # so that all get the same text
+    each = [
+        schedules(workload, endpoint, one.tokenizer, seed, cache_used=used)
+        for endpoint, one in zip(endpoints, receivers, strict=True)
+    ]
     by_step = []
-    with room_for_connections(len(receivers) * max(map(most_open, steps))):
-        for step in steps:
-            drivers = [
-                Driver(endpoint, endpoint.requests(due_times(step), own, step.sampling), step)
-                for endpoint, own in zip(endpoints, prompts, strict=True)
-            ]
-            report = partial(report_load, progress, label, step)
-            by_step.append(uvloop.run(_run(drivers, receivers, freezers, report), debug=False))
+    with room_for_connections(len(receivers) * max(map(most_open, steps_of(workload)))):
+        for step in zip(*each, strict=True):
+            drivers = [Driver(*pair) for pair in zip(endpoints, step, strict=True)]
+            report = partial(report_load, progress, label, step[0])
+            loads = uvloop.run(_run(drivers, receivers, freezers, report), debug=False)
+            by_step.append([schedule.completed(load) for schedule, load in zip(step, loads, strict=True)])
             if any(load.info.stopped for load in by_step[-1]):
                 break
     return list(zip(*by_step, strict=True))

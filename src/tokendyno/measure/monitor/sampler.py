@@ -12,6 +12,7 @@ from dataclasses import replace
 from multiprocessing import Pipe
 from typing import Self
 
+from tokendyno.common.web import Headers
 from tokendyno.data.evidence import Device, Evidence
 from tokendyno.engines import ENGINES
 from tokendyno.measure.monitor import sampler_child
@@ -54,11 +55,11 @@ class Sampler:
         accelerator_name: str,
         devices: Sequence[Device],
         pid: int | None,
-        api_key: str | None = None,
+        headers: Headers | None = None,
     ) -> None:
         engine = ENGINES[engine_name]
         counters, gauges = dict(engine.counters), dict(engine.gauges)
-        self._sources = Sources(url, api_key, counters, gauges, accelerator_name, tuple(devices), pid, Idle())
+        self._sources = Sources(url, headers, counters, gauges, accelerator_name, tuple(devices), pid, Idle())
         self._child: _Child | None = None
 
     def __enter__(self) -> Self:

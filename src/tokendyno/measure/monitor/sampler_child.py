@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
+from tokendyno.common.web import Headers
 from tokendyno.data.evidence import Counter, Device, DeviceSample, Evidence, Gauge
 from tokendyno.launch.accelerators import ACCELERATORS
 from tokendyno.measure.monitor.series import Series
@@ -24,7 +25,7 @@ class Sources:
     """What to watch."""
 
     url: str
-    api_key: str | None
+    headers: Headers | None
     counters: Mapping[Counter, tuple[str, ...]]
     gauges: Mapping[Gauge, tuple[str, ...]]
     accelerator: str
@@ -53,7 +54,7 @@ class Window:
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self._server = ServerWatch(sources.url, sources.api_key, sources.counters, sources.gauges)
+        self._server = ServerWatch(sources.url, sources.headers, sources.counters, sources.gauges)
         self._usage = UsageWatch(sources.pid, sources.idle)
         self._devices: dict[str, Series[DeviceSample]] = defaultdict(lambda: Series(merged))
         self._over = threading.Event()

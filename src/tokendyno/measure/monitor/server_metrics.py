@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tokendyno.common.web import get, server_root
+from tokendyno.common.web import Headers, get, server_root
 from tokendyno.data.evidence import Counter, Gauge, ServerSample
 from tokendyno.measure.monitor.series import Series
 
@@ -39,12 +39,12 @@ class ServerWatch:
     def __init__(
         self,
         url: str,
-        api_key: str | None,
+        headers: Headers | None,
         counters: Mapping[Counter, tuple[str, ...]],
         gauges: Mapping[Gauge, tuple[str, ...]],
     ) -> None:
         self._url = server_root(url) + "/metrics"
-        self._api_key = api_key
+        self._headers = headers
         self._counters = counters
         self._gauges = gauges
         self._names = {name for names in (*counters.values(), *gauges.values()) for name in names}
@@ -53,7 +53,7 @@ class ServerWatch:
         self._series: Series[ServerSample] = Series()
 
     def _page(self) -> Page | None:
-        reply = get(self._url, self._api_key, _TIMEOUT_S) if self._names else None
+        reply = get(self._url, self._headers, _TIMEOUT_S) if self._names else None
         if reply and reply.status == HTTPStatus.TEMPORARY_REDIRECT and not self._url.endswith("/"):
             self._url += "/"  # where the page is a mounted application, as in early vLLM
             return self._page()

@@ -43,7 +43,7 @@ def _traces(scratch: Scratch) -> list[Path]:
 
 
 def _post(start: Start, route: str, content: object) -> None:
-    reply = web.post(start.server.url + route, content, start.client.api_key, _WRITING_LIMIT_S)
+    reply = web.post(start.server.url + route, content, start.client.headers, _WRITING_LIMIT_S)
     if reply is None or reply.status != 200:
         answer = f"was answered with {reply.status}: {last_words(reply.text)}" if reply else "got no answer"
         raise RunnerError(f"{route} {answer}")

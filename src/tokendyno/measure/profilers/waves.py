@@ -13,25 +13,30 @@ from tokendyno.common.errors import RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.data.specs import Workload, longest
 from tokendyno.data.timings import Timings, commonest_error
-from tokendyno.measure.client import patient_deadlines
 from tokendyno.measure.start import Start
+from tokendyno.measure.warm_up import patient_deadlines
 
 _MOST_STREAMS = 256
 _STREAMS_AT_A_RATE = 16  # how many such a load has open depends on the engine's speed
+_AT_ONCE = 1e9  # requests a second
 _MOST_OUTPUT_TOKENS = 32  # torch's trace grows by about a megabyte a step
 
 
 def wave_of(workload: Workload, startup_s: float) -> Workload:
     steps = workload.sweep.concurrency if workload.sweep else ()
-    without_limit = _STREAMS_AT_A_RATE if workload.rate or workload.sweep else _MOST_STREAMS
+    without_limit = (
+        _STREAMS_AT_A_RATE if workload.rate or workload.sweep or workload.replay else _MOST_STREAMS
+    )
     streams = max(steps, default=workload.concurrency or without_limit)
     return workload.replace(
         prompts=min(streams, workload.prompts or streams, _MOST_STREAMS),
         output_tokens=min(longest(workload.output_tokens) or _MOST_OUTPUT_TOKENS, _MOST_OUTPUT_TOKENS),
         concurrency=None,
-        rate=None,
+        rate=_AT_ONCE if workload.replay else None,  # in place of the recorded times
+        replay_speed=None,
         sweep=None,
         duration_s=None,
+        turns=1 if workload.shares_prefixes else None,
         deadlines=patient_deadlines(workload, startup_s),
     )
 

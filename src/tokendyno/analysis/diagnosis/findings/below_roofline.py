@@ -16,7 +16,8 @@ def find(record: Record) -> Finding | None:
         return None
     ceiling, batch = found.ceiling_tokens_per_s, round(found.work.batch, 1)
     speed = f"{number(found.share * ceiling)} output tokens/s"
-    if record.case.workload.rate:  # the headline figure includes the time between requests
+    # The headline figure includes the time between requests.
+    if record.case.workload.think_s or any(load.info.rate for load in record.loads):
         speed += " while busy"
     return Finding(
         kind="below_roofline",

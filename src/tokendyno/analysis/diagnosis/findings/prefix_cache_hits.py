@@ -7,6 +7,7 @@ from tokendyno.analysis.metrics import input_tokens
 from tokendyno.common.formatting import percent
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
+from tokendyno.engines.base import TEMPLATE_ROOM
 
 _NOTABLE_SHARE = 0.05
 _CHANCE_TOKENS = 2  # a start token, and a first word that some earlier prompt had too
@@ -21,7 +22,9 @@ class CachedShares(NamedTuple):
 
 
 def cached_shares(record: Record) -> CachedShares | None:
-    """None where the engine does not tell."""
+    """None where the engine does not tell, or the workload shares all that it can."""
+    if record.case.workload.shares_prefixes:
+        return None
     requests = prompt = cached = template = 0.0
     for load in record.loads:
         requests += load.ok.sum()
@@ -42,6 +45,8 @@ def cached_shares(record: Record) -> CachedShares | None:
 
 
 def find(record: Record) -> Finding | None:
+    if record.case.workload.shares_prefixes:
+        return _from_earlier_loads(record)
     shares = cached_shares(record)
     if not shares or shares.found <= shares.expected + _NOTABLE_SHARE:
         return None
@@ -50,4 +55,19 @@ def find(record: Record) -> Finding | None:
         message=f"{percent(shares.found)} of the prompt tokens came from a prefix cache, where the workload "
         f"shares {percent(shares.intended)}; TTFT and throughput look better than with new prompts",
         advice=advice(record, "prefix_cache", "turn the engine's prefix cache off"),
+    )
+
+
+def _from_earlier_loads(record: Record) -> Finding | None:
+    """Whatever a load shares, some request of it must be the first to compute its prompt."""
+    fewest = max(
+        (int(load.cached_tokens.min()) for load in record.loads if load.cached_tokens.size), default=0
+    )
+    if fewest <= TEMPLATE_ROOM:
+        return None
+    return Finding(
+        kind="prefix_cache_hits",
+        message=f"even the first request had {fewest:,} tokens or more in the prefix cache, so the engine "
+        "kept them from earlier loads; TTFT and the cached share look better than on a fresh one",
+        advice="restart the engine, and check that no cache outside it ignores `cache_salt`",
     )

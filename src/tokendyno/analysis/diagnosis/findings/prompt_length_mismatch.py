@@ -9,6 +9,7 @@ from tokendyno.data.verdicts import Finding
 
 _SLACK_TOKENS, _SLACK_SHARE = 1, 0.01  # engines disagree about adding a start token
 _LONGEST_TEMPLATE = 128  # roles, markers and a default system prompt
+_LEAST_KEPT = 0.95
 _TEMPLATE_SPREAD = 2  # a template adds the same to every prompt, give or take a merge at each end
 
 
@@ -21,7 +22,13 @@ def find(record: Record) -> Finding | None:
     for load in record.loads:
         known = load.ok & (load.input_tokens >= 0)
         asked, counted = load.asked_input[known], load.input_tokens[known]
-        if not known.any():
+        if (load.info.recorded_text or load.turn.any()) and counted.sum() < _LEAST_KEPT * asked.sum():
+            advice = "check `tokenizer`, and that the server cuts no prompt to fit its context"
+            return _judge(asked.mean(), counted.mean(), advice)
+        # Tools, images and each further turn add to a prompt what only the server can count.
+        plain = (load.turn[known] == 0) & (not load.info.recorded_text)
+        asked, counted = asked[plain], counted[plain]
+        if not plain.any():
             continue
         extra = counted - asked
         templated = load.info.api == "chat" and extra.min() > 0

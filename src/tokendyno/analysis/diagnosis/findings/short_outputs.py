@@ -10,6 +10,8 @@ _LEAST_SHARE = 0.98
 
 
 def find(record: Record) -> Finding | None:
+    if any(load.info.recorded_text for load in record.loads):  # its limits are not lengths
+        return None
     if record.offline:
         requests, given = record.offline.requests, record.offline.output_tokens
         asked = requests * longest(record.case.workload.output_tokens)

@@ -9,10 +9,10 @@ from tests.support import factories
 from tokendyno.common.errors import InputError
 from tokendyno.data.specs import Range
 from tokendyno.measure.load.arrivals import due_times
-from tokendyno.measure.load.prompt_file import read_entries
-from tokendyno.measure.load.prompts import Prompts
 from tokendyno.measure.load.tokenizer import open_tokenizer
-from tokendyno.measure.load.words import WORDS
+from tokendyno.measure.traffic.prompt_file import read_entries
+from tokendyno.measure.traffic.prompts import Prompts
+from tokendyno.measure.traffic.words import WORDS
 
 
 def draw(tokenizer, api="completions", **fields):

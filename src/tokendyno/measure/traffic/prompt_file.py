@@ -2,21 +2,23 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 from tokendyno.common.errors import InputError
-from tokendyno.common.text import MIB, open_text
+from tokendyno.common.text import open_text
+from tokendyno.measure.traffic.file_rows import json_rows
+from tokendyno.measure.traffic.not_sent import NotSent
 
-_LARGEST_ENTRY = 16 * MIB
 _LONGEST_OUTPUT = 10_000_000
 _SHAPE = 'write one entry a line, such as {"prompt": "Hello", "output_tokens": 64}, or use a ShareGPT file'
-_BETWEEN = re.compile(r"[\s,\ufeff]*")  # files joined with `cat` keep their byte-order marks
 
 _PROMPT, _TURNS = ("prompt", "text"), ("conversations", "messages")
 _SPEAKER, _SAID = ("from", "role"), ("value", "content")
+_USERS = ("human", "user")
+_PROMPTING = (*_USERS, "system")
 _LENGTH = ("output_tokens", "output_length", "max_tokens", "max_completion_tokens")
 _KEYS = {*_PROMPT, *_TURNS, *_SPEAKER, *_SAID, *_LENGTH}
 
@@ -28,44 +30,21 @@ class FilePrompt(NamedTuple):
     answer: str = ""
 
 
-def read_entries(path: Path, most: int) -> list[FilePrompt]:
+def read_entries(path: Path, most: int, not_sent: NotSent | None = None) -> list[FilePrompt]:
     """The first `most` entries. The rest is never read, so the size of the file does not matter."""
     with open_text(path, "prompt file") as file:
-        found = (_entry(place, value) for place, value in _values(file, path))
-        entries = list(islice(filter(None, found), most))
+        entries = []
+        for place, value in json_rows(file, path, _in_lower_case, _SHAPE):
+            entry = _entry(place, value)
+            if not_sent:
+                not_sent.add(Counter(_dropped(value)) if entry else {"a conversation with no answer": 1})
+            if entry:
+                entries.append(entry)
+            if len(entries) == most:
+                break
     if not entries:
         raise InputError(f"{path}: the prompt file holds no prompt", _SHAPE)
     return entries
-
-
-def _values(file: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
-    decode = json.JSONDecoder(object_pairs_hook=_in_lower_case).raw_decode
-    text, at, line, more = "", 0, 1, True
-    begun = in_array = False
-    while True:
-        start = _BETWEEN.match(text, at).end()  # type: ignore[union-attr]  # it matches anywhere
-        line, at = line + text.count("\n", at, start), start
-        if text.startswith("]", at) if in_array else not begun and text.startswith("[", at):
-            at, begun, in_array = at + 1, True, not in_array
-            continue
-        try:
-            value, end = decode(text, at)
-        except json.JSONDecodeError as error:
-            if more and len(text) - at <= _LARGEST_ENTRY:  # the entry may go on in the next block
-                block = file.read(MIB)
-                text, at, more = text[at:] + block, 0, bool(block)
-                continue
-            if at == len(text) and not in_array:
-                return
-            line += text.count("\n", at, error.pos)
-            limit = f", or an entry is above the limit of {_LARGEST_ENTRY // MIB} MiB" if more else ""
-            raise InputError(f"{path}:{line}: not JSON ({error.msg}){limit}", _SHAPE) from error
-        except KeyError as error:
-            raise InputError(f"{path}:{line}: a key appears twice: {error}", "keep one of them") from error
-        except (RecursionError, ValueError) as error:
-            raise InputError(f"{path}:{line}: the entry is too deep or has too long a number") from error
-        yield f"{path}:{line}", value
-        line, at, begun = line + text.count("\n", at, end), end, True
 
 
 def _in_lower_case(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -98,7 +77,7 @@ def _exchange(place: str, turns: list[Any], length: int | None) -> FilePrompt | 
         fields = _fields(place, turn)
         speaker = str(_first(fields, _SPEAKER)).lower()
         text = _text(place, _first(fields, _SAID))
-        if speaker in ("human", "user", "system"):
+        if speaker in _PROMPTING:
             said.append(text)
             asked = asked or (speaker != "system" and bool(text.strip()))
         elif asked:
@@ -106,6 +85,25 @@ def _exchange(place: str, turns: list[Any], length: int | None) -> FilePrompt | 
     # Scraped sets hold empty and unanswered conversations. Request files (`role`) never have an answer.
     scraped = any("from" in _fields(place, turn) for turn in turns)
     return FilePrompt(place, "\n".join(said), length) if asked and (length or not scraped) else None
+
+
+def _dropped(value: Any) -> Iterator[str]:
+    """All of an entry besides its one prompt and that prompt's output length."""
+    if isinstance(value, str):
+        return
+    yield from (
+        f"the key `{key[:40]}`" for key in value if key not in (*_KEYS, "id") and value[key] is not None
+    )
+    turns = _first(value, _TURNS)
+    if not isinstance(turns, list):
+        return
+    speakers = [str(_first(turn, _SPEAKER)).lower() for turn in turns if isinstance(turn, dict)]
+    asked = next((at for at, speaker in enumerate(speakers) if speaker in _USERS), 0)
+    answered = next((at for at in range(asked, len(speakers)) if speakers[at] not in _PROMPTING), len(turns))
+    if "system" in speakers[:answered]:
+        yield "the role of a system prompt"
+    before = sum(speaker not in _PROMPTING for speaker in speakers[:asked])
+    yield from ["a message outside the first exchange"] * (before + len(turns[answered + 1 :]))
 
 
 def _fields(place: str, value: Any) -> dict[str, Any]:

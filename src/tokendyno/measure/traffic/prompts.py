@@ -8,11 +8,14 @@ from typing import NamedTuple
 from tokenizers import Tokenizer
 
 from tokendyno.common.errors import InputError
-from tokendyno.data.specs import Api, Range, Workload, longest
-from tokendyno.measure.load.prompt_file import read_entries
-from tokendyno.measure.load.words import Writer
+from tokendyno.data.launch import Dialect
+from tokendyno.data.specs import Api, Range, Sampling, Workload, longest
+from tokendyno.measure.traffic.not_sent import NotSent
+from tokendyno.measure.traffic.prompt_file import read_entries
+from tokendyno.measure.traffic.script import Call, output_limit
+from tokendyno.measure.traffic.words import Writer
 
-_FRESH_TOKENS = 4  # before a user's prompt: about 10^12 different openings
+FRESH_TOKENS = 4  # before a user's prompt: about 10^12 different openings
 _SOAK_ENTRIES = 10_000
 
 
@@ -20,6 +23,11 @@ class Prompt(NamedTuple):
     text: str
     input_tokens: int
     output_tokens: int
+
+
+def call_for(prompt: Prompt, sampling: Sampling, dialect: Dialect) -> Call:
+    body = dialect.body(prompt.text, prompt.output_tokens, sampling)
+    return Call(dialect.path, body, prompt.input_tokens, output_limit(sampling.extra, prompt.output_tokens))
 
 
 class Prompts:
@@ -30,16 +38,18 @@ class Prompts:
         self._writer = Writer(tokenizer, seed)
         # The server adds these (BOS) and counts them. In chat its template does that, and is left on top.
         self._special = 0 if api == "chat" else tokenizer.num_special_tokens_to_add(False)
+        self._not_sent = NotSent()
         self._from_file = self._read_file()
+        self.notes = self._not_sent.notes
 
     def __iter__(self) -> Iterator[Prompt]:
         workload = self._workload
-        inputs = _lengths(workload.input_tokens, f"input {workload.seed}")
-        outputs = _lengths(workload.output_tokens, f"output {workload.seed}")
+        inputs = lengths(workload.input_tokens, f"input {workload.seed}")
+        outputs = lengths(workload.output_tokens, f"output {workload.seed}")
         shared = max(0, workload.shared_prefix_tokens - self._special)
         prefix = self._writer.write(shared)
         for text, tokens, own_output in cycle(self._from_file):
-            opening = self._writer.write(shared + _FRESH_TOKENS, prefix, shared)
+            opening = self._writer.write(shared + FRESH_TOKENS, prefix, shared)
             yield Prompt(opening + text, self._opening_tokens + tokens, next(outputs) or own_output)
         for length in inputs:
             tokens = max(1, length - self._special)
@@ -47,7 +57,7 @@ class Prompts:
 
     @property
     def _opening_tokens(self) -> int:
-        return max(self._workload.shared_prefix_tokens, self._special) + _FRESH_TOKENS
+        return max(self._workload.shared_prefix_tokens, self._special) + FRESH_TOKENS
 
     def _read_file(self) -> list[Prompt]:
         workload, writer = self._workload, self._writer
@@ -58,12 +68,13 @@ class Prompts:
             problem = f"`input_tokens` leaves no room for the prompts of {workload.prompt_file}"
             raise InputError(problem, f"raise it above {self._opening_tokens}, or leave it out")
         prompts = []
-        for entry in read_entries(workload.prompt_file, workload.prompts or _SOAK_ENTRIES):
+        for entry in read_entries(workload.prompt_file, workload.prompts or _SOAK_ENTRIES, self._not_sent):
             # Counted behind a word, as it will be sent: tokenizers treat the start of a text differently.
             text = f"the\n{entry.prompt}"
             lead = writer.count("the")
-            if workload.input_tokens:
-                text = writer.cut(text, room + lead)
+            if workload.input_tokens and (kept := writer.cut(text, room + lead)) != text:
+                self._not_sent.add({"a prompt's end beyond `input_tokens`": 1})
+                text = kept
             output = longest(workload.output_tokens) or entry.output_tokens or writer.count(entry.answer)
             if not output:
                 raise InputError(
@@ -74,7 +85,7 @@ class Prompts:
         return prompts
 
 
-def _lengths(length: int | Range | None, seed: str) -> Iterator[int]:
+def lengths(length: int | Range | None, seed: str) -> Iterator[int]:
     # Only `random()` is promised to give the same series in every Python, and baselines outlive upgrades.
     draw = Random(seed).random
     low, high = (length.min, length.max) if isinstance(length, Range) else (length or 0, length or 0)

@@ -2,7 +2,7 @@ from itertools import groupby, islice
 
 import pytest
 
-from tokendyno.measure.load.turns import in_step, slowdown
+from tokendyno.measure.load.taking_turns import in_step, slowdown
 
 
 def finishing_times(turns_a_request, requests):

@@ -1,0 +1,135 @@
+"""From a workload to the requests of each of its loads, in the order in which they are due."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import cycle
+
+from tokenizers import Tokenizer
+
+from tokendyno.data.specs import Workload
+from tokendyno.data.timings import Timings
+from tokendyno.measure.load.arrivals import due_times
+from tokendyno.measure.load.endpoint import Endpoint, Request
+from tokendyno.measure.load.stream import KeptStream
+from tokendyno.measure.traffic.conversations import Conversations
+from tokendyno.measure.traffic.prompts import Prompts, call_for
+from tokendyno.measure.traffic.replay import Replay
+from tokendyno.measure.traffic.script import Body, Call, Script, single
+from tokendyno.measure.traffic.validity import AnswerChecks, demands_in
+
+
+class Schedule:
+    """One load. `requests` are the first of each conversation, and each leads to its next."""
+
+    def __init__(self, step: Workload, requests: Iterator[Request]) -> None:
+        self.step, self.requests = step, requests
+        self.count = step.prompts and step.prompts * (step.turns or 1)  # None in a soak
+        self.rate = step.rate
+        self.span_s = step.duration_s or 0  # for which it goes on sending, however fast the server is
+        self.at_once = step.concurrency or (0 if step.rate else step.prompts or 0)
+
+    def abandon(self) -> None:
+        """What has not been built yet will never be sent."""
+
+    def completed(self, timings: Timings) -> Timings:
+        """With what only the requests' writer knows. Call it once no load is running."""
+        return timings
+
+
+class Scripted(Schedule):
+    """Of a workload's own requests."""
+
+    def __init__(
+        self, step: Workload, endpoint: Endpoint, scripts: Iterable[Script], notes: tuple[str, ...] = ()
+    ) -> None:
+        self._endpoint, self._notes, self._checks = endpoint, notes, AnswerChecks()
+        super().__init__(step, self._first_requests(scripts))
+
+    def completed(self, timings: Timings) -> Timings:
+        info = timings.info.replace(not_as_written=self._notes, validity=self._checks.judge())
+        return replace(timings, info=info)
+
+    def _due_times(self) -> Iterator[float]:
+        return due_times(self.step)
+
+    def _first_requests(self, scripts: Iterable[Script]) -> Iterator[Request]:
+        index = 0
+        for due, script in zip(self._due_times(), scripts, strict=False):
+            request = self._request(script, next(script.calls), index, 0)
+            request.due = due
+            yield request
+            index += script.turns
+
+    def _request(self, script: Script, call: Call, index: int, turn: int) -> Request:
+        request, demands = self._endpoint.request(call, index), demands_in(call.body)
+        request.turn = turn
+        if demands:
+            request.stream = KeptStream()
+        if demands or turn + 1 < script.turns:
+            request.then = partial(self._after, script, demands)
+        return request
+
+    def _after(self, script: Script, demands: Body, request: Request) -> Request | None:
+        stream = request.stream
+        if isinstance(stream, KeptStream) and not stream.error:
+            self._checks.add(demands, stream.events)
+            stream.events = []
+        if request.turn + 1 == script.turns:
+            return None
+        answer = "".join(stream.texts).encode(errors="replace").decode()  # it may end within a character
+        return self._request(script, script.calls.send(answer), request.index + 1, request.turn + 1)
+
+
+class Replayed(Scripted):
+    """Of a recording, at its own times unless it has none or the workload gives a rate."""
+
+    def __init__(self, step: Workload, endpoint: Endpoint, replay: Replay) -> None:
+        recording, notes = replay.recording, replay.notes
+        self._replay, self._times = replay, None if step.rate else recording.times
+        if step.rate and recording.times is not None:
+            notes += ("the `rate` takes the place of the recorded times",)
+        super().__init__(step.replace(prompts=len(recording)), endpoint, replay, notes)
+        self.count = recording.requests
+        if self._times is not None and self._times[-1]:
+            self.span_s = float(self._times[-1]) / (step.replay_speed or 1)
+            self.rate, self.at_once = (len(recording) - 1) / self.span_s, step.concurrency or 0
+
+    def abandon(self) -> None:
+        self._replay.abandon()
+
+    def completed(self, timings: Timings) -> Timings:
+        info = timings.info.replace(recorded_text=bool(self._replay.recording.apis))
+        return super().completed(replace(timings, info=info))
+
+    def _due_times(self) -> Iterator[float]:
+        if self._times is None:
+            return super()._due_times()
+        return (float(time) / (self.step.replay_speed or 1) for time in self._times)
+
+
+def schedules(
+    workload: Workload, endpoint: Endpoint, tokenizer: Tokenizer, seed: str | None, *, cache_used: bool
+) -> Iterator[Schedule]:
+    """One a sweep step. The same `seed` gives the same prompts. `cache_used` is as for a `Replay`."""
+    dialect, steps = endpoint.dialect, steps_of(workload)
+    if workload.replay:
+        for number, step in enumerate(steps):
+            used = cache_used or number > 0
+            replay = Replay(step, tokenizer, dialect, seed and f"{seed}-{number}", cache_used=used)
+            yield Replayed(step, endpoint, replay)
+    elif workload.turns:
+        conversations = Conversations(workload, tokenizer, dialect, seed)
+        yield from (Scripted(step, endpoint, conversations) for step in steps)
+    else:
+        prompts = Prompts(workload, tokenizer, dialect.api, seed)
+        for step in steps:
+            calls = (call_for(*pair, dialect) for pair in zip(prompts, cycle(step.sampling)))
+            yield Scripted(step, endpoint, map(single, calls), prompts.notes)
+
+
+def steps_of(workload: Workload) -> list[Workload]:
+    if workload.sweep is None:
+        return [workload]
+    axis = "concurrency" if workload.sweep.concurrency else "rate"
+    return [workload.replace(**{axis: load, "sweep": None}) for load in getattr(workload.sweep, axis)]

@@ -1,0 +1,1 @@
+"""What is sent: generated prompts, conversations and recorded traffic. `load/` is how it is sent."""

@@ -1,0 +1,192 @@
+"""The part of a recording that a workload replays: checked, counted and put in order before any clock runs.
+
+It waits in a temporary file, so a long recording takes only a few bytes of memory a line.
+"""
+
+import os
+import pickle
+import tempfile
+import weakref
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from tokendyno.common.errors import InputError, RunnerError
+from tokendyno.data.specs import Api, Workload, longest
+from tokendyno.data.timings import Times
+from tokendyno.measure.traffic.formats import (
+    Content,
+    Line,
+    RecordedConversation,
+    RecordedRequest,
+    TraceRow,
+    read_lines,
+)
+from tokendyno.measure.traffic.not_sent import NotSent
+from tokendyno.measure.traffic.script import LIMIT_FIELDS, Body
+
+_KEPT_OPEN = 8  # recordings; every round and start of a case sends the same one
+
+
+class Selection:
+    """The lines that the workload asks for, within its limits. What it leaves out of them is noted."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self.not_sent = NotSent()
+        self.apis: set[Api] = set()  # that its text needs
+        self.timed = False
+
+    def __iter__(self) -> Iterator[tuple[float, Content]]:
+        workload, count = self._workload, 0
+        for at_s, content in islice(self._in_window(), workload.prompts):
+            count += 1
+            yield at_s, content
+        if not count:
+            within = " in that window" if workload.replay_from_s or workload.replay_until_s else ""
+            raise InputError(
+                ": ".join([f"{workload.replay} has nothing to send{within}", *self.not_sent.notes])
+            )
+        if workload.api and self.apis - {workload.api}:
+            needs = " and ".join(sorted(self.apis))
+            raise InputError(
+                f"{workload.replay} is recorded for {needs}, not {workload.api}", "take `api` out"
+            )
+
+    def _in_window(self) -> Iterator[tuple[float, Content]]:
+        workload = self._workload
+        assert workload.replay
+        begin, end = workload.replay_from_s or -np.inf, workload.replay_until_s or np.inf
+        first = None
+        for line in read_lines(workload.replay):
+            first = first or self._checked_first(line)
+            if (line.at_s is None) != (first.at_s is None):
+                problem = f"{line.place}: only one of this line and the first has a `timestamp`"
+                raise InputError(problem, "give every line one, or none")
+            at_s = (line.at_s or 0) - (first.at_s or 0)
+            if begin <= at_s < end:
+                content = line.content and self._within_limits(line.place, line.content, line.not_sent)
+                self.not_sent.add(line.not_sent)
+                if content:
+                    yield at_s, content
+
+    def _checked_first(self, line: Line) -> Line:
+        workload = self._workload
+        self.timed = line.at_s is not None
+        if not self.timed and (workload.replay_speed or workload.replay_from_s or workload.replay_until_s):
+            problem = f"{line.place}: the recording has no `timestamp`, so it has no speed or window"
+            raise InputError(problem, "cut it with `prompts`, and pace it with `concurrency` or `rate`")
+        return line
+
+    def _within_limits(self, place: str, content: Content, cut: Counter[str]) -> Content:
+        workload = self._workload
+        most_input, most_output = longest(workload.input_tokens), longest(workload.output_tokens)
+        if isinstance(content, TraceRow):
+            if most_input and content.input_tokens > most_input:
+                cut[f"a prompt's end beyond {most_input:,} tokens"] += 1
+                content = content._replace(input_tokens=most_input)
+            if most_output and content.output_tokens > most_output:
+                cut[f"an output length above {most_output:,} tokens"] += 1
+                content = content._replace(output_tokens=most_output)
+            return content
+        if most_input:
+            raise InputError(f"{place}: recorded text is sent whole", "take `input_tokens` out")
+        if isinstance(content, RecordedRequest):
+            self.apis.add(content.api)
+            for field in LIMIT_FIELDS:
+                if most_output and isinstance(limit := content.body.get(field), int) and limit > most_output:
+                    cut[f"an output length above {most_output:,} tokens"] += 1
+                    content.body[field] = most_output
+            return content
+        self.apis.add("chat")
+        answers = content.answers
+        if workload.turns and len(answers) > workload.turns:
+            cut[f"a turn after the first {workload.turns}"] += len(answers) - workload.turns
+            return RecordedConversation(content.messages[: answers[workload.turns - 1] + 1])
+        return content
+
+
+class Recording:
+    """Iterating gives its contents in the order of their `times`, which count from the earliest."""
+
+    def __init__(self, workload: Workload, tokenizer: Tokenizer) -> None:
+        def count(text: str) -> int:
+            return len(tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False))
+
+        selection, times, self._ends = Selection(workload), array("d"), array("q", [0])
+        self.requests = 0
+        try:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115, as it lives as long as this object
+            weakref.finalize(self, self._file.close)
+            for at_s, content in selection:
+                content = _counted(content, count, longest(workload.output_tokens), selection.not_sent)
+                self._ends.append(self._ends[-1] + self._file.write(pickle.dumps(content)))
+                self.requests += len(content.answers) if isinstance(content, RecordedConversation) else 1
+                times.append(at_s)
+            self._file.flush()
+        except OSError as error:
+            problem = f"cannot keep a copy of {workload.replay}: {error.strerror}"
+            raise RunnerError(problem, "free disk space, or set TMPDIR") from error
+        self._order = np.argsort(times, kind="stable")  # a log has each request where it ended
+        self.times: Times | None = np.asarray(times)[self._order] - min(times) if selection.timed else None
+        self.not_sent, self.apis = selection.not_sent.notes, selection.apis
+
+    @property
+    def api(self) -> Api | None:
+        """None for a trace, which any API can carry."""
+        return min(self.apis, default=None)  # chat, where there are both
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __iter__(self) -> Iterator[Content]:
+        for at in self._order:
+            begin, end = self._ends[at], self._ends[at + 1]
+            yield pickle.loads(os.pread(self._file.fileno(), end - begin, begin))
+
+
+def check_recording(workload: Workload) -> None:
+    """Raises what a replay would, but needs no engine and no tokenizer."""
+    for _ in Selection(workload):
+        pass
+
+
+def open_recording(workload: Workload, tokenizer: Tokenizer) -> Recording:
+    keys = {"replay", "replay_speed", "replay_from_s", "replay_until_s"}
+    keys |= {"prompts", "turns", "input_tokens", "output_tokens", "api"}
+    return _opened(workload.model_dump_json(include=keys), tokenizer)
+
+
+@lru_cache(maxsize=_KEPT_OPEN)
+def _opened(workload: str, tokenizer: Tokenizer) -> Recording:
+    return Recording(Workload.model_validate_json(workload), tokenizer)
+
+
+def _counted(content: Content, count: Callable[[str], int], most_output: int, not_sent: NotSent) -> Content:
+    if isinstance(content, RecordedRequest):
+        return content._replace(input_tokens=_prompt_tokens(content.body, count))
+    if isinstance(content, TraceRow):
+        return content
+    messages = tuple(one._replace(tokens=count(one.text or "")) for one in content.messages)
+    if most_output and (longer := sum(messages[at].tokens > most_output for at in content.answers)):
+        not_sent.add({f"an output length above {most_output:,} tokens": longer})
+    return RecordedConversation(messages)
+
+
+def _prompt_tokens(body: Body, count: Callable[[str], int]) -> int:
+    """Of its plain text. Tools, images and a template come on top, and only the server can count those."""
+
+    def tokens(value: Any) -> int:
+        if isinstance(value, list):
+            return sum(map(tokens, value))
+        if isinstance(value, dict):
+            return tokens(value.get("content") or value.get("text"))
+        return count(value) if isinstance(value, str) else int(isinstance(value, int))  # a token's id
+
+    return tokens(body.get("messages") or body["prompt"])

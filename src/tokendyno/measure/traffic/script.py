@@ -1,0 +1,38 @@
+"""What all kinds of traffic come to: conversations, most of them of one request."""
+
+from collections.abc import Generator, Mapping
+from typing import Any, NamedTuple
+
+Body = dict[str, Any]
+LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_new_tokens", "n_predict")
+
+
+class Call(NamedTuple):
+    """One request, before it is encoded."""
+
+    path: str
+    body: Body
+    input_tokens: int  # as we count them
+    output_tokens: int  # the most that may come, or 0 for no limit
+
+
+Calls = Generator[Call, str, None]  # is sent each answer's text, and yields the next request
+
+
+class Script(NamedTuple):
+    turns: int
+    calls: Calls
+
+
+def single(call: Call) -> Script:
+    def calls() -> Calls:
+        yield call
+
+    return Script(1, calls())
+
+
+def output_limit(fields: Mapping[str, Any], otherwise: int) -> int:
+    """A user's own fields may set another limit, or ask for several answers."""
+    numbers = {name: value for name, value in fields.items() if isinstance(value, int) and value > 0}
+    limit = next((numbers[name] for name in LIMIT_FIELDS if name in numbers), otherwise)
+    return limit * numbers.get("n", 1)

@@ -1,0 +1,48 @@
+"""The untimed loads that come before a workload, and their deadlines."""
+
+from tokendyno.data.specs import Deadlines, Sampling, Workload
+
+_WARM_UP_STREAMS = 64
+_STREAMS_WHEN_PACED = 4
+_WARM_UP_TOKENS = 8
+
+
+def patient_deadlines(workload: Workload, startup_s: float) -> Deadlines:
+    """A new kind of request may compile kernels for as long as a start-up, which must not pass for a hang."""
+    patience_s = max(workload.deadlines.progress_s, round(3 * startup_s))
+    return Deadlines(progress_s=patience_s, total_s=max(patience_s, workload.deadlines.total_s))
+
+
+def generated_sampling(workload: Workload) -> tuple[Sampling, ...]:
+    """For generated prompts beside a workload. What a replay adds is meant for its own requests."""
+    return (Sampling(),) if workload.replay else workload.sampling
+
+
+def warm_up_for(workload: Workload, startup_s: float) -> Workload:
+    """A short load of the same shape, since engines compile kernels per batch size and length."""
+    streams = _most_streams(workload) or (_STREAMS_WHEN_PACED if _is_paced(workload) else _WARM_UP_STREAMS)
+    return Workload(
+        prompts=min(streams, workload.prompts or streams, _WARM_UP_STREAMS),
+        input_tokens=workload.input_tokens or 64,  # never a file's own prompts: they would be cached
+        output_tokens=_WARM_UP_TOKENS,
+        sampling=generated_sampling(workload),
+        api=workload.api,
+        deadlines=patient_deadlines(workload, startup_s),
+    )
+
+
+def wide_warm_up_for(workload: Workload, startup_s: float) -> Workload | None:
+    """For batches beyond the first warm-up's. Short prompts get them all decoding at once, at little cost."""
+    streams = _most_streams(workload) or (0 if _is_paced(workload) else workload.prompts or 0)
+    streams = min(streams, workload.prompts or streams)
+    if streams <= _WARM_UP_STREAMS:
+        return None
+    return warm_up_for(workload, startup_s).replace(prompts=streams, input_tokens=16, output_tokens=16)
+
+
+def _most_streams(workload: Workload) -> int | None:
+    return max(workload.sweep.concurrency if workload.sweep else (), default=workload.concurrency)
+
+
+def _is_paced(workload: Workload) -> bool:
+    return bool(workload.rate or workload.sweep or workload.replay)

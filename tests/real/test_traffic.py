@@ -1,0 +1,86 @@
+"""Conversations, replays and their shares on real engines."""
+
+import json
+
+import pytest
+
+from tests.real.test_processes import vllm_target
+from tests.support import real
+from tokendyno.analysis.metrics import input_tokens, values
+from tokendyno.analysis.shares import cached_tokens
+from tokendyno.data.store.results import read_record
+
+pytestmark = pytest.mark.real
+TALK = {"prompts": 4, "turns": 3, "shared_prefix_tokens": 256, "lengths": "64/8", "concurrency": 2}
+STORY = "The parcel went to bay one, and then the parcel went to bay two. " * 20
+SCHEMA = {"type": "object", "properties": {"bay": {"enum": [1, 2]}}, "required": ["bay"]}
+SCHEMA["additionalProperties"] = False
+
+
+def write_recording(project):
+    """Two requests that share a long system prompt. The second must answer by a schema."""
+    system = {"role": "system", "content": STORY}
+    asks = [
+        [system, {"role": "user", "content": text}] for text in ("Say that again.", "Which bay, as JSON?")
+    ]
+    form = {"type": "json_schema", "json_schema": {"name": "bay", "schema": SCHEMA}}
+    lines = [{"messages": messages, "max_tokens": 32, "temperature": 0} for messages in asks]
+    lines[1]["response_format"] = form
+    (project.folder / "perf_tests/day.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    return {"replay": "day.jsonl", "concurrency": 1}
+
+
+def records(project, workload):
+    results = project.folder / "results"
+    paths = sorted(results.glob(f"starts/**/{workload}.json"))
+    return [read_record(results, str(path.relative_to(results))) for path in paths]
+
+
+def test_vllm_without_its_prefix_cache_has_regressed_and_the_cache_is_named(dyno_project, vllm_program):
+    project = dyno_project
+    target = vllm_target(vllm_program) | {"context_length": 1024, "workloads": "talk", "answers": False}
+    target |= {"baseline_starts": 1, "max_rounds": 2, "tolerance": {"default": "50%", "cached_share": "5%"}}
+    project.write({"smol": target}, {"talk": TALK})
+    project.pytest("--dyno-accept")
+    for record in records(project, "talk"):
+        counters = record.evidence.counters
+        assert cached_tokens(record.loads) == counters["cache_hit_tokens"] > 0
+        assert input_tokens(record.loads[0]) == counters["prompt_tokens"]
+
+    project.write(
+        {"smol": target | {"args": [*target["args"], "--no-enable-prefix-caching"]}}, {"talk": TALK}
+    )
+    output = project.pytest(expect=1)
+    print(output)
+    case = project.cases["smol/cpu/talk"]
+    assert (case["outcome"], case["metrics"]["cached_share"]) == ("regressed", 0)
+    assert case["findings"][0]["kind"] == "cache_share_fell"
+    assert "served from the prefix cache fell from" in output
+
+
+@pytest.fixture
+def llamacpp(llamacpp_bin, gguf_model, tokenizer_path):
+    served = {"engine": "llamacpp", "model": str(gguf_model("Q8_0")), "tokenizer": str(tokenizer_path)}
+    return served | {"command": [str(llamacpp_bin / "llama-server")], "args": ["--spec-type", "ngram-simple"]}
+
+
+@pytest.fixture
+def vllm(vllm_program):
+    drafts = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3, "prompt_lookup_min": 1}
+    args = [*real.VLLM_ARGS, "--speculative-config", json.dumps(drafts)]
+    return vllm_target(vllm_program) | {"dummy_weights": False, "context_length": 1024, "args": args}
+
+
+@pytest.mark.parametrize("engine", ["llamacpp", "vllm"])
+def test_a_replay_gives_all_three_shares_and_nothing_to_the_next(dyno_project, request, engine):
+    project, recording = dyno_project, write_recording(dyno_project)
+    target = request.getfixturevalue(engine) | {"hardware": "cpu", "answers": False}
+    project.write({"smol": target | {"workloads": ["day", "again"]}}, {"day": recording, "again": recording})
+    print(project.tokendyno("run"))
+    for record in (*records(project, "day"), *records(project, "again")):
+        (load,) = record.loads
+        found = values(record)
+        print(load.cached_tokens, load.input_tokens, found, load.info)
+        assert load.cached_tokens[0] < 16 < 256 <= load.cached_tokens[1]
+        assert 0 < found["draft_acceptance"] <= 1
+        assert found["valid_share"] == 1
