@@ -15,6 +15,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from benchmarks.targets import report
 from tests.support import real
 from tests.support.cluster import Cluster, hardware, scripted
 from tests.support.project import Project
@@ -77,10 +78,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Cluster() as cluster:
         project = cluster.adopt(Project(Path(folder, "project"), server, tokenizer))
         targets = [*ttft(project, tokenizer, args.runs), *shards(project, tokenizer, cluster)]
-    print("\nTargets")
-    for what, met in targets:
-        print(f"  {'met' if met else 'MISSED':<8}{what}")
-    return not all(met for _, met in targets)
+    return report(targets)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ import yaml
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from benchmarks.targets import report
 from tests.support import real
 from tokendyno.data.store.results import read_summary
 
@@ -202,10 +203,7 @@ def main():
             targets += ab_on_llamacpp(folder / "ab")
         if not any(folder.glob("*")):
             parser.error(f"no row's name holds {args.only!r}")
-    print("\nTargets")
-    for what, met in targets:
-        print(f"  {'met' if met else 'MISSED':<8}{what}")
-    return not all(met for _, met in targets)
+    return report(targets)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """The load generator against its peers, on a server whose timing is known. Needs `cc` and two idle cores.
 
-    python benchmarks/load.py peers --rust PATH --vllm PATH --aiperf PATH --guidellm PATH
-    python benchmarks/load.py limits    # `client_limited` at 256 and at 4096 streams
-    python benchmarks/load.py growth    # ten times the requests
+    python -m benchmarks.load peers --rust PATH --vllm PATH --aiperf PATH --guidellm PATH
+    python -m benchmarks.load limits    # `client_limited` at 256 and at 4096 streams
+    python -m benchmarks.load growth    # ten times the requests
 
 The server has one core and the whole client the other. Exits 1 if a target is missed.
 """
@@ -21,6 +21,8 @@ import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+
+from benchmarks.targets import at_most, report
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TTFT_MS, ITL_MS, TOKENS = 50, 10, 128
@@ -92,6 +94,12 @@ def guidellm(program, work):
 OURS = (tokendyno, str(Path(sys.executable).with_name("tokendyno")))
 PEERS = {"rust": (vllm, "vllm-rs"), "vllm": (vllm, "vllm"), "aiperf": (aiperf, "aiperf")}
 PEERS["guidellm"] = (guidellm, "guidellm")
+
+
+def tokenizer_folder():
+    # In a child, since Linux counts this process's memory into the peak of every program that it starts.
+    fetch = f"import huggingface_hub as h; print(h.snapshot_download({MODEL!r}, allow_patterns=['*.json']))"
+    return subprocess.check_output([sys.executable, "-c", fetch], text=True).strip()
 
 
 def on_core(core):
@@ -220,14 +228,9 @@ def main():
     for name, (_, usual) in PEERS.items():
         parser.add_argument(f"--{name}", metavar="PATH", help=f"default: {usual}, if it is on PATH")
     args = parser.parse_args()
-    # In a child, since Linux counts this process's memory into the peak of every program that it starts.
-    fetch = f"import huggingface_hub as h; print(h.snapshot_download({MODEL!r}, allow_patterns=['*.json']))"
-    tokenizer = subprocess.run([sys.executable, "-c", fetch], check=True, capture_output=True, text=True)
     with metronome() as url:
-        targets = list(parts[args.part](Work(url, tokenizer.stdout.strip()), args))
-    for name, value, most in targets:
-        print(f"{'ok    ' if value <= most else 'MISSED'} {name}: {value:.3g} (at most {most})")
-    return any(value > most for _, value, most in targets)
+        targets = list(parts[args.part](Work(url, tokenizer_folder()), args))
+    return report([at_most(*target) for target in targets])
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ from benchmarks.load import (
     on_core,
     truth,
 )
+from benchmarks.targets import at_most, report
 from tests.support import factories
 from tests.support.nvml import StandInGpus
 from tokendyno.analysis.diagnosis.findings import client_limited
@@ -149,9 +150,7 @@ def main():
         ("TTFT error added, ms", ttft - statistics.median(run[0] for run in plain), 1),
         ("seconds added to a start", statistics.median(added_s), 0.5),
     ]
-    for name, value, most in targets:
-        print(f"{'ok    ' if value <= most else 'MISSED'} {name}: {value:.3g} (at most {most})")
-    return any(value > most for _, value, most in targets)
+    return report([at_most(*target) for target in targets])
 
 
 if __name__ == "__main__":
