@@ -1,5 +1,5 @@
 # Measures the matrix every night, keeps the history and the issues, and bisects what went red.
-# Never add a pull_request trigger: it would run a stranger's code on the GPU runners.
+# Never add a pull_request trigger: it would run a stranger's code on the GPU runners. See pull-request.yml.
 name: nightly
 
 on:
@@ -117,7 +117,7 @@ jobs:
     timeout-minutes: 60
     permissions:
       contents: write # the history branch, and the branch of new baselines
-      issues: write # one for each case in trouble
+      issues: write # one for each cause of trouble
       pull-requests: write # new baselines
     env:
       # A trial from another branch gets a report, and changes nothing.
@@ -153,6 +153,7 @@ jobs:
         if: ${{ !cancelled() && env.PUBLISH == 'true' }}
         env:
           GITHUB_TOKEN: ${{ github.token }}
+          TOKENDYNO_WEBHOOK: ${{ secrets.TOKENDYNO_WEBHOOK }} # optional: Slack's, or one like it
         run: tokendyno nightly publish results --bisect-minutes 120
       - name: Propose the missing baselines
         if: ${{ !cancelled() && env.PUBLISH == 'true' }}

@@ -7,6 +7,7 @@ import pytest
 from tests.support import factories
 from tokendyno.common import console
 from tokendyno.common.console import ConsoleProgress
+from tokendyno.measure.load.schedule import Schedule
 from tokendyno.measure.load.send import report_load
 
 
@@ -29,7 +30,7 @@ def half_of_a_burst(stream, clock):
     progress.stage = "target 3 of 10"
     for second in range(1, 22):
         clock[0] = second
-        burst = factories.workload(prompts=1024, output_tokens=40)
+        burst = Schedule(factories.workload(prompts=1024, output_tokens=40), iter(()))
         report_load(progress, "[red]burst", burst, 0, 1024 * (second - 1), second)
     return progress
 

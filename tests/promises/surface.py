@@ -16,7 +16,7 @@ from tokendyno.engines.logs.signatures import KINDS
 from tokendyno.plugin.views import ComparisonVerdict, RunningEngine, Verdict
 
 # What baselines and verdicts are made of; docs/api.md says so.
-INTERNAL = {"answers", "work", "rounds", "cost", "busy_cores", "profiles"}
+INTERNAL = {"answers", "work", "rounds", "cost", "busy_cores", "profiles", "trouble"}
 
 
 def options_of(parser, command):

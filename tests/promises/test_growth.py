@@ -129,7 +129,8 @@ def test_only_an_optional_array_may_be_absent(tmp_path, absent, opens):
     if opens:
         record = read_record(tmp_path, "record-1.json")
         assert set(record.loads[0].cached_tokens) == {-1}
-        assert assess(record).values == assess(read_record(SAMPLES, "record-1.json")).values
+        whole = assess(read_record(SAMPLES, "record-1.json")).values
+        assert assess(record).values == whole | {"cached_share": None}
     else:
         with pytest.raises(InputError, match="timings are damaged"):
             read_record(tmp_path, "record-1.json")

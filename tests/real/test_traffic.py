@@ -51,7 +51,6 @@ def test_vllm_without_its_prefix_cache_has_regressed_and_the_cache_is_named(dyno
         {"smol": target | {"args": [*target["args"], "--no-enable-prefix-caching"]}}, {"talk": TALK}
     )
     output = project.pytest(expect=1)
-    print(output)
     case = project.cases["smol/cpu/talk"]
     assert (case["outcome"], case["metrics"]["cached_share"]) == ("regressed", 0)
     assert case["findings"][0]["kind"] == "cache_share_fell"
@@ -76,11 +75,10 @@ def test_a_replay_gives_all_three_shares_and_nothing_to_the_next(dyno_project, r
     project, recording = dyno_project, write_recording(dyno_project)
     target = request.getfixturevalue(engine) | {"hardware": "cpu", "answers": False}
     project.write({"smol": target | {"workloads": ["day", "again"]}}, {"day": recording, "again": recording})
-    print(project.tokendyno("run"))
+    project.tokendyno("run")
     for record in (*records(project, "day"), *records(project, "again")):
         (load,) = record.loads
         found = values(record)
-        print(load.cached_tokens, load.input_tokens, found, load.info)
         assert load.cached_tokens[0] < 16 < 256 <= load.cached_tokens[1]
         assert 0 < found["draft_acceptance"] <= 1
         assert found["valid_share"] == 1

@@ -8,7 +8,7 @@ from tests.support.made_traces import OPERATORS, compared, steps
 from tests.support.real import need
 from tokendyno.data.profiles import SourceProfile
 from tokendyno.data.store.history import append_night
-from tokendyno.data.verdicts import CaseResult, Outcome
+from tokendyno.data.verdicts import CaseResult, Finding, Outcome
 from tokendyno.report.case_view import log_excerpt, view_of
 from tokendyno.report.page import write_page
 
@@ -69,6 +69,20 @@ def test_every_case_is_there_once_and_the_worst_come_first(page_file):
     assert len(ids) == len(set(ids)) == 3 + len(Outcome) + 20
     order = [CRASHED, REGRESSED, "new/9", PASSED]
     assert sorted(order, key=ids.index) == order
+
+
+def test_a_metric_has_one_value_and_a_start_that_was_set_aside_is_marked(tmp_path):
+    result = made_up.result(tmp_path, REGRESSED, Outcome.REGRESSED)
+    lag = Finding(kind="client_limited", message="the client lagged", disturbs=True)
+    samples = [*result.samples[:-1], result.samples[-1].replace(findings=[lag])]
+    result = result.replace(samples=samples, metrics=result.metrics | {"ttft_ms.p50": 98765})
+    made_up.run(tmp_path, [result])
+    write_page(tmp_path / "report.html", [tmp_path], None)
+    text = Parsed(tmp_path / "report.html").text
+    assert "98,765" not in text
+    assert f"{samples[-1].start}: the client lagged" in text
+    starts = next(one for one in view_of(result, tmp_path, [], log_excerpt).figures if one.title == "Starts")
+    assert [chart.traces[-1].x for chart in starts.charts] == [["set aside"]] * 3
 
 
 def test_a_damaged_record_or_a_path_leading_outside_costs_only_its_own_part(tmp_path):
@@ -171,6 +185,21 @@ def test_charts_are_drawn_when_a_case_is_opened_from_the_matrix(visit):
     )
     assert MARKUP in page.locator(".hovertext").first.text_content()
     assert page.evaluate("window.ran") is None
+
+
+@pytest.mark.real
+def test_a_chart_says_that_it_is_loading_or_that_it_cannot_be_drawn(visit):
+    page = visit()
+    shown = (
+        f"getComputedStyle(document.getElementById('{PASSED}').querySelector('.chart'), '::before').content"
+    )
+    page.evaluate("() => { unpacked = new Promise((_, reject) => (window.fail = reject)) }")
+    page.click(f'#matrix a[href="#{PASSED}"]')
+    page.wait_for_selector('.chart[data-state^="Loading"]')
+    assert "Loading the chart" in page.evaluate(shown)
+    page.evaluate("fail()")
+    page.wait_for_selector('.chart[data-state*="could not"]')
+    assert "could not draw" in page.evaluate(shown)
 
 
 @pytest.mark.real

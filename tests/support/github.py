@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 REPOSITORY = "team/engine"
 TOKEN = "ghs_" + "s7" * 18
+WEBHOOK = "/services/planted-webhook"
 PAGE = 2  # GitHub may send fewer than `per_page`; this makes every listing page
 SECONDARY_LIMIT = (403, {"retry-after": "0"}, "You have exceeded a secondary rate limit.")
 
@@ -27,6 +28,7 @@ class GitHubStandIn(HTTPServer):
         self.items = []  # issues and pull requests share their numbers
         self.refusals = []  # (status, headers, message), for the next requests
         self.requests = []
+        self.messages = []  # of the webhook, which shares this server
         self.permissions = {"issues": "write", "pull-requests": "write"}
 
     def __enter__(self):
@@ -61,14 +63,32 @@ class GitHubStandIn(HTTPServer):
         self.items.append(item | {"html_url": f"{self.url}/{REPOSITORY}/issues/{number}"})
         return self.items[-1]
 
+    def _edit_comment(self, number, position, fields):
+        self.items[int(number) - 1]["comments"][int(position)] = fields["body"]
+        return 200, {}, fields
+
+    def _comments(self, item):
+        """One that begins with a space is a person's."""
+        return [
+            {
+                "id": f"{item['number']}0{at:03}",
+                "body": body.strip(),
+                "user": {"type": "User" if body[0] == " " else "Bot"},
+            }
+            for at, body in enumerate(item["comments"])
+        ]
+
     def answer(self, method, path, query, fields):
+        if edited := re.fullmatch(rf"/repos/{REPOSITORY}/issues/comments/(\d+)0(\d{{3}})", path):
+            return self._edit_comment(*edited.groups(), fields)
         match = re.fullmatch(rf"/repos/{REPOSITORY}/(issues|pulls)(?:/(\d+)(/comments)?)?", path)
         if not match or int(match[2] or 0) > len(self.items):
             return 404, {}, "Not Found"
         kind, item = match[1], match[2] and self.items[int(match[2]) - 1]
         if method == "GET":
-            return self._page(kind, path, query)
-        if self.permissions.get({"pulls": "pull-requests"}.get(kind, kind)) != "write":
+            return self._page(self._comments(item) if match[3] else self._listed(kind, query), path, query)
+        of_a_pull = kind == "pulls" or (item and "pull_request" in item)
+        if self.permissions.get("pull-requests" if of_a_pull else "issues") != "write":
             return 403, {}, "Resource not accessible by integration"
         if len(fields.get("body", "")) > 65536 or len(fields.get("title", "")) > 256:
             return 422, {}, "Validation Failed"
@@ -86,14 +106,16 @@ class GitHubStandIn(HTTPServer):
             fields["pull_request"] = {}
         return 201, {}, self.add(**fields)
 
-    def _page(self, kind, path, query):
-        found = [
+    def _listed(self, kind, query):
+        return [
             item
             for item in reversed(self.pulls if kind == "pulls" else self.items)
             if item["state"] == query.get("state", "open")
             if "labels" not in query or query["labels"] in item["labels"]
             if "head" not in query or query["head"] == f"{REPOSITORY.split('/')[0]}:{item['head']}"
         ]
+
+    def _page(self, found, path, query):
         page = int(query.get("page", 1))
         links = {"prev": page - 1} if page > 1 else {}
         links |= {"next": page + 1} if page * PAGE < len(found) else {}
@@ -109,7 +131,10 @@ class _Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         fields = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
         self.server.requests.append((self.command, self.path))
-        if self.headers.get("authorization") != f"Bearer {TOKEN}":
+        if url.path == WEBHOOK:
+            self.server.messages.append(fields["text"])
+            status, headers, content = 200, {}, "ok"
+        elif self.headers.get("authorization") != f"Bearer {TOKEN}":
             status, headers, content = 401, {}, "Bad credentials"
         elif self.server.refusals:
             status, headers, content = self.server.refusals.pop(0)

@@ -35,7 +35,7 @@ def make_parser():
     add("--hang-after", type=int, help="send no token to requests after this many")
     add("--fail-every", type=int, help="answer 503 to every Nth request")
     add("--reject", action="append", default=[], help="answer 422 to a request with this field")
-    add("--cached-share", type=float, help="of each chat's words before its last message, say so many were")
+    add("--cached-history", type=float, help="call this share of a chat's earlier messages cached")
     add("--api-key")
     add("--stubborn-child", action="store_true", help="start a child in its own session that ignores SIGTERM")
     return parser
@@ -84,8 +84,8 @@ async def generate(options, writer, body, number):
     texts = [message["content"] for message in body["messages"]] if chat else [body["prompt"]]
     words = [len(str(text).split()) for text in texts]
     usage = {"prompt_tokens": sum(words), "completion_tokens": wanted}
-    if options.cached_share is not None:
-        usage["prompt_tokens_details"] = {"cached_tokens": int(options.cached_share * sum(words[:-1]))}
+    if options.cached_history is not None:
+        usage["prompt_tokens_details"] = {"cached_tokens": int(options.cached_history * sum(words[:-1]))}
     send(writer, {"choices": [], "usage": usage})
     send(writer, b"[DONE]")
     writer.write(b"0\r\n\r\n")

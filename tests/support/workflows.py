@@ -15,10 +15,10 @@ from pathlib import Path
 
 import yaml
 
-from tests.support.github import TOKEN
+from tests.support.github import REPOSITORY, TOKEN
 
 _EXPRESSION = re.compile(r"\$\{\{(.*?)\}\}")
-_PART = re.compile(r"'[^']*'|[A-Za-z_][\w.-]*\(?|\]\.\w+|&&|\|\||!(?!=)")
+_PART = re.compile(r"'[^']*'|[A-Za-z_][\w.*-]*\(?|\]\.\w+|&&|\|\||!(?!=)")
 _STATUS = re.compile(r"(always|cancelled)\(")
 
 
@@ -28,7 +28,10 @@ def evaluate(expression, context):
     def look_up(path):
         value = context
         for key in path.split("."):
-            value = value.get(key, "") if isinstance(value, dict) else ""
+            if isinstance(value, list):
+                value = value if key == "*" else [item[key] for item in value]
+            else:
+                value = value.get(key, "") if isinstance(value, dict) else ""
         return value
 
     def python(part):
@@ -40,6 +43,7 @@ def evaluate(expression, context):
         return {"&&": " and ", "||": " or ", "!": " not "}.get(word, f"look_up({word!r})")
 
     functions = {"always": lambda: True, "cancelled": lambda: False, "startsWith": str.startswith}
+    functions["contains"] = lambda values, value: value in values
     return eval(
         _PART.sub(python, expression).strip(), {**functions, "fromJSON": json.loads, "look_up": look_up}
     )
@@ -72,14 +76,20 @@ class Player:
         """`self_hosted` goes before each command of a job that is not on one of GitHub's own runners."""
         self._folder, self._github, self._env, self._self_hosted = folder, github, env, self_hosted
         self._run_ids = itertools.count(1)
+        self.secrets = {}
 
-    def play(self, path, lost=(), **inputs):
-        """`lost` names jobs that no runner takes."""
+    def play(self, path, lost=(), event=None, **inputs):
+        """`lost` names jobs that no runner takes. `event` is that of a pull request."""
         workflow, run_id = yaml.safe_load(path.read_text()), str(next(self._run_ids))
-        declared = workflow[True]["workflow_dispatch"]["inputs"]  # YAML 1.1 reads `on` as true
+        declared = (
+            workflow[True].get("workflow_dispatch", {}).get("inputs", {})
+        )  # YAML 1.1 reads `on` as true
         inputs = {name: one.get("default", "") for name, one in declared.items()} | inputs
         github = {"token": TOKEN, "event_name": "schedule", "run_id": run_id}
-        context = {"github": github, "inputs": inputs, "needs": {}}
+        if event:
+            github |= {"event_name": "pull_request", "event": event, "repository": REPOSITORY}
+            github["ref"] = f"refs/pull/{event['pull_request']['number']}/merge"
+        context = {"github": github, "inputs": inputs, "needs": {}, "secrets": self.secrets}
         played = Played(self._folder / f"run-{run_id}" / "artifacts")
         played.artifacts.mkdir(parents=True)
         for job_id, job in workflow["jobs"].items():
@@ -162,9 +172,13 @@ class Player:
         given = {key: _filled(value, context) for key, value in step["with"].items()}
         match step["uses"].partition("@")[0]:
             case "actions/checkout":
+                depth = [] if given.get("fetch-depth") == "0" else [f"--depth={given.get('fetch-depth', 1)}"]
                 subprocess.run(
-                    ["git", "clone", "-q", "--depth=1", self._github.origin.as_uri(), workspace], check=True
+                    ["git", "clone", "-q", *depth, self._github.origin.as_uri(), workspace], check=True
                 )
+                if ref := context["github"].get("ref"):
+                    subprocess.run(["git", "fetch", "-q", *depth, "origin", ref], cwd=workspace, check=True)
+                    subprocess.run(["git", "checkout", "-q", "FETCH_HEAD"], cwd=workspace, check=True)
             case "actions/upload-artifact":
                 _upload(
                     [workspace / line for line in given["path"].split()], played.artifacts / given["name"]

@@ -1,9 +1,19 @@
 """The three shares of a record: of prompt tokens cached, of draft tokens accepted, and of answers valid."""
 
+import math
 from collections.abc import Sequence
 
 from tokendyno.data.records import Record
 from tokendyno.data.timings import Timings
+
+_SLACK = 0.02  # between the engine's count of output tokens and ours
+
+
+def own_counters(record: Record) -> dict[str, float]:
+    """Empty if they count other users' requests too, or are those of only one replica."""
+    counters = record.evidence.counters
+    ours = sum(int(load.output_tokens.clip(0).sum()) for load in record.loads)
+    return counters if abs(counters.get("output_tokens", math.inf) - ours) <= _SLACK * ours else {}
 
 
 def cached_tokens(loads: Sequence[Timings]) -> int | None:
@@ -16,7 +26,7 @@ def cached_tokens(loads: Sequence[Timings]) -> int | None:
 def cached_share(record: Record, prompt_tokens: int) -> float | None:
     """Of all its loads, whose successful requests had so many `prompt_tokens`."""
     cached: float | None = cached_tokens(record.loads)
-    counters = record.evidence.counters
+    counters = own_counters(record)
     # A preempted request finds its own blocks again, which the engine's counter may take for hits.
     if cached is None and not counters.get("preemptions") and all(load.ok.all() for load in record.loads):
         cached = counters.get("cache_hit_tokens")
@@ -28,7 +38,7 @@ def cached_share(record: Record, prompt_tokens: int) -> float | None:
 def draft_acceptance(record: Record) -> float | None:
     if drafts := sum(load.info.draft_tokens for load in record.loads):
         return _share(sum(load.info.accepted_draft_tokens for load in record.loads), drafts)
-    counters = record.evidence.counters
+    counters = own_counters(record)
     return _share(counters.get("accepted_draft_tokens"), counters.get("draft_tokens", 0))
 
 

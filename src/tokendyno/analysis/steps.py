@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokendyno.data.catalog import METRICS, format_value
+from tokendyno.analysis.gate.scale import scale_of
+from tokendyno.data.catalog import METRICS, format_change, format_value, is_share
 from tokendyno.data.nights import Point
 from tokendyno.data.verdicts import Outcome
 
@@ -47,7 +48,11 @@ class Step(NamedTuple):
     @property
     def change(self) -> str:
         old, new = format_value(self.metric, self.before), format_value(self.metric, self.after)
-        return f"{METRICS[self.metric].label} {old} -> {new} ({self.after / self.before - 1:+.1%})"
+        return f"{METRICS[self.metric].label} {old} -> {new} ({self.size})"
+
+    @property
+    def size(self) -> str:
+        return format_change(self.metric, scale_of(self.metric).change_between(self.before, self.after))
 
     @property
     def builds(self) -> str:
@@ -69,7 +74,7 @@ def measured(points: Sequence[Point], metric: str) -> list[Point]:
 
 def find_steps(points: Sequence[Point], metric: str) -> list[Step]:
     """Oldest first. Nights on either side of a change of device, model or workload are never compared."""
-    usable = [point for point in measured(points, metric) if point.metrics[metric] > 0]
+    usable = [point for point in measured(points, metric) if point.metrics[metric] > 0 or is_share(metric)]
     stretches = (list(stretch) for _, stretch in groupby(usable, lambda point: point.setup))
     return [step for stretch in stretches for step in _steps(stretch, metric)]
 
@@ -77,14 +82,15 @@ def find_steps(points: Sequence[Point], metric: str) -> list[Step]:
 def _steps(points: list[Point], metric: str) -> list[Step]:
     if len(points) < 2 * SHORTEST_LEVEL:
         return []
-    logs = np.log([point.metrics[metric] for point in points])
+    values = np.array([point.metrics[metric] for point in points])
+    logs, value_of = (values, float) if is_share(metric) else (np.log(values), math.exp)
     speeds = _two_speeds(logs)
     if speeds:
         edges, levels = _fit_two_speeds(logs, speeds, METRICS[metric].higher_is_better)
     else:
         edges, levels = _fit_one_speed(logs)
     return [
-        Step(metric, points[edge - 1], points[edge], math.exp(before), math.exp(after))
+        Step(metric, points[edge - 1], points[edge], value_of(before), value_of(after))
         for edge, (before, after) in zip(edges, pairwise(levels), strict=True)
         if abs(after - before) >= SMALLEST_STEP
     ]

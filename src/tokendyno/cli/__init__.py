@@ -14,7 +14,7 @@ from tokendyno.common.signals import interruptible
 # Only the chosen module is imported, which keeps `--help` instant.
 COMMANDS = {
     "init": "write a matrix and tests to start from",
-    "list": "show the cases of the matrix and their launch commands",
+    "list": "show the cases of the matrix, their launch commands, and what a run will cost",
     "doctor": "check this runner and say what to fix",
     "run": "measure the matrix and judge it against the baselines",
     "accept": "make baselines of a finished run",
@@ -28,6 +28,7 @@ COMMANDS = {
     "report": "write results as a page, as Markdown or for other tools",
     "bundle": "pack a case for an upstream bug report",
     "nightly": "the steps of the nightly workflow",
+    "prune": "remove old results, but none that a baseline or an open bisect needs",
     "clean": "remove what dead runs left behind",
 }
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE

@@ -1,19 +1,31 @@
 """`tokendyno list`: every case, and a command that starts its engine by hand."""
 
 import argparse
+import math
 import textwrap
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
-from tokendyno.cli.options import add_selection_options, run_options
+from tokendyno.cli.options import add_run_options, add_selection_options, run_options
 from tokendyno.common.console import printable
-from tokendyno.common.errors import Exit
-from tokendyno.data.specs import Case, Range, Target, Workload
+from tokendyno.common.errors import Exit, InputError
+from tokendyno.common.formatting import number
+from tokendyno.data.specs import Case, Matrix, Range, Target, Workload
+from tokendyno.data.store.baselines import read_baseline
+from tokendyno.data.store.history import read_history
+from tokendyno.data.verdicts import Baseline
+from tokendyno.jobs.run.costs import Cost, cost_of
 from tokendyno.jobs.run.selection import by_target, choose_cases, comparisons_among, open_matrix
 from tokendyno.launch.runtimes import runtime_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_selection_options(parser)
+    add_run_options(parser, "baselines")
+    parser.add_argument("--history", type=Path, metavar="DIR", help="take the cost from these earlier runs")
+    parser.add_argument("--accept", action="store_true", help="give the cost of making baselines")
 
 
 def _length(tokens: int | Range | None) -> str:
@@ -41,28 +53,70 @@ def _shape(workload: Workload) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
-def _entry(target: Target, cases: list[Case]) -> str:
+def _entry(target: Target, cases: list[Case], matrix: Matrix) -> str:
     tags = "".join(f"  --tag {tag}" for tag in target.tags)
     lines = [f"{target.id}  ({target.engine}){tags}"]
     if not all(case.workload.offline for case in cases):
         lines.append(textwrap.indent(runtime_of(target).shown(target), "  "))
     for case in cases:
         lines.append(f"  - {case.id}: {_shape(case.workload)}")
+        if known := matrix.known.get(case.id):
+            lines.append(f"    known until {known.until}: {known.why}")
         if case.workload.offline:
             lines.append(textwrap.indent(runtime_of(target).shown(target, case.workload), "    "))
+    return "\n".join(lines)
+
+
+def _baseline(folder: Path, case: Case) -> Baseline | None:
+    """Of any device, since the case's own may not be at hand. A damaged one is the run's to report."""
+    with suppress(InputError):
+        return read_baseline(folder, case, case.target.hardware.device or "")
+    return None
+
+
+def _time(seconds: Sequence[float], costs: Sequence[Cost]) -> str:
+    hours = sum(own * cost.devices for own, cost in zip(seconds, costs, strict=True)) / 3600
+    minutes = f"{math.ceil(sum(seconds) / 60):,} min"
+    return f"{minutes} ({number(round(hours, 2))} device-hours)" if hours else minutes
+
+
+def _cost(costs: Sequence[Cost]) -> str:
+    expected, worst = [cost.expected for cost in costs], [cost.worst for cost in costs]
+    return f"expected {_time(expected, costs)}, at worst {_time(worst, costs)}"
+
+
+def _total(costs: Sequence[Cost]) -> str:
+    guesses = sum(bool(cost.guessed) for cost in costs)
+    lines = [f"in all: {_cost(costs)}; pulls, builds, downloads and hangs come on top"]
+    if guesses:
+        lines.append(
+            f"  {guesses} of {len(costs)} targets' costs rest on a guess; baselines or --history tell more"
+        )
     return "\n".join(lines)
 
 
 def main(args: argparse.Namespace) -> int:
     options = run_options(args)
     matrix = open_matrix(options.matrix)
+    would_run = {
+        case.target.id for case in matrix.cases if options.tag or options.case or not case.target.tags
+    }
     if not (options.tag or options.case):  # tags hold a target back from running, not from being seen
         tags = {tag for case in matrix.cases for tag in case.target.tags}
         options = replace(options, tag=tuple(tags))
-    cases = choose_cases(matrix, options)
+    cases, history = choose_cases(matrix, options), read_history(options.history)
+    comparisons, costs = comparisons_among(matrix, cases), []
     for target, own in by_target(cases):
-        print(printable(_entry(target, own)), end="\n\n")
-    for one in comparisons_among(matrix, cases):
+        found = {case.id: _baseline(options.baselines, case) for case in own}
+        baselines = {name: baseline for name, baseline in found.items() if baseline}
+        cost = cost_of(own, baselines, history, comparisons, accept=options.accept)
+        guess = f"; a guess for {', '.join(cost.guessed)}" if cost.guessed else ""
+        print(printable(f"{_entry(target, own, matrix)}\n  cost: {_cost([cost])}{guess}"), end="\n\n")
+        if target.id in would_run:
+            costs.append(cost)
+    for one in comparisons:
         claim = f"{one.case} against {one.against}, {one.metric} x {one.times:g}"
         print(printable(f"comparison {one.name}: {claim}"))
+    if costs:
+        print(_total(costs))
     return Exit.FINE

@@ -6,21 +6,23 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tokendyno.analysis.gate.memory import past_of
-from tokendyno.cli.options import add_matrix_option, add_selection_options
+from tokendyno.cli.options import add_matrix_option, add_run_options, add_selection_options
 from tokendyno.common.errors import Exit
 from tokendyno.data.nights import Plan
 from tokendyno.data.options import DEFAULT_BASELINES, DEFAULT_MATRIX, DEFAULT_RESULTS
 from tokendyno.data.store.files import read_model, write_model
 from tokendyno.data.store.history import read_history
 from tokendyno.data.store.results import read_summary
-from tokendyno.jobs.nightly import job
+from tokendyno.jobs.nightly import job, webhook
 from tokendyno.jobs.nightly.bisects import order_bisects, post_answers, read_orders
 from tokendyno.jobs.nightly.branches import history_folder, record_night
 from tokendyno.jobs.nightly.github import GitHub
-from tokendyno.jobs.nightly.issues import Tracker, subjects_of
+from tokendyno.jobs.nightly.issues import Tracker
 from tokendyno.jobs.nightly.merging import merge
 from tokendyno.jobs.nightly.planning import describe_plan, expected_seconds, pinned_builds, shards_of
 from tokendyno.jobs.nightly.proposals import propose
+from tokendyno.jobs.nightly.pull_requests import post_verdict, pull_request_in_checkout
+from tokendyno.jobs.nightly.subjects import subjects_of
 from tokendyno.jobs.run.selection import open_matrix
 from tokendyno.matrix.select import select
 from tokendyno.report.annotations import annotations
@@ -42,11 +44,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     plan = step(_plan, "split the matrix into shards, and fix the builds to test")
     add_selection_options(plan)
     plan.add_argument("--shard-minutes", type=_minutes, default=120, metavar="N", help=_DEFAULT)
+    summary = "set the targets that are built from this repository against the commit before HEAD"
+    plan.add_argument("--pull-request", action="store_true", help=summary)
 
     join = step(_merge, "join the shards' results; write the page and the step summary")
     join.add_argument("shards", type=Path, metavar="SHARDS", help="holds a results folder for each shard")
     add_matrix_option(join)
     join.add_argument("--results", type=Path, default=DEFAULT_RESULTS, metavar="DIR", help=_DEFAULT)
+    add_run_options(join, "strict")
     for one in (plan, join):
         one.add_argument("--plan", type=Path, default=Path("plan.json"), metavar="FILE", help=_DEFAULT)
 
@@ -58,7 +63,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     offer.add_argument("--baselines", type=Path, default=DEFAULT_BASELINES, metavar="DIR", help=_DEFAULT)
     offer.add_argument("--only-missing", action="store_true", help="offer those that it lacked instead")
     offer.add_argument("--replace", action="store_true", help="drop the baselines' earlier starts")
-    for one in (publish, offer):
+
+    comment = step(_comment, "write or update the one comment on a pull request")
+    comment.add_argument("--number", type=int, required=True, metavar="N", help="of the pull request")
+    comment.add_argument("--commit", required=True, metavar="SHA", help="its latest commit")
+    for one in (publish, offer, comment):
         one.add_argument("results", type=Path, metavar="RESULTS", help="the merged results")
 
     answer = step(_answer, "post what the bisects found on their issues")
@@ -88,7 +97,9 @@ def _plan(args: argparse.Namespace) -> int:
         history = read_history(folder)
     seconds, past = expected_seconds(cases, history), past_of(cases, history)
     shards = shards_of(cases, matrix.comparisons, seconds, args.shard_minutes * 60)
-    plan = Plan(shards=shards, builds=pinned_builds(cases), made_at=datetime.now(UTC), past=past)
+    pull = pull_request_in_checkout(cases) if args.pull_request else None
+    builds = pinned_builds([case for case in cases if not (pull and case.target.id in pull.targets)])
+    plan = Plan(shards=shards, builds=builds, made_at=datetime.now(UTC), past=past, pull_request=pull)
     write_model(args.plan, plan)
     job.say(describe_plan(plan, seconds))
     job.set_output("shards", [shard.model_dump(mode="json", exclude={"cases"}) for shard in shards])
@@ -103,20 +114,23 @@ def _merge(args: argparse.Namespace) -> int:
         job.add_to_summary(summary_markdown(summary, read_history(folder, including=[summary])))
         write_page(page, [args.results], folder)
     job.say(f"{tally(summary)}; the page is {page}")
-    return summary.exit_status()
+    return summary.exit_status(args.strict)
 
 
 def _publish(args: argparse.Namespace) -> int:
     github, summary = GitHub.of_this_job(), read_summary(args.results)
     with history_folder() as folder:
-        history = read_history(folder, including=[summary])
+        earlier, history = read_history(folder), read_history(folder, including=[summary])
+    issues: dict[str, int] = {}
     try:  # a refusal of the issues must not cost the history, nor the other way round
-        tracker, subjects = Tracker(github, job.run_url()), subjects_of(summary, history)
-        tracker.sync(subjects)
+        tracker = Tracker(github, job.run_url(), subjects_of(summary, history))
+        tracker.sync()
+        issues = {case: issue.number for case, issue in tracker.open.items()}
         if args.bisect_minutes:
-            orders = order_bisects(summary, history, tracker, subjects, args.bisect_minutes)
+            orders = order_bisects(summary, history, tracker, args.bisect_minutes)
             job.set_output("bisects", [order.model_dump(mode="json") for order in orders])
     finally:
+        webhook.send(webhook.message_of(summary, earlier, issues))
         record_night(summary)
     return Exit.FINE
 
@@ -124,6 +138,11 @@ def _publish(args: argparse.Namespace) -> int:
 def _propose(args: argparse.Namespace) -> int:
     github, summary = GitHub.of_this_job(), read_summary(args.results)
     propose(github, summary, args.baselines, only_missing=args.only_missing, replace=args.replace)
+    return Exit.FINE
+
+
+def _comment(args: argparse.Namespace) -> int:
+    post_verdict(GitHub.of_this_job(), args.number, args.commit, args.results)
     return Exit.FINE
 
 

@@ -11,6 +11,7 @@ from tokendyno.cli.options import add_run_options, add_selection_options, run_op
 from tokendyno.common.console import ConsoleProgress, printable
 from tokendyno.data.verdicts import Outcome, Summary
 from tokendyno.jobs.run.next_steps import Commands, located
+from tokendyno.jobs.run.resuming import with_resumed
 from tokendyno.jobs.run.run import Run
 from tokendyno.jobs.run.selection import choose_cases, comparisons_among, open_matrix
 from tokendyno.report.overview import worth_describing
@@ -19,12 +20,12 @@ from tokendyno.report.text import describe, describe_comparison, table
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_selection_options(parser)
-    add_run_options(parser, "baselines", "results", "accept", "replace", "strict", "profile")
+    add_run_options(parser, "baselines", "results", "accept", "replace", "strict", "profile", "resume")
     add_run_options(parser, "image", "commit", "against", "history", "plan", "shard")
 
 
 def main(args: argparse.Namespace) -> int:
-    options, progress = run_options(args), ConsoleProgress()
+    options, progress = with_resumed(run_options(args)), ConsoleProgress()
     matrix = open_matrix(options.matrix)
     cases = choose_cases(matrix, options)
     run = Run(matrix, cases, options, progress, Commands(options))

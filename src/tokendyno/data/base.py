@@ -25,10 +25,12 @@ MIGRATIONS: dict[str, tuple[Callable[[Content], Content], ...]] = {
     "BenchResult": (_to_format_2,),
     "CachedBuild": (_to_format_2,),
     "Explanation": (_to_format_2,),
+    "FinishedStart": (),
     "MeasuredPeaks": (_to_format_2,),
     "Night": (_to_format_2,),
     "Plan": (_to_format_2,),
     "Record": (_to_format_2,),
+    "RunRequest": (),
     "SavedProbes": (_to_format_2,),
     "Summary": (_to_format_2,),
 }

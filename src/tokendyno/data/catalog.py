@@ -15,6 +15,7 @@ class Metric(NamedTuple):
 
 
 LATENCIES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "itl_ms": "ITL", "e2e_ms": "end-to-end"}
+TURN_LATENCIES = {"first_turn_ttft_ms": "first TTFT", "later_turn_ttft_ms": "later TTFT"}
 STATISTICS = ("mean", "p50", "p90", "p99")
 SHARE = "share"  # the unit of a fraction from 0 to 1. It changes by points, since it may well be 0
 
@@ -23,12 +24,7 @@ METRICS: dict[str, Metric] = {
     "requests_per_s": Metric("requests/s", "", True),
     **{
         f"{name}.{statistic}": Metric(f"{label} {statistic}", "ms", False)
-        for name, label in LATENCIES.items()
-        for statistic in STATISTICS
-    },
-    **{
-        f"{turn}_turn_ttft_ms.{statistic}": Metric(f"{turn} TTFT {statistic}", "ms", False)
-        for turn in ("first", "later")
+        for name, label in (LATENCIES | TURN_LATENCIES).items()
         for statistic in STATISTICS
     },
     "cached_share": Metric("cached share", SHARE, True),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pydantic import AwareDatetime
 
 from tokendyno.data.base import Spec, Stored
+from tokendyno.data.known import Trouble
 from tokendyno.data.launch import Build
 from tokendyno.data.verdicts import Outcome
 
@@ -31,6 +32,7 @@ class Point(NamedTuple):
     seconds: float
     setup: str  # differs between points whose values cannot be compared; empty where nothing ran
     settled: dict[str, Settled] = {}  # by metric
+    trouble: Trouble | None = None
 
 
 History = dict[str, list[Point]]  # by case id, oldest first
@@ -45,6 +47,7 @@ class PastNight(Spec):
     build: str = ""  # a commit or digest, where the build has one
     values: dict[str, float] = {}
     settled: dict[str, Settled] = {}
+    trouble: Trouble | None = None
 
 
 class Shard(Spec):
@@ -55,8 +58,15 @@ class Shard(Spec):
     extras: str = ""  # tokendyno's, which its runner must install; separated by commas
 
 
+class PullRequest(Spec):
+    head: str  # the commit under test: the pull request, merged into
+    base: str
+    targets: tuple[str, ...]  # the ids of those that are built from this repository
+
+
 class Plan(Stored):
     shards: tuple[Shard, ...]
     builds: dict[str, Build] = {}  # by target id, so that every shard tests the same code
     made_at: AwareDatetime | None = None  # no shard of this night can have started earlier
     past: dict[str, tuple[PastNight, ...]] = {}  # by case id, oldest first
+    pull_request: PullRequest | None = None

@@ -30,6 +30,12 @@ class RunOptions:
     shard: str | None = None
     history: Path | None = None
     profile: bool = False
+    resume: bool = False
+
+    @property
+    def tries_another_build(self) -> bool:
+        """What it shows must not be held against the targets' own on later nights."""
+        return bool(self.against or self.image or self.commit)
 
     @classmethod
     def given(cls, values: dict[str, Any]) -> "RunOptions":
@@ -57,6 +63,7 @@ RUN_ARGUMENTS: dict[str, dict[str, Any]] = {
     "replace": {"action": "store_true", "help": "when accepting, drop the baselines' earlier starts"},
     "strict": {"action": "store_true", "help": "fail on undecided outcomes, such as a missing baseline"},
     "profile": {"action": "store_true", "help": "profile both builds of a case that has regressed"},
+    "resume": {"action": "store_true", "help": "go on with the run in the results folder"},
     "image": {"metavar": "IMAGE", "help": "test this image instead of the targets' own"},
     "commit": {"metavar": "REV", "help": "test this revision, built by the targets' `build` recipe"},
     "against": {

@@ -29,7 +29,7 @@ Model = TypeVar("Model", bound=BaseModel)
 _KEPT = {
     # of cases, starts and files
     "id", "name", "case", "against", "workload_name", "start", "record", "log", "folder", "matrix", "key",
-    "reproduce", "tags", "runs_on", "hardware", "traces",
+    "reproduce", "tags", "runs_on", "hardware", "traces", "records", "from_starts",
     # of what is served, and where
     "engine", "engine_version", "model_file", "model_revision", "quantization", "mounts", "api_key_env",
     "scripts_folder", "require", "cpuset", "memory", "accelerator", "device", "driver", "prompt_file_sha256",

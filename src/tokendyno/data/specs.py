@@ -17,6 +17,7 @@ from pydantic import (
 from tokendyno.data.base import TYPED, Spec
 from tokendyno.data.catalog import GATED_BY_DEFAULT, is_share
 from tokendyno.data.gateways import checked_headers, checked_route
+from tokendyno.data.known import KnownEntry
 
 Api = Literal["completions", "chat", "tgi"]
 Positive = Annotated[float, Field(gt=0)]
@@ -378,3 +379,4 @@ class Matrix(Spec):
     hardware: dict[str, Hardware]
     cases: tuple[Case, ...]  # grouped by target, in the file's order
     comparisons: tuple[Comparison, ...] = ()
+    known: dict[str, KnownEntry] = {}  # by case id

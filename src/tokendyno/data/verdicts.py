@@ -14,6 +14,7 @@ from tokendyno.data.base import Spec, Stored
 from tokendyno.data.case_patterns import one_id
 from tokendyno.data.catalog import DEFINITIONS_VERSION, GATED_BY_DEFAULT, METRICS, format_value
 from tokendyno.data.evidence import Crash
+from tokendyno.data.known import Known, Trouble
 from tokendyno.data.measurement_key import Difference, MeasurementKey
 from tokendyno.data.profiles import SourceProfile
 from tokendyno.data.records import Arm, Provenance
@@ -45,6 +46,15 @@ class Outcome(StrEnum):
     @property
     def red(self) -> bool:
         return self.rank <= Outcome.ERROR.rank
+
+    @property
+    def at_fault(self) -> bool:
+        """A runner's error turns a run red, but says nothing about the case."""
+        return self.red and self is not Outcome.ERROR
+
+    @property
+    def good(self) -> bool:
+        return self in (Outcome.PASS, Outcome.IMPROVED, Outcome.ACCEPTED)
 
     @property
     def undecided(self) -> bool:
@@ -141,6 +151,7 @@ class BaselineStart(Spec):
     at: datetime
     values: dict[str, float]
     rounds: tuple[dict[str, float], ...] = ()  # as in a sample
+    seconds: float | None = None  # of one round with its warm-up and questions, for the cost of later runs
     added: int = 0  # the starts that set the level have 0; those of each later accept the next number
 
     @field_validator("values")
@@ -192,7 +203,7 @@ class Baseline(Stored):
 
 
 class MetricVerdict(Spec):
-    """Changes are signed fractions of the value: -0.11 is 11% lower, whichever way is better."""
+    """Changes are signed fractions of the value: -0.11 is 11% lower. For a share it is 11 points lower."""
 
     metric: str
     outcome: Outcome
@@ -227,6 +238,7 @@ class ComparisonResult(Spec):
     interval: tuple[float, float] | None = None
     starts: int = 0
     notes: tuple[str, ...] = ()
+    excused: bool = False  # its case is `known`
 
 
 class CaseResult(Spec):
@@ -255,6 +267,12 @@ class CaseResult(Spec):
     answers_checked: str = ""  # how; where they were not, a caveat says why
     answers: KnownAnswers | None = None  # what a baseline would keep
     profiles: tuple[SourceProfile, ...] = ()
+    known: Known | None = None
+    trouble: Trouble | None = None
+
+    @property
+    def excused(self) -> bool:
+        return bool(self.known and self.known.excused)
 
 
 class FailedTest(Spec):
@@ -274,13 +292,17 @@ class Summary(Stored):
     comparisons: tuple[ComparisonResult, ...] = ()
     failed_tests: tuple[FailedTest, ...] = ()
 
+    @property
+    def results(self) -> list[CaseResult | ComparisonResult]:
+        return [*self.cases, *self.comparisons]
+
     def case_named(self, pattern: str) -> CaseResult:
         by_id = {result.id: result for result in self.cases}
         return by_id[one_id(by_id, pattern)]
 
     def exit_status(self, strict: bool = False) -> Exit:
-        outcomes = {result.outcome for result in self.cases} | {result.outcome for result in self.comparisons}
-        if self.failed_tests or any(outcome.red and outcome is not Outcome.ERROR for outcome in outcomes):
+        outcomes = {Outcome.PASS if result.excused else result.outcome for result in self.results}
+        if self.failed_tests or any(outcome.at_fault for outcome in outcomes):
             return Exit.RED
         if Outcome.ERROR in outcomes:
             return Exit.RUNNER_FAULT

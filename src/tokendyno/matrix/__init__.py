@@ -1,8 +1,12 @@
 """A matrix file, read with positions and expanded to cases."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
+from tokendyno.common.errors import InputError
+from tokendyno.data.case_patterns import matching_ids
+from tokendyno.data.known import KnownEntry
 from tokendyno.data.specs import Comparison, Hardware, Matrix
 from tokendyno.matrix.cases import Expansion
 from tokendyno.matrix.convert import build
@@ -37,7 +41,23 @@ def load_matrix(path: Path, engines: Collection[str], accelerators: Collection[s
     hide_secrets_of(cases)
     ids = Names("case", (case.id for case in cases))
     comparisons = tuple(_comparison(name, node, ids) for name, node in root.table("comparisons").items())
-    return Matrix(path=path, hardware=hardware, cases=cases, comparisons=comparisons)
+    known = _known(root.listed("known"), [case.id for case in cases])
+    return Matrix(path=path, hardware=hardware, cases=cases, comparisons=comparisons, known=known)
+
+
+def _known(nodes: list[Node], ids: list[str]) -> dict[str, KnownEntry]:
+    """By case id. Of several entries for one case, the one that lasts longest counts."""
+    found: dict[str, KnownEntry] = {}
+    for node in nodes:
+        if (until := node.get("until")) and not re.fullmatch(r"\d{4}-\d\d-\d\d", until.text):
+            raise until.error("`until` is not a date", "write it like 2030-01-31")
+        entry = build(KnownEntry, node)
+        try:
+            named = matching_ids(ids, [entry.case])
+        except InputError as error:
+            raise node.entries["case"].error(error.problem) from None
+        found |= {name: entry for name in named if entry.until >= found.get(name, entry).until}
+    return found
 
 
 def _hardware(name: str, node: Node) -> Hardware:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from tokendyno.data.base import Spec
 from tokendyno.data.catalog import METRICS
+from tokendyno.data.known import KnownEntry
 from tokendyno.data.specs import Comparison, Hardware, Policy, Target, Workload
 from tokendyno.matrix import shapes
 from tokendyno.matrix.shapes import Choice, Fraction, Keys, Many, Number, Section, Shape, Table, Text
@@ -80,6 +81,7 @@ def layout(engines: Collection[str], accelerators: Collection[str]) -> Keys:
         "workloads": Section(Keys("workload", workload)),
         "targets": Section(target),
         "comparisons": Section(Keys("comparison", comparison)),
+        "known": Many(Keys("known", _keys(KnownEntry))),
     }
     return Keys("matrix", sections)
 

@@ -1,5 +1,6 @@
 """Talks to one engine: finds the form of request that it takes, and sends it loads."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from tokendyno.common.progress import Progress
 from tokendyno.common.web import Headers
 from tokendyno.data.launch import Dialect, Site
 from tokendyno.data.specs import Api, Deadlines, Sampling, Target, Workload
-from tokendyno.data.timings import ErrorKind, Timings
+from tokendyno.data.timings import ErrorKind, Timings, commonest_error
 from tokendyno.engines import ENGINES
 from tokendyno.measure.load.endpoint import Request
 from tokendyno.measure.load.send import run_workload
@@ -21,6 +22,7 @@ from tokendyno.measure.load.together import Receiver
 from tokendyno.measure.traffic.recording import open_recording
 
 _NO_SUCH_PATH = {404, 405}
+_FORM_FIELDS = re.compile("ignore_eos|stream_options|use .max_completion_tokens")
 _TRIES = 3
 
 
@@ -103,6 +105,7 @@ class EngineClient:
         # What looks like a known engine may stand behind a gateway that takes less.
         plainer = replace(self, target=self.target.replace(engine="openai"))._candidates_for(workload)
         candidates, absent_paths = self._candidates_for(workload), set[str]()
+        unexplained = []  # the forms whose refusal names none of their fields
         for dialect in (*candidates, *(plainer if self.target.engine != "openai" else ())):
             if dialect.path in absent_paths:
                 continue
@@ -111,9 +114,13 @@ class EngineClient:
                 return loads
             if _NO_SUCH_PATH & {error.status for error in loads[0].info.error_kinds.values()}:
                 absent_paths.add(dialect.path)
+            elif not _FORM_FIELDS.search(commonest_error(loads) or ""):
+                unexplained.append(dialect)
             if self.abort():
                 break
-        return send(candidates[0])  # its first requests may be at fault, and not their form
+        # The first requests may be at fault, and not their form.
+        present = (dialect for dialect in candidates if dialect.path not in absent_paths)
+        return send([*unexplained, *present, candidates[0]][0])
 
     def _used_cache(self, workload: Workload) -> bool:
         """Whether earlier loads have, and notes that this one will."""

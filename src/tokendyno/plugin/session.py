@@ -17,6 +17,7 @@ from tokendyno.data.options import RUN_ARGUMENTS, RunOptions
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import FailedTest, Outcome, Summary
 from tokendyno.jobs.run.next_steps import Commands, located
+from tokendyno.jobs.run.resuming import with_resumed
 from tokendyno.jobs.run.run import Run
 from tokendyno.jobs.run.selection import choose_cases, comparisons_among, open_matrix
 from tokendyno.plugin.views import IN_SUMMARY
@@ -65,9 +66,10 @@ class DynoSession:
         given = {name: config.getoption(f"dyno_{name}") for name in RUN_ARGUMENTS}
         for name in ("matrix", "baselines", "results"):
             given[name] = (given[name] or project / getattr(RunOptions, name)).absolute()
-        self.options, self._config = RunOptions.given(given), config
+        self._config = config
         self._why_empty: InputError | None = None
         with _as_usage_error():
+            self.options = with_resumed(RunOptions.given(given))
             self._matrix = open_matrix(self.options.matrix)
             self.cases = {case.id: case for case in choose_cases(self._matrix, self.options)}
         self.comparisons = {one.name: one for one in comparisons_among(self._matrix, self._marked())}
@@ -195,5 +197,6 @@ def _fails_anyway(summary: Summary, strict: bool) -> bool:
     broken = any(
         one.crash or any(sample.broken for sample in one.samples if sample.arm == "candidate")
         for one in summary.cases
+        if not one.excused
     )
     return broken or (strict and {one.outcome for one in summary.cases} == {Outcome.SKIPPED})

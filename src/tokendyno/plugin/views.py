@@ -39,9 +39,13 @@ def as_outcomes() -> Iterator[None]:
         _fail(str(error))
 
 
-def _conclude(outcome: Outcome, message: str, *, strict: bool, brief: str | None = None) -> None:
+def _conclude(
+    outcome: Outcome, message: str, *, strict: bool, brief: str | None = None, excuse: str = ""
+) -> None:
     __tracebackhide__ = True
     if outcome.red or (outcome.undecided and strict):
+        if excuse:
+            pytest.xfail(printable(excuse))
         _fail(message)
     if outcome.undecided or outcome is Outcome.SKIPPED:
         pytest.skip(printable(brief or message))
@@ -130,7 +134,9 @@ class Verdict:
         else:
             brief = f"{result.id}: {words(outcome)}: {measured or result.reason}"
             brief += f"; next: {result.next_steps[0]}" if result.next_steps else ""
-        _conclude(outcome, describe(result), strict=self._strict, brief=brief)
+        known = result.known if result.excused else None
+        excuse = f"{result.id}: {words(outcome)}, known until {known.until}: {known.why}" if known else ""
+        _conclude(outcome, describe(result), strict=self._strict, brief=brief, excuse=excuse)
 
 
 class ComparisonVerdict:
@@ -142,4 +148,7 @@ class ComparisonVerdict:
         result = self.result
         self._request.node.user_properties += [("outcome", result.outcome.value), ("times", result.times)]
         brief = result.reason if result.outcome is Outcome.SKIPPED else None
-        _conclude(result.outcome, describe_comparison(result), strict=self._strict, brief=brief)
+        excuse = f"{result.comparison.case} is known" if result.excused else ""
+        _conclude(
+            result.outcome, describe_comparison(result), strict=self._strict, brief=brief, excuse=excuse
+        )

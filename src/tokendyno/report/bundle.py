@@ -22,7 +22,9 @@ from tokendyno.engines.logs.lines import read_lines
 from tokendyno.matrix.secrets import hide_secrets_of
 from tokendyno.report import bundle_fields
 from tokendyno.report.bundle_fields import listed, shared_difference, shared_launch
+from tokendyno.report.bundle_matrix import matrix_for, reproduction
 from tokendyno.report.markdown import case_markdown, escape, fenced
+from tokendyno.report.overview import shown_values
 
 _LOG_END_BYTES = 4 * MIB  # of a longer log, the start-up and the end are kept
 
@@ -49,6 +51,7 @@ def write_bundle(path: Path, results: Path, result: CaseResult) -> list[str]:
     records = [redacted(record) for record in records]
     result = redacted(result.replace(differences=[shared_difference(one) for one in result.differences]))
     files = {"README.md": "\n\n".join(_issue(result, records))}
+    files["matrix.yaml"] = matrix_for(result, _reference_of(result, records))
     files["result.json"] = json.dumps(listed(result, bundle_fields.RESULT), indent=1)
     for record in records:
         files[f"{record.start.arm}/record.json"] = json.dumps(listed(record, bundle_fields.RECORD), indent=1)
@@ -93,6 +96,11 @@ def _telling_samples(result: CaseResult) -> Iterable[Sample]:
     return {sample.arm: sample for sample in ordered}.values()
 
 
+def _reference_of(result: CaseResult, records: list[Record]) -> Provenance | None:
+    started = (record.start.provenance for record in records if record.start.arm == "reference")
+    return next(started, result.baseline.provenance if result.baseline else None)
+
+
 def _issue(result: CaseResult, records: list[Record]) -> Iterator[str]:
     yield f"# {escape(result.id)}: {result.outcome.value}"
     verdict = CaseResult.model_validate(listed(result, bundle_fields.VERDICT))
@@ -112,7 +120,11 @@ def _issue(result: CaseResult, records: list[Record]) -> Iterator[str]:
         )
     if result.case:
         yield from ("## Workload", _aligned(_workload(result.case.workload)))
-    known = {name: value for name, value in result.metrics.items() if value is not None and name in METRICS}
+    if steps := reproduction(result, _reference_of(result, records)):
+        yield from ("## Reproduce", *steps)
+    known = {
+        name: value for name, value in shown_values(result).items() if value is not None and name in METRICS
+    }
     if known:
         yield f"## Results (starts: {result.starts})"
         yield _aligned({METRICS[name].label: format_value(name, value) for name, value in known.items()})

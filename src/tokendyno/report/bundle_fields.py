@@ -33,12 +33,16 @@ WORKLOAD = _fields(
         "temperature top_p top_k presence_penalty frequency_penalty repetition_penalty logprobs extra"
     ),
 )
+TARGET = _fields(
+    "engine engine_version model revision model_file tokenizer quantization devices context_length "
+    "dummy_weights",
+    limits=_fields("cpus cpuset memory"),
+)
+RECIPE = _fields("image wheels dockerfile command stage")
+POLICY = _fields("at_least at_most confirm_starts confirm_minutes max_rounds side_by_side answers linger_s")
 _PROVENANCE = _fields(
     "device driver model_revision",
-    target=_fields(
-        "engine engine_version model revision model_file quantization devices context_length dummy_weights",
-        limits=_fields("cpus cpuset memory"),
-    ),
+    target=TARGET,
     build=_fields("image digest commit version"),
     facts=_fields("version commit choices kv_capacity_tokens slow_paths warnings packages"),
 )

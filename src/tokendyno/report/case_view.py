@@ -18,7 +18,7 @@ from tokendyno.engines.logs.lines import read_lines
 from tokendyno.report import load_charts, verdict_charts
 from tokendyno.report.charts import Figure
 from tokendyno.report.flame_graph import FlameGraph, flame_graphs
-from tokendyno.report.overview import deciding_metrics, gated_metrics
+from tokendyno.report.overview import deciding_metrics, gated_metrics, why_set_aside
 from tokendyno.report.text import Row, case_rows
 
 _LINES_BEFORE, _LINES_AFTER = 12, 6
@@ -38,6 +38,11 @@ class CaseView:
     efficiency: Efficiency | None
     excerpt: Excerpt
     absent: list[str]  # what could not be shown
+
+    @property
+    def set_aside(self) -> list[Row]:
+        starts = ((one, why_set_aside(one)) for one in self.result.samples)
+        return [(one.arm, f"{one.start}: {why}") for one, why in starts if why]
 
     @property
     def stressed(self) -> set[str]:

@@ -72,9 +72,9 @@ def _parts(summary: Summary, history: History) -> Iterator[str]:
         yield f"\n**{overview.UNFINISHED}**\n"
     cases = overview.needing_attention(summary.cases)
     comparisons = overview.needing_attention(summary.comparisons)
-    for red, title in ((True, "Failures"), (False, "Undecided")):
-        blocks = [case_markdown(result) for result in cases if result.outcome.red == red]
-        blocks += [f"{fenced(describe_comparison(c))}\n" for c in comparisons if c.outcome.red == red]
+    for red, title in ((True, "Failures"), (False, "Undecided, or known")):
+        blocks = [case_markdown(result) for result in cases if overview.is_red(result) == red]
+        blocks += [f"{fenced(describe_comparison(c))}\n" for c in comparisons if overview.is_red(c) == red]
         blocks += [f"{fenced(describe_test(test))}\n" for test in summary.failed_tests if red]
         yield from _section(title, (f"{block}\n" for block in blocks))
     yield from _section("Remarks", (f"- {escape(remark)}\n" for remark in overview.remarks(summary)))
@@ -107,7 +107,8 @@ def _steps(summary: Summary, history: History) -> Iterator[str]:
 
 def _case_row(result: CaseResult) -> str:
     outcome = overview.words(result.outcome)
-    outcome = f"**{outcome}**" if result.outcome.red else outcome
+    outcome = f"**{outcome}**" if overview.is_red(result) else outcome
+    outcome += " (known)" if result.excused else ""
     cells = [f"{overview.MARKS[result.outcome]} {outcome}", escape(result.id)]
     return _row([*cells, *(overview.cell(result, name) for name in GATED_BY_DEFAULT)])
 

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from tokendyno.analysis.gate.samples import breakage, disturbance
 from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS, format_change, format_value
-from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Summary
+from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Sample, Summary, Values
 
 Result = TypeVar("Result", CaseResult, ComparisonResult)
 
@@ -42,9 +43,11 @@ def words(name: str) -> str:
 
 def counts(summary: Summary) -> dict[Outcome, str]:
     """Such as "1 regressed", for cases and comparisons together, the worst first."""
-    found = Counter([*(r.outcome for r in summary.cases), *(r.outcome for r in summary.comparisons)])
+    found = Counter(result.outcome for result in summary.results)
+    known = Counter(result.outcome for result in summary.results if result.excused)
     found[Outcome.FAILED] += len(summary.failed_tests)
-    return {o: f"{found[o]:,} {_COUNTED.get(o, o)}" for o in Outcome if found[o]}
+    texts = {one: f"{found[one]:,} {_COUNTED.get(one, one)}" for one in Outcome if found[one]}
+    return texts | {one: f"{texts[one]} ({count:,} known)" for one, count in known.items()}
 
 
 def tally(summary: Summary) -> str:
@@ -53,12 +56,16 @@ def tally(summary: Summary) -> str:
 
 def needing_attention(results: Iterable[Result]) -> list[Result]:
     chosen = (result for result in results if result.outcome.red or result.outcome.undecided)
-    return sorted(chosen, key=lambda result: result.outcome.rank)
+    return sorted(chosen, key=lambda result: (result.excused, result.outcome.rank))
+
+
+def is_red(result: CaseResult | ComparisonResult) -> bool:
+    return result.outcome.red and not result.excused
 
 
 def worth_describing(result: CaseResult) -> bool:
     """Every format gives these cases in full. Of the others it gives a row, and their `remarks`."""
-    return result.outcome not in (Outcome.PASS, Outcome.SKIPPED) or bool(result.findings)
+    return result.outcome not in (Outcome.PASS, Outcome.SKIPPED) or bool(result.findings or result.known)
 
 
 def notable(summary: Summary) -> list[CaseResult]:
@@ -75,8 +82,7 @@ def remarks(summary: Summary) -> list[str]:
             for caveat in result.caveats:
                 cases[caveat].append(result.id)
     lines = [f"{_named(ids)}: {caveat}" for caveat, ids in cases.items()]
-    results: list[CaseResult | ComparisonResult] = [*summary.cases, *summary.comparisons]
-    skips = Counter(one.reason for one in results if one.outcome is Outcome.SKIPPED and one.reason)
+    skips = Counter(one.reason for one in summary.results if one.outcome is Outcome.SKIPPED and one.reason)
     return [*lines, *(f"{count} skipped: {reason}" for reason, count in skips.items())]
 
 
@@ -102,10 +108,26 @@ def deciding_metrics(result: CaseResult) -> list[str]:
 
 def value_and_change(result: CaseResult, metric: str) -> tuple[float | None, float | None]:
     """A change is shown only beside the very value that it was worked out from."""
-    for verdict in () if result.crash else result.verdicts:
+    if result.crash:
+        return result.metrics.get(metric), None
+    for verdict in result.verdicts:
         if verdict.metric == metric and verdict.change is not None:
             return verdict.value, verdict.change
-    return result.metrics.get(metric), None
+    judged = [one.value for one in result.verdicts if one.metric == metric]
+    judged += [one.value for one in result.limits if one.metric == metric]
+    return next((value for value in judged if value is not None), result.metrics.get(metric)), None
+
+
+def shown_values(result: CaseResult) -> Values:
+    """One value for each metric, wherever a report shows it. A verdict rests on a mean, not the median."""
+    return {metric: value_and_change(result, metric)[0] for metric in result.metrics}
+
+
+def why_set_aside(sample: Sample) -> str:
+    """Empty for a start that counts. One of the candidate's that broke is the verdict itself."""
+    if sample.broken:
+        return breakage(sample)[1] if sample.arm == "reference" else ""
+    return disturbance(sample)
 
 
 def cell(result: CaseResult, metric: str) -> str:

@@ -51,6 +51,7 @@ def comparison_rows(result: ComparisonResult) -> list[Row]:
             evidence = f"{counted(result.starts, 'start')}, tolerance {_percent(claim.tolerance)}"
             text += f"   {result.times:.2f} times as good  (95%: {low:.2f} to {high:.2f}, {evidence})"
         rows.append((label(claim.metric), text))
+    rows.append(("known", f"not red while {claim.case} is known" if result.excused else ""))
     rows += [("why", result.reason), *(("note", note) for note in result.notes)]
     return [row for row in rows if row[1]]
 
@@ -72,6 +73,8 @@ def _case_rows(result: CaseResult) -> Iterator[Row]:
     fault = next((finding for finding in result.findings if finding.message.startswith(result.reason)), None)
     fault = fault if fault and fault.fails and result.reason else None
     yield "why", _finding(fault) if fault else result.reason
+    if result.known:
+        yield "known", f"{result.known.why}\n{result.known.note}"
     if result.crash:
         yield from crash_rows(result.crash)
     else:
@@ -156,21 +159,23 @@ def table(summary: Summary, width: int) -> str:
         rows = [["outcome", "case", "starts", *map(label, GATED_BY_DEFAULT)]]
         for case in cases:
             cells = [cell(case, metric) for metric in GATED_BY_DEFAULT]
-            rows.append([_marked(case.outcome), case.id, str(case.starts), *cells])
+            rows.append([_marked(case), case.id, str(case.starts), *cells])
         parts.append(columns(rows, width))
     if comparisons:
         rows = [["outcome", "comparison", "starts", "times as good", "claimed"]]
         for one in comparisons:
             times = ["-" if one.times is None else f"{one.times:.2f}", f"{one.comparison.times:g}"]
-            rows.append([_marked(one.outcome), one.comparison.name, str(one.starts), *times])
+            rows.append([_marked(one), one.comparison.name, str(one.starts), *times])
         parts.append(columns(rows, width))
     if summary.failed_tests:
         parts.append("\n".join(f"FAILED  {test.id}" for test in summary.failed_tests))
     return "\n\n".join([*parts, "\n".join([*remarks(summary), tally(summary)])])
 
 
-def _marked(outcome: Outcome) -> str:
-    return outcome.upper() if outcome.red else outcome.value
+def _marked(result: CaseResult | ComparisonResult) -> str:
+    if result.excused:
+        return f"{result.outcome} (known)"
+    return result.outcome.upper() if result.outcome.red else result.outcome.value
 
 
 def columns(rows: Sequence[Sequence[str]], width: int) -> str:

@@ -6,11 +6,12 @@ from functools import cache
 from statistics import median
 
 from tokendyno.analysis.steps import Step
+from tokendyno.data.catalog import is_share
 from tokendyno.data.launch import Build
 from tokendyno.data.nights import Point
 from tokendyno.data.verdicts import CaseResult, Outcome
 from tokendyno.report.charts import Chart, Figure, Style, Trace, axis_title, rounded
-from tokendyno.report.overview import gated_metrics, words
+from tokendyno.report.overview import gated_metrics, why_set_aside, words
 
 _BAND = "The band is the baseline's median, give or take the tolerance."
 _MOST_LABELS = 4
@@ -32,7 +33,7 @@ def trend(result: CaseResult, points: Sequence[Point], steps: Mapping[str, Seque
             Trace("", "bad", [times[night] for night in red], [values[night] for night in red], notes),
         ]
         marks = [
-            (_time(step.first_after.at), f"{step.after / step.before - 1:+.0%}" if age < _MOST_LABELS else "")
+            (_time(step.first_after.at), step.size if age < _MOST_LABELS else "")
             for age, step in enumerate(reversed(steps[metric]))
         ]
         band = _band(result, metric)
@@ -58,7 +59,13 @@ def starts(result: CaseResult) -> Figure:
             if values := [sample.values[metric] or 0 for sample in usable]:
                 style: Style = "dots" if arm == "candidate" else "hollow"
                 traces.append(Trace("", style, names, rounded(values)))
-        if sum(len(trace.y) for trace in traces) > 1 and traces[-1].style == "dots":
+        has_own = bool(traces) and traces[-1].style == "dots"
+        if aside := [
+            one for one in result.samples if why_set_aside(one) and one.values.get(metric) is not None
+        ]:
+            values, notes = [one.values[metric] or 0 for one in aside], list(map(why_set_aside, aside))
+            traces.append(Trace("", "bad", ["set aside"] * len(aside), rounded(values), notes))
+        if sum(len(trace.y) for trace in traces) > 1 and has_own:
             limits = _band(result, metric)
             charts.append(Chart(axis_title(metric), traces, "category", from_zero=False, band=limits))
     band = f" {_BAND}" if any(chart.band for chart in charts) else ""
@@ -72,7 +79,8 @@ def _band(result: CaseResult, metric: str) -> tuple[float, float, float] | None:
     if not values:
         return None
     middle, tolerance = median(values), result.case.policy.tolerance_of(metric)
-    return middle * (1 - tolerance), middle, middle * (1 + tolerance)
+    room = tolerance if is_share(metric) else middle * tolerance
+    return middle - room, middle, middle + room
 
 
 # Every case has the same nights, and every case of a target the same builds.

@@ -1,4 +1,5 @@
 import json
+import re
 import zipfile
 
 import pytest
@@ -6,12 +7,15 @@ import pytest
 from tests.analysis.diagnosis.made_records import batched, hot_thread, made
 from tests.promises.test_growth import grown
 from tests.support import factories
+from tests.support.real import ROOT
 from tokendyno.cli import main
 from tokendyno.data.evidence import Crash, Facts
 from tokendyno.data.measurement_key import Difference
 from tokendyno.data.store.results import write_record, write_summary
 from tokendyno.data.verdicts import CaseResult, Finding, Outcome, Summary
+from tokendyno.jobs.run.selection import open_matrix
 from tokendyno.report import bundle
+from tokendyno.report.bundle_matrix import matrix_for
 
 PLANTED = "hf_" + "b" * 34
 
@@ -107,6 +111,40 @@ def test_only_listed_fields_are_packed(tmp_path):
     packed = json.loads(files["candidate/record.json"])
     assert packed["start"]["provenance"]["facts"]["packages"] == {"torch": "2.9"}
     assert packed["evidence"]["threads"][0]["cores"] == 1
+
+
+@pytest.mark.slow
+def test_a_bundle_reproduces_its_regression_without_the_project(dyno_project, tmp_path):
+    project = dyno_project
+    keys = {"metrics": "ttft_ms.p50", "baseline_starts": 1, "max_rounds": 1, "env": {"MODE": "private"}}
+    project.write({"a": project.scripted(args=["--ttft-ms=40"], **keys)})
+    project.tokendyno("run", "--accept")
+    project.write({"a": project.scripted(args=["--ttft-ms=400"], **keys)})
+    project.tokendyno("run", expect=1)
+    files = bundled(project.folder / "results")
+    assert "private" not in "".join(files.values())
+    assert "Export MODE" in files["README.md"]
+
+    project.folder = tmp_path / "the maintainer's"
+    project.folder.mkdir()
+    (project.folder / "matrix.yaml").write_text(files["matrix.yaml"])
+    (command,) = re.findall(r"^tokendyno (run .*)$", files["README.md"], re.MULTILINE)
+    project.tokendyno(*command.split(), expect=1)
+    assert project.outcomes == {"a/cpu/chat": "regressed"}
+
+
+@pytest.mark.parametrize(
+    "case", open_matrix(ROOT / "perf_tests/matrix.yaml").cases[::7], ids=lambda case: case.id
+)
+def test_a_bundles_matrix_gives_the_same_case(case, tmp_path):
+    result = CaseResult(
+        id=case.id, outcome=Outcome.PASS, case=case, provenance=factories.provenance(target=case.target)
+    )
+    (tmp_path / "matrix.yaml").write_text(matrix_for(result, None))
+    (again,) = open_matrix(tmp_path / "matrix.yaml").cases
+    assert (again.workload, again.policy) == (case.workload, case.policy)
+    launch = {"engine", "image", "model", "model_file", "quantization", "devices", "args", "context_length"}
+    assert again.target.model_dump(include=launch) == case.target.model_dump(include=launch)
 
 
 def test_a_long_log_keeps_its_ends(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from tests.support.github import SECONDARY_LIMIT, TOKEN, primary_limit
+from tests.support.github import SECONDARY_LIMIT, TOKEN, WEBHOOK, primary_limit
 from tests.support.project import QUICK
 from tests.support.real import ROOT
 from tests.support.workflows import Player
@@ -73,6 +73,7 @@ def failed_jobs(played):
 
 def test_from_the_first_night_to_a_culprit_and_recovery(tmp_path, project, github, git, commit, player):
     nightly = project / ".github/workflows/nightly.yml"
+    player.secrets["TOKENDYNO_WEBHOOK"] = github.url + WEBHOOK
     commit("Serve", FAST)
     first = player.play(nightly)
     assert failed_jobs(first) == []
@@ -121,7 +122,14 @@ def test_from_the_first_night_to_a_culprit_and_recovery(tmp_path, project, githu
     points = read_history(tmp_path / "history")["tracked/left/chat"]
     assert [point.outcome for point in points] == ["no_baseline", "regressed", "crashed", "pass"]
     assert len(github.pulls) == 1
-    assert not any(TOKEN in played.log + played.summary for played in (first, second, third, fourth))
+    shown = "".join(played.log + played.summary for played in (first, second, third, fourth))
+    assert TOKEN not in shown
+    assert WEBHOOK not in shown
+    regressed, crashed, mended = github.messages  # the first night had no news
+    assert "`tracked/left/chat` regressed: `TTFT p50 +" in regressed
+    assert issue["html_url"] in regressed
+    assert "`steady/right/chat` error: " in crashed
+    assert "`tracked/left/chat` passes again" in mended
 
 
 def test_accepting_as_a_pull_request(project, github, git, player):

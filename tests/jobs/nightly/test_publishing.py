@@ -7,7 +7,10 @@ from datetime import timedelta
 import pytest
 
 from tests.support import factories as make
+from tests.support.github import WEBHOOK
 from tokendyno.cli import main
+from tokendyno.data.evidence import Crash
+from tokendyno.data.known import Extent, Known, Trouble
 from tokendyno.data.launch import Build
 from tokendyno.data.specs import Comparison, Recipe
 from tokendyno.data.store.history import read_history
@@ -109,6 +112,97 @@ def test_a_failed_comparison_is_told_on_its_cases_issue(night, github):
     night(result("a", "failed"), comparisons=[ComparisonResult(comparison=claim, outcome=Outcome.FAILED)])
     (issue,) = github.issues
     assert "marlin-is-faster" in issue["body"]
+
+
+def of_target(workload, outcome, **fields):
+    return result("a", outcome, **fields).replace(id=f"a/{workload}")
+
+
+def test_cases_that_broke_together_share_an_issue_until_each_has_recovered(night, github):
+    night(of_target("chat", "regressed"), of_target("long", "crashed"), of_target("late", "pass"))
+    night(of_target("chat", "pass"), of_target("long", "crashed"), of_target("late", "regressed"))
+    shared, later = github.issues
+    assert (shared["title"], later["title"]) == ("Crashed: 2 cases of a", "Regressed: a/late")
+    assert ("a/chat" in shared["body"], "a/long" in shared["body"], shared["comments"]) == (True, True, [])
+    for _ in range(2):
+        night(of_target("chat", "pass"))
+    assert (shared["title"], shared["state"], len(shared["comments"])) == ("Crashed: a/long", "open", 1)
+    night(of_target("chat", "regressed"), of_target("long", "pass"))
+    assert github.issues[2]["title"] == "Regressed: a/chat"
+    for _ in range(2):
+        night(of_target("long", "pass"))
+    assert shared["state"] == "closed"
+
+
+def test_a_shared_issue_fits_and_gets_one_bisect(night, github):
+    night(*(of_target(f"w{number}", "pass", commit="c1") for number in range(40)))
+    (order,) = night(
+        *(of_target(f"w{n}", "regressed", commit="c2", rate=50, reason="é" * 9000) for n in range(40))
+    )
+    (issue,) = github.issues
+    assert (order["issues"], len(issue["comments"]), "a/w39" in issue["body"]) == ([1], 1, True)
+
+
+def test_an_issue_that_the_first_release_opened_is_still_followed(night, github):
+    mark = '<!-- tokendyno {"subject":"a/chat","outcome":"regressed","bisected":"","bisected_in":""} -->'
+    issue = github.add(title="Regressed: a/chat", body=mark, labels=["tokendyno"])
+    night(result("a", "crashed"))
+    assert (len(github.issues), issue["title"]) == (1, "Crashed: a/chat")
+
+
+def known(excused):
+    trouble = Trouble(seen=Extent(severity=0), excused=excused)
+    return {
+        "known": Known(until="2030-01-01", why="upstream", excused=excused, note="its note"),
+        "trouble": trouble,
+    }
+
+
+def test_a_known_fault_opens_no_issue_until_it_is_red_again(night, github):
+    night(result("a", "regressed", **known(excused=True)))
+    assert github.issues == []
+    night(result("a", "regressed", **known(excused=False)))
+    assert "its note" in github.issues[0]["body"]
+
+
+def test_the_webhook_hears_only_of_changes(night, github, monkeypatch):
+    monkeypatch.setenv("TOKENDYNO_WEBHOOK", github.url + WEBHOOK)
+    nights = [
+        ("pass", {}, None),
+        ("inconclusive", {}, None),
+        ("regressed", {}, "regressed"),
+        ("inconclusive", {}, None),
+        ("regressed", {}, None),
+        ("regressed", known(excused=True), None),
+        ("regressed", known(excused=False), "regressed: `its note`"),
+        ("error", {"reason": "no daemon"}, "error: `no daemon`"),
+        ("error", {}, None),
+        ("pass", {}, "passes again"),
+    ]
+    for day, (outcome, fields, news) in enumerate(nights, 1):
+        github.messages.clear()
+        for _ in range(2):  # the job is run again
+            night(result("a", outcome, **fields), result("b", "pass"), day=day)
+        assert [f"`a/chat` {news}" in message for message in github.messages] == [True] * bool(news), day
+
+
+def test_an_engines_text_stays_text_in_the_message(night, github, monkeypatch):
+    monkeypatch.setenv("TOKENDYNO_WEBHOOK", github.url + WEBHOOK)
+    line = "<!channel> `@here\n<https://example.com|fix> & *more*"
+    night(result("a", "crashed", crash=Crash(kind="engine_death", line=line)))
+    (message,) = github.messages
+    quoted = (
+        "engine_death: &lt;!channel&gt; '@\N{WORD JOINER}here &lt;https://example.com|fix&gt; &amp; *more*"
+    )
+    assert f"• `a/chat` crashed: `{quoted}` http" in message
+
+
+@pytest.mark.parametrize("address", ["{}/planted-but-wrong", "planted without a scheme", "{}/planted wrong"])
+def test_a_webhook_that_fails_costs_nothing_and_is_not_named(night, github, monkeypatch, capsys, address):
+    monkeypatch.setenv("TOKENDYNO_WEBHOOK", address.format(github.url))
+    night(result("a", "crashed"))
+    output = capsys.readouterr().out
+    assert ("::warning::" in output, "planted" in output, stored_outcomes()) == (True, False, ["crashed"])
 
 
 def test_a_flood_of_issues_is_spread_over_nights_with_the_worst_first(night, github, monkeypatch):

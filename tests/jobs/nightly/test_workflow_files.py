@@ -17,9 +17,10 @@ def test_we_run_the_workflows_that_users_get(template):
 
 
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.name)
-def test_a_gpu_runner_sees_no_pull_request_and_no_token_that_writes(template):
+def test_a_gpu_runner_sees_no_token_that_writes_and_only_one_workflow_sees_pull_requests(template):
     workflow = yaml.safe_load(template.read_text())
-    assert set(workflow[True]) <= {"schedule", "workflow_dispatch"}  # YAML 1.1 reads `on` as true
+    allowed = {"pull_request"} if template.stem == "pull-request" else {"schedule", "workflow_dispatch"}
+    assert set(workflow[True]) <= allowed  # YAML 1.1 reads `on` as true
     on_gpus = [job for job in workflow["jobs"].values() if job["runs-on"] != "ubuntu-latest"]
     assert {tuple(job["permissions"].items()) for job in on_gpus} == {(("contents", "read"),)}
 

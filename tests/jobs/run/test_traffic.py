@@ -15,7 +15,7 @@ def test_a_cache_that_breaks_is_red_by_default_though_no_time_moves(dyno_project
     project = dyno_project
 
     def write(share):
-        target = project.scripted(f"--cached-share={share}", tolerance=POINTS, max_rounds=2)
+        target = project.scripted(f"--cached-history={share}", tolerance=POINTS, max_rounds=2)
         project.write({"a": target}, {"chat": TALK})
 
     write(1)
@@ -34,9 +34,9 @@ def test_a_cache_that_breaks_is_red_by_default_though_no_time_moves(dyno_project
 
 def test_the_cached_share_is_bisected(dyno_project, tmp_path):
     history = History(tmp_path / "the engine")
-    good = history.commit(options="--cached-share=1\n")
+    good = history.commit(options="--cached-history=1\n")
     history.commit()
-    culprit = history.commit(options="--cached-share=0\n")
+    culprit = history.commit(options="--cached-history=0\n")
     history.commit()
     dyno_project.write({"a": dyno_project.scripted("@{checkout}/options")}, {"chat": TALK})
     ends = [f"--repo={history.folder}", f"--good={good}", "--bad=main"]

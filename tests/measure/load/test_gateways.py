@@ -1,5 +1,6 @@
 """Servers that take only some forms of request, at a route and behind headers of their own."""
 
+import asyncio
 import json
 
 import pytest
@@ -51,6 +52,31 @@ def test_one_refused_request_among_good_ones_is_a_failure_and_no_other_form(argu
     with serve(refusing(lambda one: one.number == 1 and 400, [])) as server:
         assert main(arguments(server.url, f"{SMALL} --concurrency 2")) == 1
     assert (result()["completed"], len(server.requests)) == (5, 6)
+
+
+def test_a_bad_first_request_costs_only_itself_on_a_gateway(arguments, result, tmp_path):
+    async def gateway(exchange):
+        if "chat" not in exchange.path:
+            return exchange.reply(404, "")
+        if "ignore_eos" in exchange.body or exchange.body.get("max_tokens") != 2:
+            return exchange.reply(400, "unknown: ignore_eos" if "ignore_eos" in exchange.body else "too long")
+        return await exchange.answer()
+
+    (tmp_path / "trace").write_text("ContextTokens,GeneratedTokens\n5,99\n5,2\n5,2\n")
+    with serve(gateway) as server:
+        assert main(arguments(server.url, f"--replay {tmp_path / 'trace'} --concurrency 1")) == 1
+    assert (result()["completed"], result()["errors"]) == (2, {"HTTP 400: too long": 1})
+
+
+def test_a_refusal_does_not_hold_up_a_timetable(arguments, result):
+    async def first_waits_for_the_last(exchange):
+        while exchange.number == 0 and len(server.requests) < 6:
+            await asyncio.sleep(0.01)
+        return exchange.reply(400, "no") if exchange.number == 1 else await exchange.answer()
+
+    with serve(first_waits_for_the_last) as server:
+        main(arguments(server.url, f"{SMALL} --rate 20 --arrivals constant --progress-s 10"))
+    assert result()["completed"] == 5
 
 
 def test_a_route_and_headers(arguments, result, monkeypatch, capsys):

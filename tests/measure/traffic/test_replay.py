@@ -135,6 +135,7 @@ def test_an_engine_that_takes_a_salt_gets_the_text_untouched_every_time(replay):
     assert all(one.body["messages"] == ASK["messages"] for one in server.requests)
     first, second = ({one.body["cache_salt"] for one in load} for load in loads)
     assert (len(first), len(second), first & second) == (2, 2, set())
+    assert all(salt.isalnum() and len(salt) <= 128 for salt in first)  # as vLLM demands
 
 
 def test_a_cache_that_outlives_the_salt_is_found_out(replay, result):
@@ -170,6 +171,9 @@ AZURE = (
         trace((1.8e12, 5, 1), (1.8e12 + 100, 6, 1)),
         trace(("2030-01-02T03:00:00Z", 5, 1), ("2030-01-02T04:00:00.1+01:00", 6, 1)),
         AZURE,
+        trace((1.8e15, 5, 1), (1.8e15 + 1e5, 6, 1)),
+        "Timestamp,ContextTokens,GeneratedTokens\n1800000000000,5,1\n1800000000100,6,1\n",
+        [{"Timestamp": at, "Request tokens": size, "Response tokens": 1} for at, size in ((5, 5), (5.1, 6))],
         "Timestamp,Model,Request tokens,Response tokens,Total tokens\n5,GPT-4,5,1,6\n5.1,GPT-4,6,1,7\n",
     ],
 )
@@ -250,7 +254,11 @@ def test_tables_as_spreadsheets_and_pandas_save_them(replay, result, notes, text
             "`function_call` or after one (2 x)",
         ),
         (trace((0, 900, 1, [1, 2])), "--input-tokens 100", "a prompt's end beyond 100 tokens"),
-        ([ASK], "--output-tokens 1", "an output length above 1"),
+        (
+            [ASK | {"max_tokens": limit} for limit in (2, 40.0, -1, 1)],
+            "--output-tokens 1",
+            "above 1 tokens (3 x)",
+        ),
         (trace((0, 5, 1), (1e7, 5, 1)), "--rate 100", "takes the place of the recorded times"),
     ],
 )
@@ -295,6 +303,7 @@ def test_a_prompt_file_says_what_it_drops(arguments, notes):
         (b"TIMESTAMP,ContextTokens,GeneratedTokens\n17:04.0,1,2", "", '"17:04.0" is no timestamp'),
         ([ASK, {"messages": "Hello"}], "", "recording:2: a request needs `messages`"),
         ([ASK, ASK | {"timestamp": 1}], "", "recording:2: only one of this line and the first"),
+        (trace((1.8e9, 5, 1), (0, 5, 1)), "", "recording:2: the timestamp 0 is of another kind"),
         ([["a"]], "", "expected an object"),
         ([{"turns": [{"a": 1}]}], "", "a message must be text"),
         (trace((0, -1, 1)), "", "the input length must be a whole number"),

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.measure.load.replay import replay
 from tests.measure.load.wire_server import DONE, delta, serve, usage
 from tokendyno.cli import main
 from tokendyno.measure.traffic.validity import AnswerChecks, demands_in
@@ -47,6 +48,9 @@ def judged(body, events):
         (TOOLS, called("find", '{"bay": 2}') + called("find", "{bay}", 1), "no JSON in the arguments"),
         (TOOLS, called("lose", "{}"), "a call to a tool that was not offered"),
         (TOOLS, said('{"name": "find", "arguments": {}}'), "a tool call left in the text"),
+        (TOOLS, said("[find(bay=2)]"), "a tool call left in the text"),
+        (TOOLS, said("Let me see.", "tool_calls"), "a tool call that was lost"),
+        (TOOLS, said(""), "a tool call that was lost"),
         (TOOLS, said("<tool_call>find"), "a tool call left in the text"),
         (TOOLS | {"tool_choice": "required"}, said("Hello"), "no call where one was required"),
     ],
@@ -58,10 +62,22 @@ def test_answers_are_held_to_their_schema_and_tools(body, events, reason):
 
 def test_a_schema_that_cannot_be_applied_counts_neither_way_and_nothing_is_fetched():
     with serve(pages={"/schema": {}}) as server:
-        for schema in ({"$ref": f"{server.url}/schema"}, {"type": "whole"}):
-            found = judged(formatted(schema), said("{  }"))
+        for schema in (
+            {"$ref": f"{server.url}/schema"},
+            {"type": "whole"},
+            {"$schema": 5},
+            {"multipleOf": 0.01},
+        ):
+            found = judged(formatted(schema), said("1e999"))
             assert (found.valid, found.invalid, len(found.unjudged)) == (0, {}, 1)
     assert not server.connections
+
+
+def test_a_tool_call_holds_as_much_text_however_it_is_cut():
+    whole = [delta(tool_calls=[{"index": 0, "function": {"name": "find", "arguments": '{"bay": 2}'}}])]
+    streams = (called("find", '{"bay": 2}'), whole)
+    loads = [replay([(1, event) for event in (*events, usage(7), DONE)]) for events in streams]
+    assert [load.info.token_length for load in loads] == [2, 2]
 
 
 def test_the_share_is_of_the_answers_that_had_something_to_meet(arguments, result, tmp_path):

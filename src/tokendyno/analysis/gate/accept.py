@@ -110,8 +110,11 @@ def _unfit(result: CaseResult) -> str | None:
 
 
 def _stored(sample: Sample) -> BaselineStart:
-    rounds = tuple(map(_rounded, sample.rounds))
-    return BaselineStart(id=sample.start, at=sample.at, values=_rounded(sample.values), rounds=rounds)
+    own_s = sample.cost.start_s + sample.cost.round_s - (sample.values.get("startup_s") or 0)
+    rounds, seconds = tuple(map(_rounded, sample.rounds)), round(own_s, 1) if own_s > 0 else None
+    return BaselineStart(
+        id=sample.start, at=sample.at, values=_rounded(sample.values), rounds=rounds, seconds=seconds
+    )
 
 
 def _rounded(values: Mapping[str, float | None]) -> dict[str, float]:

@@ -118,4 +118,5 @@ def _past_night(point: Point, case: Case) -> PastNight:
         build=point.build.identity,
         values={name: value for name, value in point.metrics.items() if name in case.policy.judged},
         settled=point.settled,
+        trouble=point.trouble,
     )

@@ -12,7 +12,7 @@ from tokendyno.analysis.gate.noise import KnownNoise, Reading, mean_of
 from tokendyno.analysis.gate.rules import Need, Ruling
 from tokendyno.analysis.gate.scale import Scale, scale_of
 from tokendyno.common.formatting import counted
-from tokendyno.data.catalog import is_share, label
+from tokendyno.data.catalog import format_change, is_share, label
 from tokendyno.data.verdicts import MetricVerdict, Outcome
 
 Readings = Sequence[Reading]
@@ -143,7 +143,8 @@ class MetricJudge:
     def gain_caveat(self) -> str | None:
         if not self.memory.gain:
             return None
-        change = f"{label(self.metric)} is held to a gain of {self._scale.change(self.memory.gain):+.1%}"
+        gain = format_change(self.metric, self._scale.change(self.memory.gain))
+        change = f"{label(self.metric)} is held to a gain of {gain}"
         return f"{change}, confirmed on {self.memory.gained_on} and not yet accepted with --replace"
 
     def _confirmed(

@@ -7,26 +7,28 @@ from tokendyno.data.base import Stored
 from tokendyno.data.bisection import Probe
 from tokendyno.data.store.files import read_model, write_model
 
-_PROBES = "probes.json"
+PROBES = "probes.json"
 
 
 class SavedProbes(Stored):
     key: str  # a hash of everything that a probe's result depends on
     probes: tuple[Probe, ...] = ()
+    finished: bool = False  # asking again would not go on from these
+    from_starts: tuple[str, ...] = ()  # of the run that `--from` named, which resuming reads again
 
 
 def read_probes(folder: Path, key: str) -> SavedProbes:
-    if not (folder / _PROBES).exists():
+    if not (folder / PROBES).exists():
         return SavedProbes(key=key)
     try:
-        saved = read_model(folder / _PROBES, SavedProbes, "saved bisect")
+        saved = read_model(folder / PROBES, SavedProbes, "saved bisect")
     except InputError as error:
         remedy = "upgrade tokendyno if it is newer, or start over with --fresh"
         raise InputError(error.problem, remedy) from error
     if saved.key != key:
-        raise InputError(f"{folder / _PROBES} belongs to another bisect", "start over with --fresh")
+        raise InputError(f"{folder / PROBES} belongs to another bisect", "start over with --fresh")
     return saved
 
 
 def write_probes(folder: Path, saved: SavedProbes, probes: list[Probe]) -> None:
-    write_model(folder / _PROBES, saved.replace(probes=probes))
+    write_model(folder / PROBES, saved.replace(probes=probes))

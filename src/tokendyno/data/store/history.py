@@ -16,6 +16,7 @@ from pydantic import AwareDatetime, model_validator
 
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.data.base import Stored
+from tokendyno.data.known import Trouble
 from tokendyno.data.launch import Build
 from tokendyno.data.measurement_key import MeasurementKey, settings_digest
 from tokendyno.data.nights import History, Point, Settled
@@ -35,6 +36,7 @@ class Night(Stored):
     # By case id: outcome, position in `builds`, set-up, seconds, and a value for each of `metrics`.
     cases: dict[str, tuple[Outcome, int, str, float, tuple[float | None, ...]]]
     settled: dict[str, dict[str, Settled]] = {}  # by case id and metric
+    troubles: dict[str, Trouble] = {}  # by case id
 
     @model_validator(mode="after")
     def _rows_fit(self) -> Self:
@@ -100,8 +102,8 @@ def _same_run(one: Point, other: Point) -> bool:
 def _points(night: Night) -> Iterator[tuple[str, Point]]:
     for case, (outcome, build, setup, seconds, values) in night.cases.items():
         metrics = {name: v for name, v in zip(night.metrics, values, strict=True) if v is not None}
-        settled = night.settled.get(case, {})
-        yield case, Point(night.at, outcome, metrics, night.builds[build], seconds, setup, settled)
+        settled, trouble = night.settled.get(case, {}), night.troubles.get(case)
+        yield case, Point(night.at, outcome, metrics, night.builds[build], seconds, setup, settled, trouble)
 
 
 def _night(summary: Summary) -> Night:
@@ -116,7 +118,10 @@ def _night(summary: Summary) -> Night:
         rows[result.id] = (result.outcome, position, _setup(result), round(result.seconds, 1), values)
     at = summary.started_at.astimezone(UTC)
     settled = {result.id: found for result in summary.cases if (found := _settled(result))}
-    return Night(at=at, metrics=tuple(names), builds=tuple(builds), cases=rows, settled=settled)
+    troubles = {result.id: result.trouble for result in summary.cases if result.trouble}
+    return Night(
+        at=at, metrics=tuple(names), builds=tuple(builds), cases=rows, settled=settled, troubles=troubles
+    )
 
 
 def _settled(result: CaseResult) -> dict[str, Settled]:

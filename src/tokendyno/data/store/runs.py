@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from tokendyno.common.errors import InputError
@@ -14,10 +15,10 @@ from tokendyno.data.verdicts import Summary
 class RunFile:
     """Runs that overlap in time share `summary.json`, like the shards of a night."""
 
-    def __init__(self, results: Path, first: Summary) -> None:
+    def __init__(self, results: Path, name: str, first: Summary) -> None:
         """Writes at once: the last run's summary must not pass for this one's."""
         self._results = results
-        self._path = _new_path(results, first)
+        self._path = run_path(results, name)
         with locked_folder(results):
             self._earlier = _keep_earlier(results)
             self._before = _written_at(results)
@@ -48,8 +49,12 @@ def earlier_runs(results: Path) -> Iterator[tuple[Path, Summary]]:
             yield path, read_summary(path)
 
 
-def _new_path(results: Path, summary: Summary) -> Path:
-    return results / RUNS / f"{summary.started_at:%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}.json"
+def new_run_name(started_at: datetime) -> str:
+    return f"{started_at:%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}"
+
+
+def run_path(results: Path, name: str) -> Path:
+    return results / RUNS / f"{name}.json"
 
 
 def _written_at(results: Path) -> dict[Path, tuple[int, int]]:
@@ -65,7 +70,7 @@ def _keep_earlier(results: Path) -> bytes:
     except InputError:
         return b""
     if not any(results.glob(f"{RUNS}/{summary.started_at:%Y%m%d-%H%M%S-%f}-*.json")):
-        write_bytes(_new_path(results, summary), content)
+        write_bytes(run_path(results, new_run_name(summary.started_at)), content)
     return content
 
 

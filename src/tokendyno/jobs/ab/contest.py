@@ -19,10 +19,11 @@ from tokendyno.engines import ENGINES
 from tokendyno.jobs.ab.changes import Change, names_of
 from tokendyno.jobs.run import variants
 from tokendyno.jobs.run.engine_slot import EngineSlot
-from tokendyno.jobs.run.fresh_starts import Rounds, Side, Starts
+from tokendyno.jobs.run.fresh_starts import Rounds, Starts
 from tokendyno.jobs.run.next_steps import shown_path
 from tokendyno.jobs.run.obstacles import obstacle
 from tokendyno.jobs.run.prepare import HardwareAbsent, device_for
+from tokendyno.jobs.run.variants import Side
 from tokendyno.launch.runtimes import runtime_of
 from tokendyno.matrix.secrets import hide_secrets_of
 

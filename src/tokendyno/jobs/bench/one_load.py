@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
-from tokendyno.analysis.metrics import output_tokens
+from tokendyno.analysis.shares import own_counters
 from tokendyno.common import web
 from tokendyno.common.errors import RunnerError
 from tokendyno.common.folders import cache_folder
@@ -35,7 +34,6 @@ from tokendyno.measure.warm_up import warm_up_for
 from tokendyno.measure.watch import Watch
 
 _OWNERS = ("vllm", "sglang", "llamacpp")  # as /v1/models names them, and as `ENGINES` does
-_MOST_COUNTED = 1.02  # of our tokens, by the server
 _UNKNOWN = Hardware(name="unknown", accelerator="unknown")  # so that no finding rests on a guess about it
 
 
@@ -75,7 +73,8 @@ def send(
     page.read(first=True, last=False)
     record = start.send(Record(case=case, start=start.info))
     page.read(first=False, last=True)
-    return record.replace(evidence=Evidence(counters=_if_ours_alone(page.growth(), record)))
+    counters = own_counters(record.replace(evidence=Evidence(counters=page.growth())))
+    return record.replace(evidence=Evidence(counters=counters))
 
 
 def _warm_up(workload: Workload, requests: int) -> Workload:
@@ -96,12 +95,6 @@ def _was_replayed(url: str, workload: Workload, tokenizer: Tokenizer) -> bool:
     with suppress(RunnerError):  # a read-only home must not stop a load
         write_bytes(note, b"")
     return was_replayed
-
-
-def _if_ours_alone(counters: dict[str, float], record: Record) -> dict[str, float]:
-    """A running server may have other users, whom its counters would count too."""
-    ours = sum(map(output_tokens, record.loads))
-    return counters if counters.get("output_tokens", math.inf) <= _MOST_COUNTED * ours else {}
 
 
 def identify(url: str, headers: Headers | None) -> str:

@@ -21,6 +21,7 @@ class Failure:
     symptoms: tuple[str, ...]  # empty if the results do not say
     good: str | None
     bad: str | None
+    starts: tuple[str, ...]
 
 
 def read_failure(results: Path, case_id: str | None) -> Failure:
@@ -31,7 +32,10 @@ def read_failure(results: Path, case_id: str | None) -> Failure:
         raise InputError(f"{results} does not say how {result.id} was run", "bisect without --from")
     good = _known_good(summary, result, results)
     bad = result.provenance.revision if result.provenance else None
-    return Failure(result.case, summary.matrix, _symptoms(result), good.revision if good else None, bad)
+    starts = tuple(sample.start for sample in result.samples)
+    return Failure(
+        result.case, summary.matrix, _symptoms(result), good.revision if good else None, bad, starts
+    )
 
 
 def _chosen(summary: Summary, case_id: str | None, results: Path) -> CaseResult:

@@ -18,9 +18,9 @@ from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Sample
 from tokendyno.jobs.bisect.task import BisectTask
 from tokendyno.jobs.run.engine_slot import EngineSlot
-from tokendyno.jobs.run.fresh_starts import Side, Starts
+from tokendyno.jobs.run.fresh_starts import Starts
 from tokendyno.jobs.run.obstacles import obstacle
-from tokendyno.jobs.run.variants import Variant
+from tokendyno.jobs.run.variants import Side, Variant
 from tokendyno.launch.builds import cache
 from tokendyno.launch.builds.resolve import prepare_revision
 

@@ -54,6 +54,7 @@ def run_bisect(
     repository = None if task.request.revisions else task.repository
     with exclusive(folder / "lock", progress):
         saved = SavedProbes(key=key) if fresh else read_probes(folder, key)
+        saved = saved.replace(finished=False, from_starts=task.from_starts)
         probes, save = list(saved.probes), partial(write_probes, folder, saved)
         resumed = f"; {counted(len(probes), 'saved probe')} will be used, unless --fresh" if probes else ""
         progress.note(f"{task.case.id}: {counted(len(task.line.names) - 1, 'revision')} to search{resumed}")
@@ -66,9 +67,11 @@ def run_bisect(
             cache.release()
         # Asking again after a dead end means that something was mended, or that a missing build has arrived.
         if found.result.ending == "does_not_reproduce":
-            save([])
+            write_probes(folder, saved.replace(finished=True), [])
         elif found.result.ending == "hidden_by_skips":
             save([probe for probe in probes if probe.revision not in _unjudged(found)])
+        elif found.result.ending != "out_of_budget":
+            write_probes(folder, saved.replace(finished=True), probes)
         result = answer(task, found, probes, partial(_provenance, folder)).replace(folder=str(folder))
         yield result
         if profile:

@@ -64,6 +64,7 @@ class BisectTask:
     symptoms: tuple[str, ...]
     line: RevisionRange
     repository: Repository | None
+    from_starts: tuple[str, ...] = ()  # of the failed run
 
     def key(self, device: str) -> str:
         """Probes are shared only by bisects that agree on all of this."""
@@ -106,7 +107,8 @@ def task_from(request: BisectOptions, progress: Progress) -> BisectTask:
     target = case.target.replace(build=recipe)
     line = _line(request, repository)
     check_recipe(target)
-    return BisectTask(request, path, case.replace(target=target), symptoms, line, repository)
+    starts = failure.starts if failure else ()
+    return BisectTask(request, path, case.replace(target=target), symptoms, line, repository, starts)
 
 
 def _one_case(matrix: Matrix, pattern: str | None) -> Case:

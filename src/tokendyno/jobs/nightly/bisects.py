@@ -16,7 +16,7 @@ from tokendyno.data.store.results import inside
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
 from tokendyno.jobs.nightly import job
 from tokendyno.jobs.nightly.github import GitHub
-from tokendyno.jobs.nightly.issues import GOOD, Subject, Tracker
+from tokendyno.jobs.nightly.issues import Tracker
 from tokendyno.jobs.nightly.planning import expected_seconds, extras_for, runner_labels
 from tokendyno.report.markdown import COMMENT_BYTES, escape, fenced
 
@@ -34,9 +34,7 @@ class Order(Spec):
     extras: str = ""  # as in a shard
 
 
-def order_bisects(
-    summary: Summary, history: History, tracker: Tracker, subjects: Sequence[Subject], minutes: int
-) -> list[Order]:
+def order_bisects(summary: Summary, history: History, tracker: Tracker, minutes: int) -> list[Order]:
     """One for each range of builds, and one in the life of an issue: a case that stays red costs no more."""
     run = job.variable("GITHUB_RUN_ID")
     bisected = [issue for issue in tracker.open.values() if issue.memory.bisected]
@@ -51,11 +49,10 @@ def order_bisects(
                 by_range[ends].append(result)
             else:
                 job.say(f"{result.id} is not bisected: that takes a `build.repo`, and a commit that changed")
-    by_name = {subject.name: subject for subject in subjects}
     orders: list[Order] = []
     for (good, bad), results in by_range.items():
         span = f"{good}..{bad}"
-        issues = [tracker.open[result.id] for result in results]
+        issues = {tracker.open[one.id].number: tracker.open[one.id] for one in results}.values()
         if span in earlier:
             news = f"{escape(span)} was bisected for #{earlier[span]}."
         else:
@@ -67,7 +64,7 @@ def order_bisects(
         for issue in issues:
             if not issue.memory.bisected:
                 issue.memory.bisected, issue.memory.bisected_in = span, "" if span in earlier else run
-                tracker.rewrite(issue, by_name[issue.memory.subject])
+                tracker.rewrite(issue)
                 tracker.comment(issue, news)
     return orders
 
@@ -103,7 +100,7 @@ def _range_of(result: CaseResult, points: Sequence[Point]) -> tuple[str, str] | 
     recipe = result.case.target.build if result.case else None
     if not (recipe and recipe.repo and result.provenance):
         return None
-    fine = (point for point in reversed(points) if point.outcome in GOOD and _was_better(point, result))
+    fine = (point for point in reversed(points) if point.outcome.good and _was_better(point, result))
     good = next((point.build.commit for point in fine if point.build.commit), None)
     good = good or (result.baseline.provenance.revision if result.baseline else None)
     bad = result.provenance.revision

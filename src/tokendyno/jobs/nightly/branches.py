@@ -54,9 +54,14 @@ def clone(branch: str) -> Iterator[Clone]:
         yield Clone(folder, origin)
 
 
+def top_folder() -> Path:
+    """Of the checkout."""
+    return Path(_git(Path.cwd(), "rev-parse", "--show-toplevel"))
+
+
 def in_repository(path: Path) -> Path | None:
     """Where a path of the checkout lies in a clone; None if it is outside."""
-    top = Path(_git(Path.cwd(), "rev-parse", "--show-toplevel"))
+    top = top_folder()
     return path.resolve().relative_to(top) if path.resolve().is_relative_to(top) else None
 
 

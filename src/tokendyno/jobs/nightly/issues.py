@@ -1,38 +1,45 @@
-"""One GitHub issue for each case in trouble: opened, kept current, and closed on recovery."""
+"""One GitHub issue for each cause of trouble: opened, kept current, and closed on recovery.
+
+Cases of one target that break in the same night are taken to have one cause.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 from pydantic import BaseModel, ValidationError
 
-from tokendyno.data.nights import History, Point
-from tokendyno.data.verdicts import Outcome, Summary
+from tokendyno.common.formatting import counted
+from tokendyno.data.verdicts import Outcome
 from tokendyno.jobs.nightly import job
 from tokendyno.jobs.nightly.github import GitHub
-from tokendyno.report.markdown import case_markdown, fenced
+from tokendyno.jobs.nightly.subjects import UNDECIDED_NIGHTS, UNJUDGED, Subject
+from tokendyno.report.markdown import COMMENT_BYTES, escape
 from tokendyno.report.overview import words
-from tokendyno.report.text import describe_comparison
 
 LABEL = "tokendyno"
-UNDECIDED_NIGHTS = 3
 GOOD_NIGHTS = 3  # in a row, that close an issue which no confirming starts have closed
 MOST_NEW_ISSUES = 25  # in one night; one bad build should not bury the tracker
+_MOST_CASES = 50  # of one issue, whose first line lists them
+_ROOM_FOR_VERDICTS = COMMENT_BYTES * 3 // 4
 
-GOOD = (Outcome.PASS, Outcome.IMPROVED, Outcome.ACCEPTED)
 _MARK = re.compile(r"<!-- tokendyno (\{.*\}) -->")
 
 
 class Memory(BaseModel, extra="allow"):
     """What later nights need to know. It is hidden in the first line of the issue, so the title is free."""
 
-    subject: str
-    outcome: Outcome
+    subject: str  # a case
+    others: list[str] = []  # that broke with it
+    outcome: Outcome  # the worst of theirs
     fault: Outcome | None = None  # the latest red outcome, once undecided nights have followed it
     bisected: str = ""  # the range of builds
     bisected_in: str = ""  # the run
+
+    @property
+    def cases(self) -> list[str]:
+        return [self.subject, *self.others]
 
     @property
     def trouble(self) -> Outcome:
@@ -46,54 +53,12 @@ class Issue:
     memory: Memory
 
 
-@dataclass(frozen=True)
-class Subject:
-    """A case as it stands tonight, with the comparisons that it failed."""
-
-    name: str
-    outcome: Outcome
-    markdown: str
-    due: bool  # for an issue, if it has none
-    good_nights: int = 0  # in a row, with tonight
-    ruled_out: bool = False  # confirming starts showed that no metric has lost its tolerance
-
-
-def subjects_of(summary: Summary, history: History) -> list[Subject]:
-    """The worst first. `history` includes tonight."""
-    failed = defaultdict(list)
-    for compared in summary.comparisons:
-        if _at_fault(compared.outcome):
-            failed[compared.comparison.case].append(compared)
-    found = []
-    for result in summary.cases:
-        own = failed[result.id]
-        outcome = min([result.outcome, *(one.outcome for one in own)], key=lambda outcome: outcome.rank)
-        markdown = case_markdown(result)
-        markdown += fenced("\n".join(map(describe_comparison, own))) + "\n" if own else ""
-        points = history.get(result.id, ())
-        due = _at_fault(outcome) or _nights(points, lambda one: one.undecided) >= UNDECIDED_NIGHTS
-        good_nights = _nights(points, lambda one: one in GOOD)
-        ruled_out = bool(result.verdicts) and all(verdict.confirmed for verdict in result.verdicts)
-        found.append(Subject(result.id, outcome, markdown, due, good_nights, ruled_out))
-    return sorted(found, key=lambda subject: subject.outcome.rank)
-
-
-def _at_fault(outcome: Outcome) -> bool:
-    """A runner's error turns the night red, but says nothing about the case."""
-    return outcome.red and outcome is not Outcome.ERROR
-
-
-def _nights(points: Sequence[Point], counts: Callable[[Outcome], bool]) -> int:
-    """The latest in a row, by date, so that running the workflow again does not make another night."""
-    judged = (point for point in reversed(points) if point.outcome not in (Outcome.ERROR, Outcome.SKIPPED))
-    return len({point.at.date() for point in takewhile(lambda point: counts(point.outcome), judged)})
-
-
 class Tracker:
-    def __init__(self, github: GitHub, run_url: str) -> None:
-        self._github = github
-        self._run_url = run_url
-        self.open = {issue.memory.subject: issue for issue in self._read()}
+    def __init__(self, github: GitHub, run_url: str, subjects: Sequence[Subject]) -> None:
+        """`subjects` are tonight's, the worst first."""
+        self._github, self._run_url = github, run_url
+        self._judged = [subject for subject in subjects if subject.outcome not in UNJUDGED]
+        self.open = {case: issue for issue in self._read() for case in issue.memory.cases}
 
     def _read(self) -> Iterator[Issue]:
         # Only people with rights in the repository can label an issue, so a stranger cannot plant one.
@@ -106,72 +71,103 @@ class Tracker:
                         f"the hidden first line of issue #{item['number']} was changed, so it is left alone"
                     )
 
-    def sync(self, subjects: Sequence[Subject]) -> None:
-        new = [subject for subject in subjects if subject.due and subject.name not in self.open]
-        for subject in subjects:
-            if issue := self.open.get(subject.name):
-                self._follow(issue, subject)
-        for subject in new[:MOST_NEW_ISSUES]:
-            memory = Memory(subject=subject.name, outcome=subject.outcome)
-            fields = {"title": _title(subject), "body": self._body(memory, subject), "labels": [LABEL]}
-            number = self._github.write("POST", "issues", **fields)["number"]
-            self.open[subject.name] = Issue(number, memory)
-            job.say(f"opened #{number}: {_title(subject)}")
+    def sync(self) -> None:
+        together: dict[tuple[str, bool], list[Subject]] = defaultdict(list)
+        for subject in self._judged:
+            if subject.due and subject.name not in self.open:
+                together[subject.target, subject.outcome.red].append(subject)
+        for issue in {issue.number: issue for issue in self.open.values()}.values():
+            self._follow(issue)
+        new = [
+            group[at : at + _MOST_CASES]
+            for group in together.values()
+            for at in range(0, len(group), _MOST_CASES)
+        ]
+        for group in new[:MOST_NEW_ISSUES]:
+            self._open(group)
         if waiting := new[MOST_NEW_ISSUES:]:
             job.warn(f"{len(waiting)} more issues are due; at most {MOST_NEW_ISSUES} are opened in one night")
 
     def comment(self, issue: Issue, text: str) -> None:
         self._github.comment(issue.number, text)
 
-    def rewrite(self, issue: Issue, subject: Subject, **fields: str) -> None:
-        body = self._body(issue.memory, subject)
-        self._github.write("PATCH", f"issues/{issue.number}", body=body, **fields)
+    def rewrite(self, issue: Issue, **fields: str) -> None:
+        self._github.write("PATCH", f"issues/{issue.number}", body=self._body(issue.memory), **fields)
 
-    def _follow(self, issue: Issue, subject: Subject) -> None:
-        """An edit notifies nobody and a comment does, so only a change of outcome gets a comment."""
-        if subject.outcome in (Outcome.ERROR, Outcome.SKIPPED):
+    def _tonight(self, memory: Memory) -> list[Subject]:
+        return [subject for subject in self._judged if subject.name in memory.cases]
+
+    def _open(self, group: Sequence[Subject]) -> None:
+        worst, *others = group
+        memory = Memory(subject=worst.name, others=[one.name for one in others], outcome=worst.outcome)
+        fields = {"title": _title(memory), "body": self._body(memory), "labels": [LABEL]}
+        issue = Issue(self._github.write("POST", "issues", **fields)["number"], memory)
+        self.open |= dict.fromkeys(memory.cases, issue)
+        job.say(f"opened #{issue.number}: {_title(memory)}")
+
+    def _follow(self, issue: Issue) -> None:
+        """An edit notifies nobody and a comment does, so only a change gets a comment."""
+        memory = issue.memory
+        if not self._tonight(memory):
             return
-        good = subject.outcome in GOOD
-        recovered = good and _is_over(issue.memory.trouble, subject)
-        if good and not recovered:
-            self.rewrite(issue, subject)
-            job.say(f"kept #{issue.number} open: {subject.name}")
-            return
-        state = "Recovered" if recovered else f"Now {words(subject.outcome)}"
-        news = f"{state} in [this run]({self._run_url})."
-        if changed := subject.outcome is not issue.memory.outcome:
-            self.comment(issue, f"{news}\n\n{subject.markdown}")
+        title = _title(memory)
+        recovered = [one for one in self._tonight(memory) if _is_over(memory.trouble, one)]
         if recovered:
+            self.comment(issue, f"Recovered in [this run]({self._run_url}).\n\n{_verdicts(recovered)}")
+            for subject in recovered:  # if it breaks again, that is another cause
+                del self.open[subject.name]
+        remaining = [case for case in memory.cases if case not in {one.name for one in recovered}]
+        if not remaining:
             self._github.write("PATCH", f"issues/{issue.number}", state="closed", state_reason="completed")
-            del self.open[subject.name]
-        else:
-            still_red = subject.outcome.undecided and issue.memory.trouble.red
-            issue.memory.fault = issue.memory.trouble if still_red else None
-            issue.memory.outcome = subject.outcome
-            self.rewrite(issue, subject, **({"title": _title(subject)} if changed else {}))
-        job.say(f"{'closed' if recovered else 'updated'} #{issue.number}: {subject.name}")
+            job.say(f"closed #{issue.number}: {title}")
+            return
+        memory.subject, *memory.others = remaining
+        troubled = [one for one in self._tonight(memory) if not one.outcome.good]
+        if troubled and (outcome := troubled[0].outcome) is not memory.outcome:
+            self.comment(
+                issue, f"Now {words(outcome)} in [this run]({self._run_url}).\n\n{_verdicts(troubled)}"
+            )
+            memory.fault = memory.trouble if outcome.undecided and memory.trouble.red else None
+            memory.outcome = outcome
+        self.rewrite(issue, **({} if _title(memory) == title else {"title": _title(memory)}))
+        job.say(f"kept #{issue.number} open: {_title(memory)}")
 
-    def _body(self, memory: Memory, subject: Subject) -> str:
-        mark = memory.model_dump_json().replace(">", "\\u003e")
-        streak = f" It has been undecided for {UNDECIDED_NIGHTS} nights or more."
-        waiting = (
-            f" Good for {subject.good_nights} of the {GOOD_NIGHTS} nights in a row that would close this."
+    def _body(self, memory: Memory) -> str:
+        mark, subjects = memory.model_dump_json().replace(">", "\\u003e"), self._tonight(memory)
+        notes = [f"From [the latest run]({self._run_url}), whose artifact `report` holds the page."]
+        if absent := len(memory.cases) - len(subjects):
+            notes.append(f"{counted(absent, 'case')} of this issue had no verdict in it.")
+        if any(one.due and one.outcome.undecided for one in subjects):
+            notes.append(f"It has been undecided for {UNDECIDED_NIGHTS} nights or more.")
+        if subjects and all(one.outcome.good for one in subjects):
+            nights = min(one.good_nights for one in subjects)
+            notes.append(f"Good for {nights} of the {GOOD_NIGHTS} nights in a row that would close this.")
+        notes.append(
+            "The nightly rewrites this text, and closes the issue once the fault is shown to be gone."
         )
-        return (
-            f"<!-- tokendyno {mark} -->\n{subject.markdown}\n"
-            f"From [the latest run]({self._run_url}), whose artifact `report` holds the page."
-            f"{streak if subject.due and subject.outcome.undecided else ''}"
-            f"{waiting if subject.outcome in GOOD else ''}"
-            " The nightly rewrites this text, and closes the issue once the fault is shown to be gone.\n"
-        )
+        return f"<!-- tokendyno {mark} -->\n{_verdicts(subjects)}\n{' '.join(notes)}\n"
+
+
+def _verdicts(subjects: Sequence[Subject]) -> str:
+    """In full while there is room, and then a line each."""
+    parts, room = list[str](), _ROOM_FOR_VERDICTS
+    for subject in subjects:
+        room -= len(subject.markdown.encode(errors="replace"))
+        fits = room > 0 or not parts
+        parts.append(subject.markdown if fits else f"- {words(subject.outcome)}: {escape(subject.name)}")
+    return "\n".join(parts) + "\n"
 
 
 def _is_over(trouble: Outcome, tonight: Subject) -> bool:
     """One good start proves little: noise can hide a loss, and a crash may strike only some starts."""
+    if not tonight.outcome.good:
+        return False
     if trouble.undecided or (trouble is Outcome.REGRESSED and tonight.ruled_out):
         return True
     return tonight.good_nights >= GOOD_NIGHTS
 
 
-def _title(subject: Subject) -> str:
-    return f"{words(subject.outcome).capitalize()}: {subject.name}"[:256]  # GitHub's limit
+def _title(memory: Memory) -> str:
+    target = memory.subject.rpartition("/")[0]
+    what = f"{len(memory.cases)} cases of {target}" if memory.others else memory.subject
+    return f"{words(memory.outcome).capitalize()}: {what}"[:256]  # GitHub's limit

@@ -19,8 +19,15 @@ def variable(name: str) -> str:
 
 
 def run_url() -> str:
-    server, repository = variable("GITHUB_SERVER_URL"), variable("GITHUB_REPOSITORY")
-    return f"{server}/{repository}/actions/runs/{variable('GITHUB_RUN_ID')}"
+    return f"{_repository_url()}/actions/runs/{variable('GITHUB_RUN_ID')}"
+
+
+def issue_url(number: int) -> str:
+    return f"{_repository_url()}/issues/{number}"
+
+
+def _repository_url() -> str:
+    return f"{variable('GITHUB_SERVER_URL')}/{variable('GITHUB_REPOSITORY')}"
 
 
 def set_output(name: str, value: JsonValue) -> None:

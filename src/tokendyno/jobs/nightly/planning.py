@@ -13,11 +13,11 @@ from tokendyno.data.nights import History, Plan, Shard
 from tokendyno.data.specs import Case, Comparison, Hardware, Target
 from tokendyno.engines import ENGINES
 from tokendyno.jobs.nightly import job
+from tokendyno.jobs.run.costs import recent_seconds
 from tokendyno.launch.builds.recipes import uses_checkout
 from tokendyno.launch.builds.resolve import pin
 
 MOST_JOBS = 256  # GitHub's limit for one matrix
-_RECENT_NIGHTS = 7  # their median, as a night that confirmed a regression took far longer than usual
 _UNKNOWN_CASE_S = 300
 
 
@@ -36,11 +36,7 @@ def extras_for(cases: Sequence[Case]) -> str:
 
 def expected_seconds(cases: Sequence[Case], history: History) -> dict[str, float]:
     """By case id. A case that has never run is taken for a typical one."""
-    known = {}
-    for case in cases:
-        seconds = [point.seconds for point in history.get(case.id, ()) if point.seconds and point.metrics]
-        if seconds:
-            known[case.id] = statistics.median(seconds[-_RECENT_NIGHTS:])
+    known = {case.id: seconds for case in cases if (seconds := recent_seconds(case, history))}
     typical = statistics.median(known.values()) if known else _UNKNOWN_CASE_S
     return {case.id: known.get(case.id, typical + (case.workload.duration_s or 0)) for case in cases}
 
@@ -131,7 +127,10 @@ def describe_plan(plan: Plan, seconds: Mapping[str, float]) -> str:
         f"{math.ceil(sum(seconds[case] for case in shard.cases) / 60)} min, on [{', '.join(shard.runs_on)}]"
         for shard in plan.shards
     ]
-    return "\n".join([*lines, *(f"{target}: {build.label}" for target, build in plan.builds.items())])
+    lines += [f"{target}: {build.label}" for target, build in plan.builds.items()]
+    if pull := plan.pull_request:
+        lines += [f"{target}: {pull.head[:10]} against {pull.base[:10]}" for target in pull.targets]
+    return "\n".join(lines)
 
 
 def _source(target: Target) -> tuple[object, ...]:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import NamedTuple
 
 from tokendyno.analysis.gate.judge import Order
 from tokendyno.analysis.gate.rounds import as_samples
@@ -15,21 +14,13 @@ from tokendyno.analysis.metrics import duration_s
 from tokendyno.analysis.sample import assess
 from tokendyno.common.formatting import counted
 from tokendyno.common.progress import Progress
-from tokendyno.data.records import Arm, Record
+from tokendyno.data.records import Record
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import Cost, Sample
 from tokendyno.jobs.run.engine_slot import EngineSlot
-from tokendyno.jobs.run.variants import Variant
+from tokendyno.jobs.run.variants import Side
 from tokendyno.launch.runtimes import runtime_of
 from tokendyno.measure.side_by_side import check_freezes, send_together, takes_turns
-
-
-class Side(NamedTuple):
-    """What one engine of a start is."""
-
-    variant: Variant
-    arm: Arm = "candidate"
-    name: str = ""  # for progress; by default the arm
 
 
 class Rounds:

@@ -16,6 +16,7 @@ from tokendyno.jobs.run import variants
 from tokendyno.jobs.run.accepting import check_writable, prompt_file_sha256
 from tokendyno.jobs.run.fresh_starts import Starts
 from tokendyno.jobs.run.next_steps import Commands
+from tokendyno.jobs.run.resuming import FinishedStarts
 from tokendyno.launch.accelerators.matching import device_name
 from tokendyno.launch.runtimes import runtime_of
 from tokendyno.measure.traffic.prompt_file import read_entries
@@ -27,6 +28,7 @@ class RunContext(NamedTuple):
 
     options: RunOptions
     starts: Starts
+    finished: FinishedStarts
     progress: Progress
     commands: Commands
     asked_hardware: set[str]

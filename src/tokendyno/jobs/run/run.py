@@ -1,7 +1,8 @@
 """A whole run. Work happens when a result is first asked for, so pytest can drive it test by test."""
 
+import shutil
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -17,18 +18,27 @@ from tokendyno.common.errors import Exit, InputError, RunnerError, own_faults
 from tokendyno.common.progress import Progress
 from tokendyno.data.options import RunOptions
 from tokendyno.data.specs import Case, Comparison, Matrix, Target
+from tokendyno.data.store.finished_starts import RESUME, write_request
 from tokendyno.data.store.history import append_night, read_history
 from tokendyno.data.store.results import read_record
 from tokendyno.data.store.runs import RunFile
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, FailedTest, Outcome, Sample, Summary
 from tokendyno.jobs.run.engine_slot import EngineSlot
-from tokendyno.jobs.run.fresh_starts import Side, Starts
+from tokendyno.jobs.run.fresh_starts import Starts
+from tokendyno.jobs.run.known_cases import KnownCases
 from tokendyno.jobs.run.next_steps import Commands, shown_path
 from tokendyno.jobs.run.obstacles import obstacle
 from tokendyno.jobs.run.prepare import RunContext
-from tokendyno.jobs.run.selection import by_target, comparisons_among, hardware_asked_for, read_plan
+from tokendyno.jobs.run.resuming import FinishedStarts, earlier_profiles, open_run
+from tokendyno.jobs.run.selection import (
+    by_target,
+    comparisons_among,
+    hardware_asked_for,
+    read_plan,
+    with_pull_request,
+)
 from tokendyno.jobs.run.target_run import TargetRun
-from tokendyno.jobs.run.variants import check_overrides
+from tokendyno.jobs.run.variants import Side, check_overrides
 from tokendyno.launch.runtimes import runtime_of
 
 
@@ -50,7 +60,11 @@ class Run:
         self._slot = EngineSlot(options.results, progress)
         targets = [*served, *(case.target for case in cases)]
         planned = read_plan(options)
-        pinned = planned[0].builds if planned else {}
+        self._name, self._request = open_run(options, cases, progress)
+        self._resume_folder = options.results / RESUME / self._name
+        self._finished_starts = finished = FinishedStarts(options.results, self._resume_folder, progress)
+        self._profiled_before = earlier_profiles(options.results, self._name)
+        pinned = finished.builds | (planned[0].builds if planned else {})
         asked = hardware_asked_for(targets, options)
         past = (planned[0].past if planned else {}) | past_of(cases, read_history(options.history))
         # A shard is one part of a night, and the night as a whole has to stay quiet.
@@ -58,13 +72,19 @@ class Run:
         whole = [case for case in matrix.cases if case.id in in_plan] or cases
         alpha = alpha_for(sum(len(case.policy.metrics) for case in filter(needs_baseline, whole)))
         self._starts = Starts(self._slot, progress)
-        context = RunContext(options, self._starts, progress, commands, asked, pinned, past, alpha)
+        self._known = KnownCases(matrix.known, past, options.results)
+        context = RunContext(options, self._starts, finished, progress, commands, asked, pinned, past, alpha)
         groups: dict[str, tuple[Target, list[Case]]] = {target.id: (target, []) for target in served}
         groups |= {target.id: (target, own) for target, own in by_target(cases)}
-        self._targets = {
-            target.id: TargetRun(context, target, own, f"target {number} of {len(groups)}")
-            for number, (target, own) in enumerate(groups.values(), 1)
-        }
+        self._targets = {}
+        for number, (target, own) in enumerate(groups.values(), 1):
+            its_options = with_pull_request(options, target, planned[0] if planned else None)
+            its_context = context._replace(
+                options=its_options, commands=replace(commands, options=its_options)
+            )
+            self._targets[target.id] = TargetRun(
+                its_context, target, own, f"target {number} of {len(groups)}"
+            )
         check_overrides(targets, options)
         for comparison in comparisons_among(matrix, cases):
             one, other = (self._cases[name].target for name in (comparison.case, comparison.against))
@@ -72,12 +92,12 @@ class Run:
         self._results: dict[str, CaseResult] = {}
         self._comparisons: dict[str, ComparisonResult] = {}
         self._measured_only: set[str] = set()  # by a test that wants no verdict
-        self._started_at = datetime.now(UTC)
         self._finished = False
         self.failed_tests: list[FailedTest] = []
 
     def __enter__(self) -> Self:
-        self._file = RunFile(self._options.results, self.summary())
+        self._file = RunFile(self._options.results, self._name, self.summary())
+        write_request(self._resume_folder, self._request)
         return self
 
     def __exit__(self, interruption: object = None, *_: object) -> None:
@@ -88,14 +108,11 @@ class Run:
         self._finished = not interruption and self._cases.keys() <= self._results.keys() | self._measured_only
         self._save()
         measured = any(one.starts for one in self._results.values())
-        if not measured and self.exit_status() is Exit.BAD_INPUT:
+        if not (measured or self._options.resume) and self.exit_status() is Exit.BAD_INPUT:
             self._file.withdraw()
-        elif self._finished and self._options.history and not self._is_a_trial():
+            shutil.rmtree(self._resume_folder, ignore_errors=True)
+        elif self._finished and self._options.history and not self._options.tries_another_build:
             append_night(self._options.history, self.summary())
-
-    def _is_a_trial(self) -> bool:
-        """What another build showed must not be held against the targets' own on later nights."""
-        return bool(self._options.against or self._options.image or self._options.commit)
 
     def _add_unjudged(self, *, interrupted: bool) -> None:
         """What was measured and never judged is not lost, and a crash is red though no test asked."""
@@ -116,6 +133,7 @@ class Run:
     def result(self, case: Case) -> CaseResult:
         if case.id not in self._results:
             results = self.target(case).results()
+            results = {name: self._with_earlier_profiles(one) for name, one in results.items()}
             self._results |= results
             if any(result.outcome is not Outcome.SKIPPED for result in results.values()):
                 self._save()
@@ -123,13 +141,24 @@ class Run:
                 for profiled in self.target(case).profiled(results):
                     self._results[profiled.id] = profiled
                     self._save()
-        return self._results[case.id]
+        return self._with_known(self._results[case.id])
+
+    def _with_known(self, result: CaseResult) -> CaseResult:
+        options = self._targets[result.case.target.id].options if result.case else self._options
+        return self._known.applied(result, options)
+
+    def _with_earlier_profiles(self, result: CaseResult) -> CaseResult:
+        """Those that the killed run had made of the same starts."""
+        before = self._profiled_before.get(result.id)
+        if before and [one.start for one in before.samples] == [one.start for one in result.samples]:
+            return result.replace(profiles=before.profiles)
+        return result
 
     def comparison(self, comparison: Comparison) -> ComparisonResult:
         if comparison.name not in self._comparisons:
             self._comparisons[comparison.name] = self._compare(comparison)
             self._save()
-        return self._comparisons[comparison.name]
+        return next(one for one in self.summary().comparisons if one.comparison.name == comparison.name)
 
     def _compare(self, comparison: Comparison) -> ComparisonResult:
         cases = [self._cases[comparison.case], self._cases[comparison.against]]
@@ -165,7 +194,8 @@ class Run:
             raise RunnerError("the two cases have different workloads")
         with own_faults():
             order = Order(cases[1], rounds).without_questions()  # each case's own start has asked them
-            (measured,) = self._starts.side_by_side(sides, [order])
+            make = partial(self._starts.side_by_side, sides, [order])
+            (measured,) = self._finished_starts.once(sides, [order.case], make)
         samples = measured.samples
         for case, record, sample in zip(cases, measured.first, samples, strict=True):
             if sample.broken and not crowding(samples):
@@ -185,12 +215,17 @@ class Run:
             if compared.outcome is Outcome.FAILED and not subject.outcome.red:
                 reason = f"the comparison {compared.comparison.name} failed"
                 results[subject.id] = subject.replace(outcome=Outcome.FAILED, reason=reason)
+        results = {name: self._with_known(result) for name, result in results.items()}
+        comparisons = [
+            one.replace(excused=one.outcome is not Outcome.ERROR and results[one.comparison.case].excused)
+            for one in self._comparisons.values()
+        ]
         return Summary(
-            started_at=self._started_at,
+            started_at=self._request.started_at,
             finished=self._finished,
             matrix=shown_path(self._matrix.path),
             cases=tuple(results.values()),
-            comparisons=tuple(self._comparisons.values()),
+            comparisons=tuple(comparisons),
             failed_tests=tuple(self.failed_tests),
         )
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -44,6 +45,16 @@ def read_plan(options: RunOptions) -> tuple[Plan, Shard | None] | None:
     if options.shard and options.shard not in shards:
         raise InputError(f"the plan has no shard '{options.shard}'; {suggest(options.shard, shards)}")
     return plan, shards.get(options.shard or "")
+
+
+def with_pull_request(options: RunOptions, target: Target, plan: Plan | None) -> RunOptions:
+    """A target that the pull request builds is set against its base. Any other keeps to its baselines."""
+    pull = plan and plan.pull_request
+    return (
+        replace(options, commit=pull.head, against=pull.base)
+        if pull and target.id in pull.targets
+        else options
+    )
 
 
 def choose_cases(matrix: Matrix, options: RunOptions) -> tuple[Case, ...]:

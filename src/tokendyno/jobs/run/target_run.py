@@ -1,6 +1,5 @@
 """One target's part of a run: a screening start for all its cases, then whatever starts the gate asks for."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,11 +32,12 @@ from tokendyno.data.verdicts import CaseResult, Outcome, Sample
 from tokendyno.jobs.run.accepting import keep_image, store_baseline
 from tokendyno.jobs.run.conclude import MeasuredCase, conclude
 from tokendyno.jobs.run.engine_slot import LateCrash
-from tokendyno.jobs.run.fresh_starts import Rounds, Side
+from tokendyno.jobs.run.fresh_starts import Rounds
 from tokendyno.jobs.run.obstacles import obstacle
 from tokendyno.jobs.run.prepare import HardwareAbsent, Prepared, RunContext, prepare_target
 from tokendyno.jobs.run.profiling import profile_results, wants_comparing, wants_profile_alone
-from tokendyno.jobs.run.variants import PrepareVariant, Variant, by_reference
+from tokendyno.jobs.run.resuming import Measured, key_of
+from tokendyno.jobs.run.variants import PrepareVariant, Side, Variant, by_reference
 from tokendyno.measure.start import Start
 
 
@@ -55,12 +55,16 @@ class TargetRun:
     """Makes the starts of one target. Each public method may start an engine; nothing else does."""
 
     def __init__(self, context: RunContext, target: Target, cases: Sequence[Case], stage: str) -> None:
-        self._context, self._options, self._slot = context, context.options, context.starts.slot
+        self._context, self.options, self._slot = context, context.options, context.starts.slot
         self._target, self.cases, self._stage = target, in_order(cases), stage
+        self._finished, self._clock = context.finished, context.finished.clock
         self.fault: DynoError | HardwareAbsent | None = None
         self._prepared: Prepared | None = None
         self._measured: dict[str, MeasuredCase] = {}
         self._screens: dict[str, Rounds] = {}
+        self._unsaved: dict[
+            str, float
+        ] = {}  # the screens that are not among the finished yet, and their seconds
         self._later: dict[str, list[Sample | Pair]] = defaultdict(list)  # by case id, after the screen
         self._idle_crashes: list[LateCrash] = []  # of starts that measured no case
         self._starts: dict[str, StartInfo] = {}  # by id
@@ -69,7 +73,7 @@ class TargetRun:
         self._budget = Budget(
             max((case.policy.confirm_starts for case in cases), default=0),
             max((case.policy.confirm_minutes for case in cases), default=0),
-            lambda: time.monotonic() - self._building_s,  # or one slow build would pass for a slow start
+            lambda: self._clock() - self._building_s,  # or one slow build would pass for a slow start
         )
 
     @contextmanager
@@ -77,7 +81,7 @@ class TargetRun:
         """Prepares on first use, and remembers a fault, so that it is met once and not once a test."""
         if self.fault:
             raise self.fault
-        began, self._context.progress.stage = time.monotonic(), self._stage
+        began, self._context.progress.stage = self._clock(), self._stage
         try:
             with own_faults(HardwareAbsent):
                 self._prepared = self._prepared or prepare_target(self._target, self.cases, self._context)
@@ -86,7 +90,7 @@ class TargetRun:
             self.fault = error
             raise
         finally:
-            self._seconds += time.monotonic() - began
+            self._seconds += self._clock() - began
 
     def engine(self) -> Start:
         """Timed workloads go first, so that what a user's test sends cannot change their numbers."""
@@ -114,9 +118,10 @@ class TargetRun:
     ) -> dict[str, Sample]:
         """One fresh start, of the `other` build if the arm is the reference."""
         with own_faults():
-            variant = self._built(other if arm == "reference" else None)
-            measured = self._context.starts.fresh(Side(variant, arm), _in_order(orders))
-        found = {rounds.first[0].case.id: rounds.samples[0] for rounds in self._noted(measured)}
+            side = Side(self._built(other if arm == "reference" else None), arm)
+            make = partial(self._context.starts.fresh, side, _in_order(orders))
+            measured = self._finished.once([side], [order.case for order in orders], make)
+        found = {first[0].case.id: samples[0] for first, samples in self._noted(measured)}
         for name, sample in found.items():
             self._later[name].append(sample)
         return found
@@ -127,8 +132,9 @@ class TargetRun:
             sides = [Side(self._built(other), "reference"), Side(self.candidate)]
             if why := obstacle(orders[0].case, [side.variant.target for side in sides], None):
                 raise RunnerError(why)
-            measured = self._context.starts.side_by_side(sides, orders)
-        found = {rounds.first[0].case.id: Pair(*rounds.samples) for rounds in self._noted(measured)}
+            make = partial(self._context.starts.side_by_side, sides, orders)
+            measured = self._finished.once(sides, [order.case for order in orders], make)
+        found = {first[0].case.id: Pair(*samples) for first, samples in self._noted(measured)}
         for name, pair in found.items():
             self._later[name].append(pair)
         return found
@@ -147,11 +153,11 @@ class TargetRun:
             unmeasured = Judgement(Outcome.SKIPPED, str(absent))
         except DynoError as error:
             unmeasured = _with_error(unmeasured, error)
-        began = time.monotonic()
+        began = self._clock()
         self._slot.stop()  # what the engine does until it is gone belongs to its verdict
-        self._take_late_crashes()
+        self._save_screens()
         judgements = self._judge()
-        share_s = (self._seconds + time.monotonic() - began) / len(self.cases)
+        share_s = (self._seconds + self._clock() - began) / len(self.cases)
         results = {}
         for case in self.cases:
             if case.id in judgements:
@@ -171,6 +177,8 @@ class TargetRun:
         """Those results that call for a profile, each with that, or with the reason why there is none."""
         groups: dict[PrepareVariant | None, list[CaseResult]] = defaultdict(list)
         for name, result in results.items():
+            if result.profiles:  # from before the run was resumed
+                continue
             if wants_comparing(result):
                 groups[self._references.get(name)].append(result)
             elif wants_profile_alone(result, self._context.past.get(name, ())):
@@ -185,7 +193,7 @@ class TargetRun:
     def results_so_far(self, why: str) -> dict[str, CaseResult]:
         """Of the cases that were measured, with no further start. `why` says why there is none."""
         self._take_late_crashes()
-        results, pull_request = {}, bool(self._options.against)
+        results, pull_request = {}, bool(self.options.against)
         for name, one in self._measured.items():
             judgement = _unmet(one) or judge_as_it_stands(
                 self._screened(one),
@@ -226,11 +234,13 @@ class TargetRun:
                 self._idle_crashes.append(late)
 
     def _screen(self, case: Case, prepared: Prepared) -> None:
-        rounds = self._context.starts.first_round(Side(prepared.candidate), case)
-        (self._screens[case.id],) = self._noted([rounds])
-        provenance = rounds.first[0].start.provenance
-        key = MeasurementKey(provenance, case.workload, prepared.prompt_digests.get(case.id))
-        first = MeasuredCase(case, rounds.samples[0], key, prepared.baselines.get(case.id))
+        self._save_screens()
+        side, began = Side(prepared.candidate), self._clock()
+        if saved := self._finished.take(key_of("screen", [side], [case])):
+            self._measured[case.id] = self._first_seen(case, saved[0], prepared)
+            return
+        rounds = self._screens[case.id] = self._context.starts.first_round(side, case)
+        first = self._first_seen(case, Measured(rounds.first, rounds.samples), prepared)
         self._measured[case.id] = first  # now, so that an interrupt in a further round does not lose it
         try:
             with own_faults():
@@ -239,18 +249,36 @@ class TargetRun:
             del self._measured[case.id], self._screens[case.id]
             raise
         self._measured[case.id] = first._replace(screen=rounds.samples[0])
+        self._unsaved[case.id] = self._clock() - began
+
+    def _first_seen(self, case: Case, measured: Measured, prepared: Prepared) -> MeasuredCase:
+        self._noted([measured])
+        provenance = measured.first[0].start.provenance
+        key = MeasurementKey(provenance, case.workload, prepared.prompt_digests.get(case.id))
+        return MeasuredCase(case, measured.samples[0], key, prepared.baselines.get(case.id))
+
+    def _save_screens(self) -> None:
+        """Only once the engine has gone on or gone: until then, a late crash may still be a case's."""
+        self._take_late_crashes()
+        for name, seconds in self._unsaved.items():
+            rounds, key = (
+                self._screens[name],
+                key_of("screen", [Side(self.candidate)], [self._measured[name].case]),
+            )
+            self._finished.save(key, [Measured(rounds.first, rounds.samples)], seconds)
+        self._unsaved = {}
 
     def _rounds_of_the_screen(self, first_round: MeasuredCase) -> RoundsWanted:
         if _unmet(first_round):
             return one_round
-        if self._options.accept:
+        if self.options.accept:
             return rounds_of_a_baseline(first_round.case)
-        screened, against = self._screened(first_round), self._options.against
+        screened, against = self._screened(first_round), self.options.against
         ((_, other),) = by_reference([screened], self.candidate, against, self._context.progress)
         return rounds_of_the_screen(screened, reference=bool(other), pull_request=bool(against))
 
     def _screened(self, one: MeasuredCase) -> ScreenedCase:
-        held = one.baseline and not self._options.replace and holds_output(one.baseline, one.key)
+        held = one.baseline and not self.options.replace and holds_output(one.baseline, one.key)
         setup, nights = one.key.digest(), self._context.past.get(one.case.id, ())
         ran = one.key.provenance
         memory_mb = one.screen.values.get("peak_memory_mb")
@@ -266,13 +294,13 @@ class TargetRun:
 
     def _built(self, other: PrepareVariant | None) -> Variant:
         self._slot.stop()
-        began, self._context.progress.stage = time.monotonic(), self._stage
+        began, self._context.progress.stage = self._clock(), self._stage
         variant = other() if other else self.candidate
-        self._building_s += time.monotonic() - began
+        self._building_s += self._clock() - began
         return variant
 
-    def _noted(self, measured: Sequence[Rounds]) -> Sequence[Rounds]:
-        self._starts |= {record.start.id: record.start for rounds in measured for record in rounds.first}
+    def _noted(self, measured: Sequence[Measured]) -> Sequence[Measured]:
+        self._starts |= {record.start.id: record.start for first, _ in measured for record in first}
         return measured
 
     def _judge(self) -> dict[str, Judgement]:
@@ -284,8 +312,8 @@ class TargetRun:
                 cases.append(self._screened(one))
         if not (cases and self._prepared):
             return judgements
-        policies, against = [one.case.policy for one in cases], self._options.against
-        if self._options.accept:
+        policies, against = [one.case.policy for one in cases], self.options.against
+        if self.options.accept:
             return judgements | collect(cases, self.restart, max(one.baseline_starts for one in policies))
         for group, other in by_reference(cases, self._prepared.candidate, against, self._context.progress):
             self._references |= {one.case.id: other for one in group}
@@ -301,7 +329,7 @@ class TargetRun:
         return judgements
 
     def _stored(self, measured: MeasuredCase, judgement: Judgement, seconds: float) -> CaseResult:
-        options, commands = self._options, self._context.commands
+        options, commands = self.options, self._context.commands
         result = conclude(measured, judgement, self._starts, seconds, commands)
         if result.outcome is Outcome.ACCEPTED:
             try:

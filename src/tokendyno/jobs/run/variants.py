@@ -12,7 +12,7 @@ from tokendyno.common.progress import Progress
 from tokendyno.common.secrets import remember
 from tokendyno.data.launch import Build, Mount
 from tokendyno.data.options import RunOptions
-from tokendyno.data.records import Provenance
+from tokendyno.data.records import Arm, Provenance
 from tokendyno.data.redaction import redacted
 from tokendyno.data.specs import Reference, Target
 from tokendyno.jobs.run.stored_secrets import with_secrets_of
@@ -27,6 +27,14 @@ class Variant(NamedTuple):
 
     target: Target
     build: Build
+
+
+class Side(NamedTuple):
+    """What one engine of a start is."""
+
+    variant: Variant
+    arm: Arm = "candidate"
+    name: str = ""  # for progress; by default the arm
 
 
 # Called only once a start is needed, since it may pull or build.

@@ -145,7 +145,9 @@ class Driver:
     @property
     def _room(self) -> float:
         """For new conversations."""
-        return 0 if self._looks_refused else self._limit - len(self._busy) - len(self._later_turns.requests)
+        if self._looks_refused and not (self._busy and self._schedule.rate):  # a timetable cannot wait
+            return 0
+        return self._limit - len(self._busy) - len(self._later_turns.requests)
 
     @property
     def _looks_refused(self) -> bool:

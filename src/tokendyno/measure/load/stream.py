@@ -75,7 +75,7 @@ class Stream:
             if delta is not None:
                 text = delta.content or delta.reasoning or delta.reasoning_content or delta.refusal
                 if not text and (delta.tool_calls or delta.function_call):
-                    text = str(delta.tool_calls or delta.function_call)
+                    text = _text_of_calls(delta.tool_calls or [{"function": delta.function_call}])
             if text:
                 self.times.append(now)
                 self.texts.append(text)
@@ -126,6 +126,15 @@ class Stream:
         if event.details:
             self.output_tokens = event.details.generated_tokens or self.output_tokens
             self.input_tokens = event.details.input_length or -1
+
+
+def _text_of_calls(calls: object) -> str:
+    """What the model wrote, however a server cuts it into chunks. Never empty, since it is a token."""
+    functions = (
+        [call.get("function") for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
+    )
+    parts = (one.get(key) for one in functions if isinstance(one, dict) for key in ("name", "arguments"))
+    return "".join(str(part) for part in parts if part) or " "
 
 
 class KeptStream(Stream):

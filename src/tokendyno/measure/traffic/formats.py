@@ -30,7 +30,7 @@ _ROLES = {
     **dict.fromkeys(("gpt", "assistant", "chatgpt", "bing", "bard", "model"), "assistant"),
     "system": "system",
 }
-_UNIX_SECONDS = (1e9, 1e10)  # from the year 2001 on. As milliseconds since a start, it would be 12 days
+_UNIX_TIME = (1e9, 1e10)  # in seconds, from the year 2001 on. As milliseconds since a start, 12 days or more
 
 
 class TraceRow(NamedTuple):
@@ -83,15 +83,11 @@ def read_lines(path: Path) -> Iterator[Line]:
         rows = (
             json_rows(file, path, _without_repeats, _FORMATS, head) if is_json else csv_rows(file, path, head)
         )
-        unit_s = None if is_json else 1.0  # of a timestamp that is a number
+        clock = _Clock()
         for place, value in rows:
             row = _Row(place, value)
-            stamp = _stamp(place, row.take("timestamp"))
-            if isinstance(stamp, float):
-                unit_s = unit_s or (1.0 if _UNIX_SECONDS[0] <= stamp < _UNIX_SECONDS[1] else 1e-3)
-                at_s: float | None = stamp * unit_s
-            else:
-                at_s = stamp.timestamp() if stamp else None
+            unit_s = 1e-3 if is_json and not row.has("request tokens") else 1  # BurstGPT's, in any file
+            at_s = clock.seconds(place, row.take("timestamp"), unit_s)
             content = _content(row, text_allowed=is_json)
             yield Line(place, at_s, content, row.not_sent)
 
@@ -246,10 +242,30 @@ def _text(place: str, value: Any) -> str:
     return value.encode(errors="replace").decode()  # scraped text has halves of characters
 
 
-def _stamp(place: str, value: Any) -> float | datetime | None:
-    number = _number(value)
-    if value is None or number is not None:
-        return number
+class _Clock:
+    """Reads a file's timestamps, which are all Unix times or dates, or all count from some start."""
+
+    def __init__(self) -> None:
+        self._is_absolute: bool | None = None
+
+    def seconds(self, place: str, value: Any, unit_s: float) -> float | None:
+        """`unit_s` is that of a number that is no Unix time."""
+        if value is None:
+            return None
+        number = _number(value)
+        if number is None:
+            absolute: float | None = _date(place, value).timestamp()
+        else:  # in seconds, milliseconds, microseconds or nanoseconds
+            readings = (number / per_second for per_second in (1, 1e3, 1e6, 1e9))
+            absolute = next((one for one in readings if _UNIX_TIME[0] <= one < _UNIX_TIME[1]), None)
+        if self._is_absolute not in (None, absolute is not None):
+            problem = f"{place}: the timestamp {_shown(value)} is of another kind than the first"
+            raise InputError(problem, "write all as Unix times, or all from the recording's start")
+        self._is_absolute = absolute is not None
+        return (number or 0) * unit_s if absolute is None else absolute
+
+
+def _date(place: str, value: Any) -> datetime:
     try:
         time = datetime.fromisoformat(str(value).strip())
     except ValueError:

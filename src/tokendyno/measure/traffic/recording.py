@@ -29,7 +29,7 @@ from tokendyno.measure.traffic.formats import (
     read_lines,
 )
 from tokendyno.measure.traffic.not_sent import NotSent
-from tokendyno.measure.traffic.script import LIMIT_FIELDS, Body
+from tokendyno.measure.traffic.script import LIMIT_FIELDS, Body, as_count
 
 _KEPT_OPEN = 8  # recordings; every round and start of a case sends the same one
 
@@ -100,7 +100,8 @@ class Selection:
         if isinstance(content, RecordedRequest):
             self.apis.add(content.api)
             for field in LIMIT_FIELDS:
-                if most_output and isinstance(limit := content.body.get(field), int) and limit > most_output:
+                given = content.body.get(field)
+                if most_output and given is not None and not 0 < as_count(given) <= most_output:
                     cut[f"an output length above {most_output:,} tokens"] += 1
                     content.body[field] = most_output
             return content

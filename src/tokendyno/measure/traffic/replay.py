@@ -1,5 +1,6 @@
 """Turns a recording into requests. They share what the recording shares, and nothing with an earlier load."""
 
+import hashlib
 import uuid
 from collections.abc import Iterator
 from functools import cached_property
@@ -15,7 +16,7 @@ from tokendyno.measure.traffic.blocks import Blocks
 from tokendyno.measure.traffic.formats import BLOCK_TOKENS, RecordedConversation, RecordedRequest, TraceRow
 from tokendyno.measure.traffic.prompts import FRESH_TOKENS, Prompt, call_for
 from tokendyno.measure.traffic.recording import open_recording
-from tokendyno.measure.traffic.script import LIMIT_FIELDS, Body, Call, Calls, Script, output_limit, single
+from tokendyno.measure.traffic.script import Body, Call, Calls, Script, output_limit, single
 
 _UNRECORDED_ANSWER_TOKENS = 1024  # the limit under which MT-Bench's own answers are made
 
@@ -79,7 +80,7 @@ class Replay:
         if usage := self._own_fields.get("stream_options"):
             given = body.get("stream_options")
             body["stream_options"] = (given if isinstance(given, dict) else {}) | usage
-        if self._most_output and not any(map(body.get, LIMIT_FIELDS)):
+        if self._most_output and not output_limit(body, 0):
             body[self._dialect.limit_field] = self._most_output
         path = self._dialect.path if request.api == self._dialect.api else PATHS[request.api]
         prompts: Any = body.get("prompt")
@@ -121,7 +122,9 @@ class Replay:
 
     def _kept_apart(self, body: Body) -> Body:
         if self._dialect.takes_salt:  # the recording's own salts still keep its users apart
-            return body | {"cache_salt": f"{body.get('cache_salt') or ''}{self._seed}"}
+            salt = f"{body.get('cache_salt') or ''} {self._seed}"
+            # As a hash, since vLLM refuses a long salt, or one with a slash.
+            return body | {"cache_salt": hashlib.sha256(salt.encode(errors="replace")).hexdigest()}
         if not self._new_openings:
             return body
         if "messages" not in body:

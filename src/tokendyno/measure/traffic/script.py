@@ -31,8 +31,13 @@ def single(call: Call) -> Script:
     return Script(1, calls())
 
 
+def as_count(value: object) -> int:
+    """0 for what sets no limit, such as llama.cpp's -1. pandas saves 64 as 64.0."""
+    return int(value) if isinstance(value, int | float) and 0 < value < 2**31 else 0
+
+
 def output_limit(fields: Mapping[str, Any], otherwise: int) -> int:
     """A user's own fields may set another limit, or ask for several answers."""
-    numbers = {name: value for name, value in fields.items() if isinstance(value, int) and value > 0}
+    numbers = {name: count for name in (*LIMIT_FIELDS, "n") if (count := as_count(fields.get(name)))}
     limit = next((numbers[name] for name in LIMIT_FIELDS if name in numbers), otherwise)
     return limit * numbers.get("n", 1)

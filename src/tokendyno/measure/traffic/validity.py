@@ -15,13 +15,15 @@ from tokendyno.measure.traffic.script import Body
 # OpenAI's fields, then vLLM's old and new ones, and that of llama.cpp and SGLang.
 _FIELDS = ("response_format", "tools", "tool_choice", "guided_json", "structured_outputs", "json_schema")
 # What models write around a call. Left in the text, it shows that the server did not parse it.
-_CALL_MARKS = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|tool▁calls?▁begin")
+_CALL_MARKS = re.compile(
+    r"<tool_call>|\[TOOL_CALLS\]|<\|(?:python_tag|tool_call)|<function=|tool▁calls?▁begin"
+)
 
 
 class _Answer(NamedTuple):
     text: str
     calls: list[tuple[str, str]]  # a tool's name and its arguments
-    cut_off: bool
+    ending: str  # the finish reason
 
 
 class _Invalid(Exception):
@@ -91,7 +93,7 @@ def _schema_in(demands: Body) -> Any:
 
 def _answer_in(events: Sequence[bytes]) -> _Answer:
     """The first choice, without its reasoning."""
-    text, cut_off = "", False
+    text = ending = ""
     calls: dict[str, list[str]] = defaultdict(lambda: ["", ""])
     for data in events:
         event = json.loads(data.decode(errors="replace")) if data.lstrip().startswith(b"{") else None
@@ -99,12 +101,12 @@ def _answer_in(events: Sequence[bytes]) -> _Answer:
             if _at(choice, "index"):
                 continue
             text += str(_at(choice, "text") or _at(choice, "delta", "content") or "")
-            cut_off |= _at(choice, "finish_reason") == "length"
+            ending = str(_at(choice, "finish_reason") or ending)
             for piece in _list(_at(choice, "delta", "tool_calls")):
                 call = calls[str(_at(piece, "index"))]
                 call[0] = call[0] or str(_at(piece, "function", "name") or "")
                 call[1] += str(_at(piece, "function", "arguments") or "")
-    return _Answer(text, [(name, arguments) for name, arguments in calls.values()], cut_off)
+    return _Answer(text, [(name, arguments) for name, arguments in calls.values()], ending)
 
 
 def _check(demands: Body, answer: _Answer) -> None:
@@ -115,31 +117,36 @@ def _check(demands: Body, answer: _Answer) -> None:
     for name, arguments in answer.calls:
         if name not in tools or choice == "none" or named not in (None, name):
             raise _Invalid("a call to a tool that was not offered")
-        _check_json(arguments or "{}", tools[name], "arguments", answer.cut_off)
+        _check_json(arguments or "{}", tools[name], "arguments", answer.ending)
     if answer.calls:
         return
-    names_a_tool = any(re.search(rf'"name"\s*:\s*"{re.escape(name)}"', answer.text) for name in tools)
+    if tools and (answer.ending == "tool_calls" or (answer.ending == "stop" and not answer.text.strip())):
+        raise _Invalid("a tool call that was lost")
+    names = "|".join(map(re.escape, tools))
+    names_a_tool = re.search(
+        rf'"name"\s*:\s*"(?:{names})"|^\s*\[(?:{names})\(', answer.text
+    )  # JSON or Python
     schema = _schema_in(demands)
     if tools and choice != "none" and (_CALL_MARKS.search(answer.text) or (names_a_tool and schema is None)):
         raise _Invalid("a tool call left in the text")
     if named or choice == "required":
         raise _Invalid("no call where one was required")
     if schema is not None:
-        _check_json(answer.text, schema, "text", answer.cut_off)
+        _check_json(answer.text, schema, "text", answer.ending)
 
 
-def _check_json(text: str, schema: Any, what: str, cut_off: bool) -> None:
-    from referencing.exceptions import Unresolvable
-
+def _check_json(text: str, schema: Any, what: str, ending: str) -> None:
     validator = _validator(schema if isinstance(schema, str) else json.dumps(schema))
     try:
         value = json.loads(text, parse_constant=int)  # which refuses NaN
     except (ValueError, RecursionError):
-        raise _Invalid("JSON cut off at the token limit" if cut_off else f"no JSON in the {what}") from None
+        raise _Invalid(
+            "JSON cut off at the token limit" if ending == "length" else f"no JSON in the {what}"
+        ) from None
     try:
         error = next(validator.iter_errors(value), None)
-    except (Unresolvable, RecursionError, re.error):
-        raise _Unjudged("a schema with a `$ref` or `pattern` that cannot be followed here") from None
+    except Exception:  # the library raises what it meets, and the load's figures must not be lost
+        raise _Unjudged("a schema that cannot be applied here, as for a `$ref` or a `pattern`") from None
     if error:
         raise _Invalid(f"the schema's `{error.validator or 'false'}` is not met by the {what}")
 
@@ -154,6 +161,6 @@ def _validator(schema_text: str) -> Any:
         schema = json.loads(schema_text)
         kind = validators.validator_for(schema, Draft202012Validator)
         kind.check_schema(schema)
-    except (ValueError, TypeError, SchemaError):
+    except (ValueError, TypeError, AttributeError, RecursionError, SchemaError):
         raise _Unjudged("a schema that is not valid JSON Schema") from None
     return kind(schema, registry=Registry())  # an empty one, so that no `$ref` is fetched

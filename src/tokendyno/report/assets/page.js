@@ -87,9 +87,17 @@ function layout(chart, legend) {
   };
 }
 
+// Until a box holds its chart, page.css shows its `data-state` there.
 async function draw(details) {
   const boxes = details.querySelectorAll(".chart");
   if (!boxes.length) return;
+  const tell = (state) => boxes.forEach((box) => (box.dataset.state = state));
+  tell("Loading the chart…");
+  await new Promise((resolve) => setTimeout(resolve, 20)); // for that to be painted, since unpacking blocks
+  await plot(details, boxes).catch(() => tell("This browser could not draw the chart."));
+}
+
+async function plot(details, boxes) {
   const { arrays, cases } = await (unpacked ??= loadCharts());
   for (const [number, chart] of cases[details.dataset.case].entries()) {
     const traces = chart.traces.map(([name, style, x, y, notes]) => ({

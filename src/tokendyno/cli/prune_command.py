@@ -1,0 +1,59 @@
+"""`tokendyno prune`: removes old runs and finished bisects."""
+
+import argparse
+import math
+from collections import Counter
+from pathlib import Path
+
+from tokendyno.cli.options import add_run_options
+from tokendyno.common.console import printable
+from tokendyno.common.errors import Exit, InputError
+from tokendyno.common.formatting import gigabytes
+from tokendyno.data.options import DEFAULT_BASELINES, DEFAULT_RESULTS
+from tokendyno.jobs.prune.pruning import pieces_in, remove, to_remove
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    summary = f"default: {DEFAULT_RESULTS}"
+    parser.add_argument(
+        "results", nargs="?", type=Path, default=DEFAULT_RESULTS, metavar="RESULTS", help=summary
+    )
+    parser.add_argument("--days", type=_amount, metavar="N", help="remove what is older")
+    parser.add_argument("--gb", type=_amount, metavar="N", help="remove the oldest until no more is left")
+    add_run_options(parser, "baselines")
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be removed")
+
+
+def _amount(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"'{text}' is not a number from 0 up")
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.days is None and args.gb is None:
+        raise InputError("nothing says what is too old or too much", "give --days, --gb or both")
+    if args.baselines and not args.baselines.is_dir():
+        raise InputError(f"there is no folder {args.baselines}, so nothing would be kept for its baselines")
+    # Run from elsewhere, the baselines are most likely beside the results.
+    beside = args.results.absolute().parent / DEFAULT_BASELINES
+    baselines = args.baselines or (DEFAULT_BASELINES if DEFAULT_BASELINES.is_dir() else beside)
+    pieces = pieces_in(args.results, baselines)
+    going = list(to_remove(pieces, args.days, None if args.gb is None else args.gb * 1e9))
+    verb = "would remove" if args.dry_run else "removed"
+    for piece in going:
+        if not args.dry_run:
+            remove(piece)
+        print(printable(f"{verb} {piece.name}"))
+    freed, whole = (sum(piece.size for piece in some) for some in (going, pieces))
+    print(f"{verb} {gigabytes(freed)} in all, which leaves {gigabytes(whole - freed)}")
+    kept = Counter[str]()
+    for piece in pieces:
+        kept[piece.kept_for] += piece.size
+    for reason, size in kept.most_common():
+        if reason:
+            print(f"  {gigabytes(size)} is kept for {reason}")
+    return Exit.FINE

@@ -1,0 +1,50 @@
+"""Faults that a team knows of, and how bad each was when it became known."""
+
+from datetime import date
+from enum import IntEnum
+
+from tokendyno.data.base import Spec
+
+
+class KnownEntry(Spec):
+    """One item of a matrix's `known`."""
+
+    case: str
+    until: date  # the last day, in UTC, on which it is excused
+    why: str
+
+    @property
+    def name(self) -> str:
+        """An entry that is edited is another one, and accepts the fault as it then stands."""
+        return f"{self.until} {self.why}"
+
+
+class Known(Spec):
+    """What its entry comes to for one result."""
+
+    until: date
+    why: str
+    excused: bool  # the result does not make the run red
+    note: str
+
+
+class Severity(IntEnum):
+    SLOW = 0  # a regression, or a missed limit
+    BROKEN = 1  # failed requests or wrong answers
+    CRASHED = 2
+
+
+class Extent(Spec):
+    """How bad a fault is."""
+
+    severity: Severity
+    losses: dict[str, float] = {}  # the most that each may be, on the gate's scale
+
+
+class Trouble(Spec):
+    """What later runs need of a red result."""
+
+    seen: Extent
+    entry: str = ""  # the name of the entry that covered it,
+    accepted: Extent | None = None  # and what that entry stands for
+    excused: bool = False

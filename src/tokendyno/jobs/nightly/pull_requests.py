@@ -1,0 +1,53 @@
+"""The gate on a pull request: what is set against its base, and the one comment that holds the verdict."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tokendyno.common.errors import InputError
+from tokendyno.common.progress import Progress
+from tokendyno.common.secrets import scrub
+from tokendyno.data.nights import PullRequest
+from tokendyno.data.specs import Case
+from tokendyno.data.store.results import read_summary
+from tokendyno.jobs.nightly import job
+from tokendyno.jobs.nightly.branches import top_folder
+from tokendyno.jobs.nightly.github import GitHub
+from tokendyno.launch.builds.repository import Repository
+from tokendyno.report.markdown import COMMENT_BYTES, escape, summary_markdown
+
+_MARK = "<!-- tokendyno pull request -->"
+
+
+def pull_request_in_checkout(cases: Sequence[Case]) -> PullRequest:
+    """GitHub checks out the pull request merged into its base, so the two differ by nothing else."""
+    top = top_folder()
+    repository = Repository(str(top), Progress())
+    head, base = repository.find("HEAD"), repository.find("HEAD^1")
+    if not (head and base):
+        raise InputError("the checkout lacks the commit before HEAD", "check it out with `fetch-depth: 2`")
+    targets = (case.target for case in cases)
+    own = [
+        one.id for one in targets if one.build and one.build.repo and Path(one.build.repo).resolve() == top
+    ]
+    return PullRequest(head=head, base=base, targets=tuple(dict.fromkeys(own)))
+
+
+def post_verdict(github: GitHub, number: int, commit: str, results: Path) -> None:
+    """Also where there is none, since an earlier commit's must not pass for this one's."""
+    try:
+        summary = read_summary(results)
+    except InputError:
+        verdict = "## tokendyno: not measured\n\nThe run ended before it had a verdict.\n"
+    else:
+        verdict = summary_markdown(summary, limit=COMMENT_BYTES)
+        if any(result.outcome.undecided and not result.excused for result in summary.results):
+            verdict += "\nThis check is strict, so what is undecided fails it.\n"
+    body = scrub(f"{_MARK}\n{verdict}\nOf commit {escape(commit)}, in [this run]({job.run_url()}).\n")
+    # Anybody can write the mark, but not as a bot.
+    comments = github.all(f"issues/{number}/comments")
+    ours = (one for one in comments if one["user"]["type"] == "Bot" and one["body"].startswith(_MARK))
+    if earlier := next(ours, None):
+        github.write("PATCH", f"issues/comments/{earlier['id']}", body=body)
+    else:
+        github.comment(number, body)
+    job.say(f"{'updated' if earlier else 'wrote'} the comment on #{number}")

@@ -1,0 +1,1 @@
+"""Removes old results, and never what is still needed."""

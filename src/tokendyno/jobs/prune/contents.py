@@ -1,0 +1,98 @@
+"""What a results folder holds, as pieces that go whole or stay whole, and why some must stay."""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from tokendyno.common.errors import InputError
+from tokendyno.data.store.bisection import PROBES, SavedProbes
+from tokendyno.data.store.files import read_model
+from tokendyno.data.store.finished_starts import RESUME
+from tokendyno.data.store.results import RUNS, SUMMARY, read_summary
+from tokendyno.data.verdicts import Baseline
+
+# From the text, so that a file of any release, or a damaged one, still keeps what it names.
+_START = re.compile(rb'"starts/([^/"]+)/')
+_IN_PROGRESS_S = 86_400  # a start that no summary names yet may belong to a run that is still going
+
+
+class Piece(NamedTuple):
+    """A run with its starts, a start of no run, or a bisect."""
+
+    name: str
+    paths: list[Path]
+    changed_at: float  # Unix time
+    size: int
+    kept_for: str = ""  # why it must stay
+
+
+def bisects_in(folder: Path) -> Iterator[tuple[Piece, SavedProbes | None]]:
+    for path in sorted(folder.glob("bisect-" + "[0-9a-f]" * 12)):
+        saved = None
+        with suppress(InputError):
+            saved = read_model(path / PROBES, SavedProbes, "saved bisect")
+        yield _piece(path.name, [path], "" if saved and saved.finished else "an open bisect"), saved
+
+
+def starts_of_baselines(baselines: Path) -> set[str]:
+    """A baseline that cannot be read raises, since nobody can tell what it needs."""
+    files = sorted(baselines.glob("*/*/**/*.json"))
+    return {start.id for path in files for start in read_model(path, Baseline, "baseline").starts}
+
+
+def runs_in(results: Path, of_baselines: set[str], of_bisects: set[str]) -> Iterator[Piece]:
+    """Both sets hold the ids of starts."""
+    starts = {path.name: path for path in results.glob("starts/*")}
+    for name in sorted(of_baselines & starts.keys()):
+        yield _piece(f"starts/{name}", [starts.pop(name)], "a baseline")
+    files = sorted(results.glob(f"{RUNS}/*.json"), reverse=True)
+    latest = _starts_named_in([results / SUMMARY])
+    known = _latest_of_known_cases(files)
+    for path in files:  # a start that two runs name goes with the later one
+        resume = results / RESUME / path.stem
+        named = _starts_named_in([path, *resume.glob("*.json")])
+        reasons = {
+            "the latest run": path == files[0] or bool(named & latest),
+            "an open bisect": bool(named & of_bisects),
+            "a known fault": path in known.values(),
+        }
+        own = [starts.pop(name) for name in sorted(named & starts.keys())]
+        why = next((reason for reason, holds in reasons.items() if holds), "")
+        yield _piece(f"{RUNS}/{path.name}", [path, *filter(Path.exists, [resume]), *own], why)
+    for name, path in starts.items():
+        piece = _piece(f"starts/{name}", [path])
+        reasons = {
+            "the latest run": name in latest,
+            "an open bisect": name in of_bisects,
+            "a run that may still be going": time.time() - piece.changed_at < _IN_PROGRESS_S,
+        }
+        yield piece._replace(kept_for=next((reason for reason, holds in reasons.items() if holds), ""))
+
+
+def _starts_named_in(files: list[Path]) -> set[str]:
+    texts = (path.read_bytes() for path in files if path.is_file())
+    return {name.decode(errors="replace") for text in texts for name in _START.findall(text)}
+
+
+def _latest_of_known_cases(files: list[Path]) -> Mapping[str, Path | None]:
+    """By case id: the run that remembers how bad it was. `files` are the latest first."""
+    found: dict[str, Path | None] = {}
+    for path in files:
+        with suppress(InputError):
+            for result in read_summary(path).cases:
+                if result.trouble or result.outcome.good:
+                    found.setdefault(result.id, path if result.trouble and result.known else None)
+    return found
+
+
+def _piece(name: str, paths: list[Path], kept_for: str = "") -> Piece:
+    """Links are never followed."""
+    folders = (path for path in paths if not path.is_symlink())
+    inside = [Path(root, file) for path in folders for root, _, files in os.walk(path) for file in files]
+    stats = [path.lstat() for path in (*inside, *(one for one in paths if one.is_symlink() or one.is_file()))]
+    changed_at = max((stat.st_mtime for stat in stats), default=paths[0].lstat().st_mtime)
+    return Piece(name, paths, changed_at, sum(stat.st_size for stat in stats), kept_for)

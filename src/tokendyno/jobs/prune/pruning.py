@@ -1,0 +1,42 @@
+"""Chooses what goes, the oldest first, and removes it."""
+
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tokendyno.common.errors import InputError, RunnerError
+from tokendyno.common.folders import cache_folder
+from tokendyno.data.store.results import RUNS, SUMMARY
+from tokendyno.jobs.prune.contents import Piece, bisects_in, runs_in, starts_of_baselines
+
+
+def pieces_in(results: Path, baselines: Path) -> list[Piece]:
+    """With the bisects of this machine that were given no folder of their own."""
+    bisects = [found for folder in (results, cache_folder("bisects")) for found in bisects_in(folder)]
+    if not ((results / SUMMARY).is_file() or (results / RUNS).is_dir() or any(bisects_in(results))):
+        raise InputError(f"{results} is not a results folder: it has no {SUMMARY}")
+    of_bisects = {name for piece, saved in bisects if saved and piece.kept_for for name in saved.from_starts}
+    return [*runs_in(results, starts_of_baselines(baselines), of_bisects), *(piece for piece, _ in bisects)]
+
+
+def to_remove(pieces: Sequence[Piece], days: float | None, size: float | None) -> Iterator[Piece]:
+    """`size` is in bytes."""
+    left, now = sum(piece.size for piece in pieces), time.time()
+    for piece in sorted(pieces, key=lambda one: one.changed_at):
+        too_old = days is not None and now - piece.changed_at > days * 86_400
+        if not piece.kept_for and (too_old or (size is not None and left > size)):
+            left -= piece.size
+            yield piece
+
+
+def remove(piece: Piece) -> None:
+    """A run's summary goes first, so that none is left without its records."""
+    for path in piece.paths:
+        try:
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+        except OSError as error:
+            raise RunnerError(f"cannot remove {path}: {error.strerror}", "check its owner") from error

@@ -1,0 +1,122 @@
+"""What a run will cost before it is made: from earlier nights, from the baselines, or by a guess."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tokendyno.analysis.gate import rules
+from tokendyno.analysis.gate.judge import needs_baseline
+from tokendyno.data.nights import History
+from tokendyno.data.specs import Case, Comparison, Workload, mean_length
+from tokendyno.data.verdicts import Baseline
+
+_RECENT_NIGHTS = 7  # their median, as a night that confirmed a regression took far longer than usual
+# Guesses, for an 8B model on a GPU or a tiny one on a CPU.
+_START_S = {"gpu": 300, "cpu": 60}
+_MOST_TOKENS_PER_S = {"gpu": 3000, "cpu": 75}
+_STREAM_TOKENS_PER_S = 50
+_PROMPT_TOKENS_PER_TOKEN = 10  # that are read in the time in which one is written
+_UNKNOWN_TOKENS = 256
+_UNKNOWN_REQUESTS = 1000
+_AROUND_A_LOAD_S = 10  # the warm-up and the questions
+
+
+class Cost(NamedTuple):
+    """Of one target, in seconds."""
+
+    expected: float  # if nothing has changed
+    worst: float  # if a doubt takes the whole budget
+    devices: int  # 0 on a CPU
+    guessed: tuple[str, ...]  # the parts for which nothing has been measured
+
+
+def recent_seconds(case: Case, history: History) -> float | None:
+    """The case's share of its target's time, start-up included."""
+    seconds = [point.seconds for point in history.get(case.id, ()) if point.seconds and point.metrics]
+    return statistics.median(seconds[-_RECENT_NIGHTS:]) if seconds else None
+
+
+def cost_of(
+    cases: Sequence[Case],
+    baselines: Mapping[str, Baseline],
+    history: History,
+    comparisons: Sequence[Comparison],
+    *,
+    accept: bool,
+) -> Cost:
+    """`cases` are those of one target, and `baselines` are by case id."""
+    target, policies = cases[0].target, [case.policy for case in cases]
+    kind = "cpu" if target.hardware.accelerator == "cpu" else "gpu"
+    launches = bool(target.start or not target.url)
+    startups = [value for one in baselines.values() for value in one.values_of("startup_s")]
+    start_s = statistics.median(startups) if startups else _START_S[kind] * launches
+    guessed = ["start-up"] if launches and not startups else []
+    loads_s = {}
+    for case in cases:
+        measured = _measured_s(case, baselines.get(case.id))
+        loads_s[case.id] = _guessed_s(case.workload, kind) if measured is None else measured
+        guessed += [case.workload_name] if measured is None else []
+    start_s += max(policy.linger_s for policy in policies)
+    screen_s = start_s + sum(loads_s.values())
+    nights = [recent_seconds(case, history) for case in cases]
+    if None not in nights:
+        screen_s, guessed = sum(filter(None, nights)), []
+
+    judged = [case for case in cases if case.policy.judged and not case.workload.stability]
+    again_s = min(screen_s, start_s + sum(loads_s[case.id] for case in judged))
+    devices = target.devices if kind == "gpu" else 0
+    if accept:
+        starts = max((case.policy.baseline_starts for case in cases if needs_baseline(case)), default=1)
+        expected = screen_s + (starts - 1) * again_s
+        return Cost(expected, expected + _further_rounds_s(judged, loads_s) * starts, devices, tuple(guessed))
+    claims = sum(claim.case in loads_s for claim in comparisons)
+    doubts_s = (bool(judged) + claims) * _budget_s(cases, again_s)
+    return Cost(screen_s, screen_s + _further_rounds_s(judged, loads_s) + doubts_s, devices, tuple(guessed))
+
+
+def _budget_s(cases: Sequence[Case], start_s: float) -> float:
+    """A large loss is granted its starts whatever the budget."""
+    minutes = max(case.policy.confirm_minutes for case in cases)
+    rounds = max(case.policy.max_rounds for case in cases)
+    starts = max(case.policy.confirm_starts for case in cases)
+    return max(rules.MOST_GRANTED * start_s, min(60 * minutes, starts * rounds * start_s))
+
+
+def _further_rounds_s(cases: Sequence[Case], loads_s: Mapping[str, float]) -> float:
+    """In one start. The gate keeps them to a share of the budget."""
+    share = 1 / (rules.FEWEST_CANDIDATES + rules.FEWEST_REFERENCES + 1)
+    return sum(
+        min((case.policy.max_rounds - 1) * loads_s[case.id], 60 * case.policy.confirm_minutes * share)
+        for case in cases
+    )
+
+
+def _measured_s(case: Case, baseline: Baseline | None) -> float | None:
+    workload = case.workload
+    if (
+        baseline
+        and baseline.workload.replace(replay=workload.replay, prompt_file=workload.prompt_file) == workload
+    ):
+        if seconds := [start.seconds for start in baseline.starts if start.seconds]:
+            return statistics.median(seconds)
+        if workload.prompts and not workload.sweep and (rates := baseline.values_of("requests_per_s")):
+            return workload.prompts * (workload.turns or 1) / statistics.median(rates) + _AROUND_A_LOAD_S
+    return _steps(workload) * workload.duration_s + _AROUND_A_LOAD_S if workload.duration_s else None
+
+
+def _guessed_s(workload: Workload, kind: str) -> float:
+    conversations, turns = workload.prompts or _UNKNOWN_REQUESTS, workload.turns or 1
+    inputs, outputs = (
+        mean_length(one) or _UNKNOWN_TOKENS for one in (workload.input_tokens, workload.output_tokens)
+    )
+    tokens = conversations * turns * (outputs + inputs / _PROMPT_TOKENS_PER_TOKEN)
+    streams = min(conversations, workload.concurrency or conversations)
+    busy_s = tokens / min(streams * _STREAM_TOKENS_PER_S, _MOST_TOKENS_PER_S[kind])
+    busy_s += workload.think_s * (turns - 1) * conversations / streams
+    window_s = max(0, (workload.replay_until_s or 0) - workload.replay_from_s) / (workload.replay_speed or 1)
+    paced_s = conversations / workload.rate if workload.rate else window_s
+    return _steps(workload) * max(busy_s, paced_s) + _AROUND_A_LOAD_S
+
+
+def _steps(workload: Workload) -> int:
+    return len(workload.sweep.concurrency or workload.sweep.rate) if workload.sweep else 1

@@ -1,0 +1,48 @@
+import re
+
+from tests.support import factories as make
+from tests.support.real import ROOT
+from tokendyno.cli import main
+from tokendyno.data.launch import Build
+from tokendyno.data.nights import Point
+from tokendyno.data.specs import Hardware, Policy
+from tokendyno.jobs.run.costs import cost_of
+
+GPUS = make.target(hardware=Hardware(name="h100", accelerator="nvidia"), devices=2)
+CASE = make.case(target=GPUS, policy=Policy(linger_s=0))
+
+
+def cost(baseline=None, history=None, *, case=CASE, accept=False):
+    return cost_of([case], {case.id: baseline} if baseline else {}, history or {}, [], accept=accept)
+
+
+def measured(**fields):
+    baseline = make.baseline({"startup_s": 100, "requests_per_s": 1})
+    return baseline.replace(workload=CASE.workload, starts=[baseline.starts[0].replace(seconds=20)], **fields)
+
+
+def test_a_baseline_gives_the_cost_and_the_budget_the_worst():
+    found = cost(measured())
+    assert (found.expected, found.devices, found.guessed) == (120, 2, ())
+    assert 120 + 3600 < found.worst < 120 + 3600 + 600
+    assert cost(measured(), accept=True).expected == 5 * 120
+
+
+def test_what_was_never_measured_is_called_a_guess():
+    assert cost().guessed == ("start-up", CASE.workload_name)
+    longer = CASE.replace(workload=CASE.workload.replace(prompts=999))
+    assert cost(measured(), case=longer).guessed == (CASE.workload_name,)
+
+
+def test_recent_nights_count_before_all_else():
+    points = [Point(make.NOON, "pass", {"startup_s": 1}, Build(), seconds, "") for seconds in (50, 60, 4000)]
+    found = cost(history={CASE.id: points})
+    assert (found.expected, found.guessed) == (60, ())
+
+
+def test_list_adds_up_only_what_the_same_options_would_run(capsys):
+    assert main(["list", f"--matrix={ROOT}/perf_tests/matrix.yaml", "-m", "h100"]) == 0
+    output = capsys.readouterr().out
+    assert re.search(r"in all: expected \d+ min \([\d.]+ device-hours\), at worst", output)
+    assert "4 of 4 targets' costs rest on a guess" in output
+    assert output.count("  cost: expected") > 4

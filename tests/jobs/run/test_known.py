@@ -1,0 +1,145 @@
+"""Faults that the matrix lists under `known`."""
+
+import shutil
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+
+from tests.support import factories as make
+from tokendyno.analysis.gate.known_faults import with_known
+from tokendyno.data.evidence import Crash
+from tokendyno.data.known import KnownEntry
+from tokendyno.data.verdicts import CaseResult, LimitVerdict, MetricVerdict, Summary
+
+TODAY = date(2030, 1, 10)
+ENTRY = KnownEntry(case="*", until=TODAY, why="upstream")
+RATE = "output_tokens_per_s"
+
+
+def result(outcome, **fields):
+    return CaseResult(id="a/chat", outcome=outcome, case=make.case(), **fields)
+
+
+def slower(share):
+    figures = {
+        "baseline": 100,
+        "change": -share,
+        "interval": (-share - 0.02, -share + 0.02),
+        "tolerance": 0.05,
+    }
+    return result("regressed", verdicts=[MetricVerdict(metric=RATE, outcome="regressed", **figures)])
+
+
+def below_floor(value):
+    figures = {"kind": "at_least", "limit": 100, "value": value, "interval": (value - 1, value + 1)}
+    return result("failed", limits=[LimitVerdict(metric=RATE, outcome="failed", **figures)])
+
+
+def failing(requests):
+    return result("failed", samples=[make.sample(completed=100 - requests, failed=requests)])
+
+
+CRASHED, GOOD = result("crashed", crash=Crash(kind="hang", line="")), result("pass")
+
+
+def excused(before, *since, entry=ENTRY):
+    """Of the results since the entry was written."""
+    past, found = [with_known(before, None, [], TODAY).trouble], []
+    for one in since:
+        found.append(with_known(one, entry, past, TODAY))
+        past.append(found[-1].trouble)
+    return [one.excused for one in found]
+
+
+@pytest.mark.parametrize(
+    ("before", "since", "expected"),
+    [
+        (slower(0.2), [slower(0.22), slower(0.4), slower(0.4), slower(0.2)], [True, False, False, True]),
+        (slower(0.2), [slower(0.25), slower(0.3), slower(0.35)], [True, False, False]),  # no creeping
+        (GOOD, [slower(0.2), GOOD, slower(0.2), slower(0.4)], [True, False, True, False]),
+        (slower(0.2), [CRASHED, failing(1)], [False, False]),
+        (CRASHED, [CRASHED, failing(1), slower(0.5)], [True, True, True]),
+        (below_floor(80), [below_floor(79), below_floor(50)], [True, False]),
+        (failing(2), [failing(5), failing(90)], [True, False]),
+        (slower(0.2), [result("error"), result("inconclusive"), result("no_baseline")], [False, True, False]),
+    ],
+)
+def test_a_fault_is_excused_only_as_bad_as_it_was(before, since, expected):
+    assert excused(before, *since) == expected
+
+
+def test_its_last_day_is_excused_and_the_next_is_not():
+    assert excused(GOOD, slower(0.2), entry=ENTRY.replace(until=TODAY - timedelta(1))) == [False]
+
+
+def test_editing_the_entry_accepts_the_fault_as_it_then_stands():
+    first = with_known(slower(0.2), ENTRY, [], TODAY)
+    worse = with_known(slower(0.4), ENTRY, [first.trouble], TODAY)
+    assert with_known(
+        slower(0.4), ENTRY.replace(why="two bugs"), [first.trouble, worse.trouble], TODAY
+    ).excused
+
+
+def test_an_excused_case_does_not_excuse_the_run():
+    cases = [with_known(CRASHED, ENTRY, [], TODAY), slower(0.2)]
+    statuses = [
+        Summary(started_at=make.NOON, cases=some).exit_status(strict=True) for some in (cases[:1], cases)
+    ]
+    assert statuses == [0, 1]
+
+
+def write(project, *options, days=None, case="a"):
+    until = datetime.now(UTC).date() + timedelta(days or 0)
+    known = [] if days is None else [{"case": case, "until": until, "why": "upstream's bug"}]
+    keys = {"metrics": "ttft_ms.p50", "baseline_starts": 3, "max_rounds": 1}
+    project.write({"a": project.scripted(*options, **keys)}, known=known)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("memory", ["results", "history"])
+def test_from_red_to_known_to_worse_to_mended(dyno_project, memory):
+    project = dyno_project
+
+    def run(expect):
+        if memory == "history":
+            shutil.rmtree(project.folder / "results")
+            return project.tokendyno("run", "--history=history", expect=expect)
+        return project.pytest(expect=expect)
+
+    write(project, "--ttft-ms=60")
+    project.tokendyno("run", "--accept")
+    write(project, "--ttft-ms=240")
+    run(1)
+    write(project, "--ttft-ms=240", days=2)
+    assert "1 regressed (1 known)" in run(0)
+    assert project.outcomes == {"a/cpu/chat": "regressed"}
+    shown = project.tokendyno("report", "results", "--annotations", "--html=page.html", "--markdown=page.md")
+    assert shown.count("::warning") == 1
+    assert all("s bug" in (project.folder / name).read_text() for name in ("page.html", "page.md"))
+    write(project, "--ttft-ms=1500", days=2)
+    assert "red again, since TTFT p50 is clearly worse" in run(1)
+    write(project, "--ttft-ms=240", days=-1)
+    assert "has passed" in run(1)
+    write(project, "--ttft-ms=60", days=2)
+    assert "mended, as far as this run shows" in run(0)
+
+
+@pytest.mark.slow
+def test_a_known_crash_leaves_pytest_green(dyno_project):
+    write(dyno_project, "--crash-after=2", days=2)
+    assert "xfailed" in dyno_project.pytest("--dyno-strict")
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"case": "b", "until": "2030-01-01", "why": "x"}, "no case matches 'b'"),
+        ({"case": "a", "until": "next week", "why": "x"}, "`until` is not a date"),
+        ({"case": "a", "until": "2030-02-30", "why": "x"}, "`until`"),
+        ({"case": "a", "until": "2030-01-01"}, "`why` is missing"),
+    ],
+)
+def test_a_bad_entry_is_refused_at_its_place(dyno_project, entry, message):
+    dyno_project.write({"a": dyno_project.scripted()}, known=[entry])
+    output = dyno_project.tokendyno("list", expect=2)
+    assert ("matrix.yaml:" in output, message in output) == (True, True)
