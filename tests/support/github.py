@@ -21,6 +21,8 @@ def primary_limit(seconds):
 
 
 class GitHubStandIn(HTTPServer):
+    webhook_busy = 0  # for so many requests
+
     def __init__(self, origin=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -131,7 +133,10 @@ class _Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         fields = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
         self.server.requests.append((self.command, self.path))
-        if url.path == WEBHOOK:
+        if url.path == WEBHOOK and self.server.webhook_busy:
+            self.server.webhook_busy -= 1
+            status, headers, content = 503, {}, "busy"
+        elif url.path == WEBHOOK:
             self.server.messages.append(fields["text"])
             status, headers, content = 200, {}, "ok"
         elif self.headers.get("authorization") != f"Bearer {TOKEN}":

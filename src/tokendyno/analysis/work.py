@@ -48,11 +48,11 @@ def work_of(record: Record) -> Work | None:
         return Work(requests=record.offline.requests, output_tokens=tokens, output_share=share)
     if any(map(is_miscounted, record.loads)):
         return None
-    loads = [_work_in(load) for load in record.loads if load.ok.any()]
-    if not loads:
+    work = pooled([_work_in(load) for load in record.loads if load.ok.any()])
+    if not work:
         return None
     cached = cached_shares(record)
-    work = pooled(loads).replace(cached_share=cached and max(0, cached.found - cached.expected))
+    work = work.replace(cached_share=cached and max(0, cached.found - cached.expected))
     if has_dummy_weights(record.case.target):  # their text is another in every build
         return work.replace(degenerate_share=None, token_length=None, token_length_sd=0)
     return work
@@ -76,8 +76,10 @@ def _work_in(load: Timings) -> Work:
     )
 
 
-def pooled(parts: Sequence[Work]) -> Work:
+def pooled(parts: Sequence[Work]) -> Work | None:
     """Several loads or starts of one case as one load, rounded for a baseline."""
+    if not parts:
+        return None
     weights = [work.requests for work in parts]
 
     def mean(name: str) -> float | None:

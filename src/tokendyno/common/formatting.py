@@ -1,4 +1,6 @@
-"""Numbers and counts as every message words them."""
+"""Numbers, counts and times as every message words them."""
+
+from datetime import UTC, datetime
 
 
 def number(value: float | None) -> str:
@@ -22,3 +24,7 @@ def gigabytes(size: float) -> str:
 
 def duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+
+
+def utc_minute(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

@@ -48,3 +48,8 @@ def read_text(path: Path, what: str, limit: int) -> str:
     if len(text) > limit:
         raise InputError(f"{path}: the {what} is larger than the limit of {limit / MIB:g} MiB")
     return text
+
+
+def encodable(text: str) -> str:
+    """JSON may hold half a character, as where an answer was cut off. UTF-8 cannot, so it becomes `?`."""
+    return text.encode(errors="replace").decode()

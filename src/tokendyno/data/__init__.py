@@ -1,1 +1,1 @@
-"""Frozen specs, records and verdicts. They import nothing else of tokendyno."""
+"""Frozen specs, records and verdicts, and under `store` their files."""

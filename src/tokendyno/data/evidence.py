@@ -85,3 +85,7 @@ class Crash(Spec):
     requests: int | None = None
     after_s: float | None = None  # from the start of the load
     log_tail: tuple[str, ...] = ()
+
+    @property
+    def headline(self) -> str:
+        return f"{self.kind}: {self.line}"

@@ -38,6 +38,7 @@ class Extent(Spec):
     """How bad a fault is."""
 
     severity: Severity
+    kinds: tuple[str, ...] = ()  # of its crash, or of what was wrong with its output
     losses: dict[str, float] = {}  # the most that each may be, on the gate's scale
 
 

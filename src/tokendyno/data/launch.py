@@ -56,9 +56,8 @@ class Command(Spec):
 
     argv: tuple[str, ...]  # in a container, what follows the entrypoint
     entrypoint: tuple[str, ...] | None = None  # None keeps the image's own
-    env: dict[
-        str, str
-    ] = {}  # values may hold `${NAME}`; a variable that is only an unset `${NAME}` is left out
+    # Values may hold `${NAME}`; a variable that is only an unset `${NAME}` is left out.
+    env: dict[str, str] = {}
     compile_caches: tuple[str, ...] = ()  # container folders worth keeping per image
 
 

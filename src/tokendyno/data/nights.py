@@ -59,7 +59,7 @@ class Shard(Spec):
 
 
 class PullRequest(Spec):
-    head: str  # the commit under test: the pull request, merged into
+    head: str  # the commit under test: the pull request, merged into its base
     base: str
     targets: tuple[str, ...]  # the ids of those that are built from this repository
 

@@ -134,10 +134,11 @@ def written_secrets(spec: Target | Workload) -> set[str]:
 def _target_places(target: Target) -> Iterator[tuple[str, list[Span]]]:
     reference, recipe = target.reference or Reference(), target.build or Recipe()
     for command, args in ((target.command, target.args), (reference.command or (), reference.args or ())):
+        # An option may end one, and its value begin the other.
         for words in (
             command,
             (*command[-1:], *args),
-        ):  # an option may end one, and its value begin the other
+        ):
             yield from zip(words, in_arguments(words), strict=True)
     for variables in (target.env, target.headers, reference.env or {}, recipe.build_args):
         yield from ((value, in_variable(name, value)) for name, value in variables.items())

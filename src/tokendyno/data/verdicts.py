@@ -271,6 +271,10 @@ class CaseResult(Spec):
     trouble: Trouble | None = None
 
     @property
+    def candidate_samples(self) -> list[Sample]:
+        return [sample for sample in self.samples if sample.arm == "candidate"]
+
+    @property
     def excused(self) -> bool:
         return bool(self.known and self.known.excused)
 

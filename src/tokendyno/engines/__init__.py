@@ -1,4 +1,4 @@
-"""One file an engine: its command line, request bodies, metric names and log facts. Nothing here does I/O."""
+"""One file an engine: its command line, request bodies, metric names and log facts."""
 
 from tokendyno.data.specs import Target
 from tokendyno.engines.base import Engine

@@ -24,9 +24,10 @@ def explain(lines: Iterable[str]) -> Explanation:
         clues.read(block)
         crashes.read(block)
 
+    # Engines borrow each other's code, and so each other's lines.
     def likelihood(
         name: str,
-    ) -> tuple[bool, int]:  # engines borrow each other's code, and so each other's lines
+    ) -> tuple[bool, int]:
         return marks[name] in clues.found, sum(clue in clues.found for clue in ENGINES[name].clues)
 
     likeliest = max(marks, key=likelihood)

@@ -68,9 +68,8 @@ class Ollama(Engine):
         demand = target.demand
         env = {
             "OLLAMA_HOST": f"{site.host}:{site.port}",
-            "OLLAMA_NUM_PARALLEL": str(
-                min(demand.open_requests, _MOST_SLOTS)
-            ),  # by default it does not batch
+            # By default it does not batch.
+            "OLLAMA_NUM_PARALLEL": str(min(demand.open_requests, _MOST_SLOTS)),
             "OLLAMA_MAX_QUEUE": str(max(512, 2 * demand.open_requests)),  # beyond it, HTTP 503
             "OLLAMA_CONTEXT_LENGTH": str(slot_length(target)),  # a longer prompt is cut without an error
             "OLLAMA_KEEP_ALIVE": "-1",

@@ -1,5 +1,8 @@
 """Docker and Kubernetes report a signal as 128 plus its number, and `subprocess` as its negative."""
 
+import signal
+
 
 def status_of_container(exit_code: int) -> int:
-    return 128 - exit_code if exit_code > 128 else exit_code
+    is_signal = 128 < exit_code < 128 + signal.NSIG  # a program may exit with 255 itself
+    return 128 - exit_code if is_signal else exit_code

@@ -1,5 +1,6 @@
 """One test per case, target or comparison. Parameters are ids, as pytest-benchmark stores their reprs."""
 
+import inspect
 from collections.abc import Callable, Iterable
 
 import pytest
@@ -27,7 +28,7 @@ def parametrize(metafunc: pytest.Metafunc, session: DynoSession) -> None:
         metafunc.parametrize("_dyno_comparison", parameters, indirect=True)
         return
     marker = metafunc.definition.get_closest_marker("dyno")
-    own = set(metafunc.function.__code__.co_varnames[: metafunc.function.__code__.co_argcount])
+    own = inspect.signature(metafunc.function).parameters
     if marker or "dyno_case" in own or MEASURED & set(metafunc.fixturenames):
         wanted = _wanted(**marker.kwargs) if marker else _wanted()
         parameters = [_parameter(name, name, [case]) for name, case in cases.items() if wanted(case)]

@@ -64,12 +64,17 @@ class DynoSession:
         if hasattr(config, "workerinput") or getattr(config.option, "dist", "no") != "no":
             raise pytest.UsageError("perf tests cannot run under xdist: engines would compete. Pass -n0.")
         given = {name: config.getoption(f"dyno_{name}") for name in RUN_ARGUMENTS}
-        for name in ("matrix", "baselines", "results"):
-            given[name] = (given[name] or project / getattr(RunOptions, name)).absolute()
+        given["results"] = (given["results"] or project / RunOptions.results).absolute()
         self._config = config
         self._why_empty: InputError | None = None
         with _as_usage_error():
             self.options = with_resumed(RunOptions.given(given))
+            if not self.options.resume:
+                self.options = replace(
+                    self.options,
+                    matrix=(given["matrix"] or project / RunOptions.matrix).absolute(),
+                    baselines=(given["baselines"] or project / RunOptions.baselines).absolute(),
+                )
             self._matrix = open_matrix(self.options.matrix)
             self.cases = {case.id: case for case in choose_cases(self._matrix, self.options)}
         self.comparisons = {one.name: one for one in comparisons_among(self._matrix, self._marked())}
@@ -195,7 +200,7 @@ class DynoSession:
 def _fails_anyway(summary: Summary, strict: bool) -> bool:
     """What is red whichever tests were selected. A metric that no selected test checks is not."""
     broken = any(
-        one.crash or any(sample.broken for sample in one.samples if sample.arm == "candidate")
+        one.crash or any(sample.broken for sample in one.candidate_samples)
         for one in summary.cases
         if not one.excused
     )

@@ -47,7 +47,7 @@ def _rows(answer: Answer) -> Iterator[tuple[str, str]]:
     yield "the ends" if answer.before else name, _change(answer, answer.good, answer.bad, ("good", "bad"))
     yield "explains", _explains(answer)
     if answer.crash and answer.metric == CRASH:
-        yield "crash", f"{answer.crash.kind}: {answer.crash.line}"
+        yield "crash", answer.crash.headline
     yield "answers", answer.wrong_answers or ""
     yield from profile_rows(answer.profiles)
     changes = list(map(str, answer.differences))

@@ -11,17 +11,17 @@ from tokendyno.data.launch import Build
 from tokendyno.data.records import Provenance
 from tokendyno.data.specs import Case, Policy, Target
 from tokendyno.data.verdicts import CaseResult
-from tokendyno.launch.builds.repository import is_remote
 from tokendyno.report import bundle_fields
 from tokendyno.report.bundle_fields import listed
 from tokendyno.report.markdown import escape, fenced
 
 _YOUR_SERVER = "http://127.0.0.1:8000"
 _YOUR_CLONE = "./engine"
+_BEFORE = "_BEFORE"  # ends the name of a variable that holds the reference's value
 
 
 def matrix_for(result: CaseResult, reference: Provenance | None) -> str:
-    """Empty for a case that never ran. It names nothing that the bundle's launch command does not."""
+    """Empty for a case that never ran. It has the build's recipe, and no variable's value."""
     case, ran = result.case, result.provenance
     if not (case and ran):
         return ""
@@ -69,6 +69,8 @@ def _needs(case: Case, matrix: str) -> Iterator[str]:
         yield f"Clone the engine into {_YOUR_CLONE}."
     if target.env and not target.url:
         yield f"Export {', '.join(target.env)}. A bundle holds no variable's value."
+    if before := [f"{name}{_BEFORE}" for name in target.env if f"${{{name}{_BEFORE}}}" in matrix]:
+        yield f"Export {', '.join(before)} with what the good build had."
     if HIDDEN in matrix:
         yield f"Fill in or take out each {HIDDEN} in matrix.yaml."
     if case.workload.file:
@@ -77,6 +79,7 @@ def _needs(case: Case, matrix: str) -> Iterator[str]:
 
 def _target(target: Target, ran: Provenance) -> dict[str, Any]:
     keys: dict[str, Any] = listed(target, bundle_fields.TARGET, defaults=False)
+    keys["require"] = target.require
     keys["revision"] = target.revision or _hub_commit(ran)
     if target.url:
         return keys | {"url": _YOUR_SERVER}
@@ -84,9 +87,8 @@ def _target(target: Target, ran: Provenance) -> dict[str, Any]:
     if target.in_container:
         keys |= {"mounts": list(target.mounts), "docker_args": list(target.docker_args)}
     if target.build and _is_built(target, ran.build):
-        repo = target.build.repo
         recipe = listed(target.build, bundle_fields.RECIPE, defaults=False)
-        keys["build"] = recipe | {"repo": repo if repo and is_remote(repo) else _YOUR_CLONE}
+        keys["build"] = recipe | {"repo": _YOUR_CLONE}  # its address may be private
     return keys
 
 
@@ -105,6 +107,9 @@ def _reference(ran: Provenance, old: Provenance) -> dict[str, Any]:
     if ran.target.url:
         return {}
     now, then = _launch(ran.target, ran.build), _launch(old.target, old.build)
+    for name, value in old.target.env.items():
+        if ran.target.env.get(name, value) != value:
+            then["env"][name] = f"${{{name}{_BEFORE}}}"
     differs = {key: value for key, value in then.items() if value != now[key] and value is not None}
     if _is_built(ran.target, ran.build) and old.build.commit not in (None, ran.build.commit):
         differs.pop("image", None)

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC
 from itertools import chain
 
 from tokendyno.analysis.steps import find_steps
 from tokendyno.common.console import printable
+from tokendyno.common.formatting import utc_minute
 from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
 from tokendyno.data.nights import History
 from tokendyno.data.verdicts import CaseResult, Summary
@@ -67,7 +67,7 @@ def summary_markdown(
 
 def _parts(summary: Summary, history: History) -> Iterator[str]:
     yield f"## tokendyno: {overview.tally(summary)}\n"
-    yield f"\nRun of {summary.started_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC.\n"
+    yield f"\nRun of {utc_minute(summary.started_at)}.\n"
     if not summary.finished:
         yield f"\n**{overview.UNFINISHED}**\n"
     cases = overview.needing_attention(summary.cases)

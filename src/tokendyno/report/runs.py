@@ -1,11 +1,11 @@
 """Several results folders as one run: the shards of a night, or runs of the same cases on several days."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from tokendyno.common.formatting import utc_minute
 from tokendyno.data.nights import History
 from tokendyno.data.redaction import redacted
 from tokendyno.data.store.history import read_history
@@ -54,7 +54,7 @@ def _earlier(results: Sequence[Path], shown: set[str]) -> Iterator[str]:
             for result in summary.cases:
                 if result.id not in shown and result.outcome is not Outcome.SKIPPED:
                     shown.add(result.id)
-                    when = f"{summary.started_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+                    when = utc_minute(summary.started_at)
                     yield f"{result.id}: {words(result.outcome)} on {when}; see {path.relative_to(folder)}"
 
 

@@ -103,7 +103,7 @@ def _finding(finding: Finding) -> str:
 
 
 def crash_rows(crash: Crash) -> Iterator[Row]:
-    yield "crash", f"{crash.kind}: {crash.line}"
+    yield "crash", crash.headline
     when = [] if crash.after_s is None else [f"{crash.after_s:.1f} s into the load"]
     if crash.finished is not None and crash.requests is not None:
         when.append(f"{crash.finished:,} of {crash.requests:,} requests finished")

@@ -10,12 +10,14 @@ from tests.support import factories
 from tests.support.real import ROOT
 from tokendyno.cli import main
 from tokendyno.data.evidence import Crash, Facts
+from tokendyno.data.launch import Build
 from tokendyno.data.measurement_key import Difference
+from tokendyno.data.specs import Recipe
 from tokendyno.data.store.results import write_record, write_summary
 from tokendyno.data.verdicts import CaseResult, Finding, Outcome, Summary
 from tokendyno.jobs.run.selection import open_matrix
 from tokendyno.report import bundle
-from tokendyno.report.bundle_matrix import matrix_for
+from tokendyno.report.bundle_matrix import matrix_for, reproduction
 
 PLANTED = "hf_" + "b" * 34
 
@@ -145,6 +147,20 @@ def test_a_bundles_matrix_gives_the_same_case(case, tmp_path):
     assert (again.workload, again.policy) == (case.workload, case.policy)
     launch = {"engine", "image", "model", "model_file", "quantization", "devices", "args", "context_length"}
     assert again.target.model_dump(include=launch) == case.target.model_dump(include=launch)
+
+
+def test_a_bundles_matrix_keeps_a_changed_variable_and_a_requirement_but_no_address():
+    keys = {"require": {"attention": "flash"}, "build": Recipe(repo="https://private.example/engine")}
+    old, new = (
+        factories.provenance(
+            target=factories.target(env={"FAST": value}, **keys), build=Build(commit="c" * 40)
+        )
+        for value in ("private 1", "private 0")
+    )
+    result = CaseResult(id="a", outcome="regressed", case=factories.case(target=new.target), provenance=new)
+    matrix = matrix_for(result, old)
+    assert ("${FAST_BEFORE}" in matrix, "flash" in matrix, "private" in matrix) == (True, True, False)
+    assert "--against reference" in "".join(reproduction(result, old))
 
 
 def test_a_long_log_keeps_its_ends(tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from tokendyno.data.specs import Comparison, Recipe
 from tokendyno.data.store.history import read_history
 from tokendyno.data.store.results import write_summary
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Finding, MetricVerdict, Outcome, Summary
-from tokendyno.jobs.nightly import branches, issues
+from tokendyno.jobs.nightly import branches, issues, webhook
 
 RATE = "output_tokens_per_s"
 
@@ -184,6 +184,14 @@ def test_the_webhook_hears_only_of_changes(night, github, monkeypatch):
         for _ in range(2):  # the job is run again
             night(result("a", outcome, **fields), result("b", "pass"), day=day)
         assert [f"`a/chat` {news}" in message for message in github.messages] == [True] * bool(news), day
+
+
+def test_a_busy_webhook_is_told_again(night, github, monkeypatch):
+    monkeypatch.setenv("TOKENDYNO_WEBHOOK", github.url + WEBHOOK)
+    monkeypatch.setattr(webhook, "sleep", lambda _: None)
+    github.webhook_busy = 2
+    night(result("a", "crashed"))
+    assert len(github.messages) == 1
 
 
 def test_an_engines_text_stays_text_in_the_message(night, github, monkeypatch):

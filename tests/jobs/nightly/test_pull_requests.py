@@ -86,7 +86,10 @@ def test_one_comment_follows_the_pull_request(pull, github):
     pull.push("--ttft-ms=80")
     assert set(pull.play("synchronize").results.values()) == {"success"}
     assert pull.item["comments"][:-1] == people
-    assert "1 passed" in pull.item["comments"][-1]
+    assert ("1 passed" in pull.item["comments"][-1], "Not built" in pull.item["comments"][-1]) == (
+        True,
+        False,
+    )
 
     assert pull.play("synchronize", lost=["cpu-1"]).results["performance"] == "failure"
     assert "1 ended in an error" in pull.item["comments"][-1]
@@ -98,6 +101,15 @@ def test_nothing_runs_unasked_and_no_check_stands_in_for_it(pull):
     assert pull.play("labeled", "typo").results == {}
     assert pull.play("synchronize", labels=()).results == {}
     assert pull.play("synchronize", origin="stranger/engine").results == {}
+
+
+def test_a_target_built_from_the_repositorys_address_is_refused(pull, project, git):
+    path = project / "perf_tests/matrix.yaml"
+    path.write_text(path.read_text().replace("repo: ..", f"repo: https://github.example/{REPOSITORY}.git"))
+    git(project, "commit", "-q", "--all", "-m", "Build from the address")
+    pull.push("--ttft-ms=500")
+    played = pull.play("labeled", "perf")
+    assert (played.results["performance"], "would not be measured" in played.log) == ("failure", True)
 
 
 def test_a_fork_is_measured_once_labelled_and_what_is_undecided_fails(pull, project, git):
@@ -112,3 +124,5 @@ def test_a_fork_is_measured_once_labelled_and_what_is_undecided_fails(pull, proj
     (case,) = json.loads((played.artifacts / "report/summary.json").read_text())["cases"]
     assert (case["outcome"], played.results["performance"]) == ("no_baseline", "failure")
     assert ("1 without a baseline" in played.summary, pull.item["comments"]) == (True, [])
+    pull.play("synchronize")
+    assert "Not built from this pull request" in pull.item["comments"][-1]

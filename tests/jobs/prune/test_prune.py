@@ -87,6 +87,15 @@ def test_the_oldest_go_first(results, option):
     assert left(results) == {"day-20", "day-10"}
 
 
+def test_size_spares_a_run_that_is_going_and_other_projects_bisects(results, tmp_path):
+    run(results, "going", 0)
+    write_model(results / "runs/2000.json", Summary(started_at=make.NOON))
+    write_model(results / "summary.json", Summary(started_at=make.NOON))
+    bisect(tmp_path / "cache/bisects", "1", 80, finished=True)
+    assert main(["prune", "--gb=0"]) == 0
+    assert (left(results), len(list(tmp_path.rglob("bisect-*")))) == ({"going"}, 1)
+
+
 def test_a_link_is_not_followed_and_other_files_stay(results, tmp_path):
     run(results, "old", 40)
     start(tmp_path / "elsewhere", "mine", 40)

@@ -6,10 +6,18 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from tests.support import factories as make
-from tokendyno.analysis.gate.known_faults import with_known
+from tokendyno.analysis.gate.known_faults import with_known, with_known_cases
 from tokendyno.data.evidence import Crash
 from tokendyno.data.known import KnownEntry
-from tokendyno.data.verdicts import CaseResult, LimitVerdict, MetricVerdict, Summary
+from tokendyno.data.specs import Comparison
+from tokendyno.data.verdicts import (
+    CaseResult,
+    ComparisonResult,
+    Finding,
+    LimitVerdict,
+    MetricVerdict,
+    Summary,
+)
 
 TODAY = date(2030, 1, 10)
 ENTRY = KnownEntry(case="*", until=TODAY, why="upstream")
@@ -39,6 +47,11 @@ def failing(requests):
     return result("failed", samples=[make.sample(completed=100 - requests, failed=requests)])
 
 
+def wrong(kind):
+    return result("failed", samples=[make.sample(findings=[Finding(kind=kind, message="", fails=True)])])
+
+
+OUT_OF_MEMORY = result("crashed", crash=Crash(kind="out_of_memory", line=""))
 CRASHED, GOOD = result("crashed", crash=Crash(kind="hang", line="")), result("pass")
 
 
@@ -59,6 +72,11 @@ def excused(before, *since, entry=ENTRY):
         (GOOD, [slower(0.2), GOOD, slower(0.2), slower(0.4)], [True, False, True, False]),
         (slower(0.2), [CRASHED, failing(1)], [False, False]),
         (CRASHED, [CRASHED, failing(1), slower(0.5)], [True, True, True]),
+        (GOOD, [CRASHED, CRASHED], [False, False]),  # the entry's glob was meant for another case
+        (CRASHED, [GOOD, CRASHED, OUT_OF_MEMORY], [False, True, False]),
+        (failing(2), [wrong("wrong_answers")], [False]),
+        (wrong("wrong_answers"), [wrong("wrong_answers"), wrong("fewer_tokens")], [True, False]),
+        (below_floor(80), [slower(0.9)], [False]),
         (below_floor(80), [below_floor(79), below_floor(50)], [True, False]),
         (failing(2), [failing(5), failing(90)], [True, False]),
         (slower(0.2), [result("error"), result("inconclusive"), result("no_baseline")], [False, True, False]),
@@ -78,6 +96,13 @@ def test_editing_the_entry_accepts_the_fault_as_it_then_stands():
     assert with_known(
         slower(0.4), ENTRY.replace(why="two bugs"), [first.trouble, worse.trouble], TODAY
     ).excused
+
+
+@pytest.mark.parametrize(("outcome", "expected"), [("inconclusive", True), ("failed", False)])
+def test_a_known_fault_of_the_other_side_excuses_only_an_undecided_claim(outcome, expected):
+    claim = Comparison(name="claim", case="ours", against="theirs", metric=RATE)
+    cases = {"ours": GOOD, "theirs": with_known(CRASHED, ENTRY, [], TODAY)}
+    assert with_known_cases(ComparisonResult(comparison=claim, outcome=outcome), cases).excused == expected
 
 
 def test_an_excused_case_does_not_excuse_the_run():

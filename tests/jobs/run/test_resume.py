@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 
 import pytest
@@ -24,6 +25,11 @@ def kill_after(project, saved, *command, number=signal.SIGKILL):
     return finished(project) - before
 
 
+def as_if_killed_at_its_end(project):
+    (path,) = project.folder.glob("results/runs/*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"finished": False}))
+
+
 def starts_of(project):
     return {name: [sample["start"] for sample in case["samples"]] for name, case in project.cases.items()}
 
@@ -43,9 +49,7 @@ def test_a_killed_accept_goes_on_with_its_own_options(dyno_project, number):
 
 
 @pytest.mark.parametrize("side_by_side", [False, True])
-def test_a_confirmation_goes_on_under_pytest_and_a_finished_run_is_only_judged_again(
-    dyno_project, side_by_side
-):
+def test_a_confirmation_goes_on_under_pytest_and_says_so(dyno_project, side_by_side):
     project = dyno_project
     target = project.scripted("--startup-s=0.5", "--ttft-ms=400", **ONE_ROUND, side_by_side=side_by_side)
     target["reference"] = {"command": [word.replace("=400", "=50") for word in target["command"]]}
@@ -60,7 +64,9 @@ def test_a_confirmation_goes_on_under_pytest_and_a_finished_run_is_only_judged_a
     assert project.outcomes == {"a/cpu/chat": "regressed"}
     assert len(made & set(resumed["a/cpu/chat"])) >= (3 if side_by_side else 2)
 
-    assert "starting" not in project.tokendyno("run", "--resume", expect=1)
+    as_if_killed_at_its_end(project)
+    output = project.tokendyno("run", "--resume", expect=1)
+    assert ("starting" in output, "this run was resumed" in output) == (False, True)
     assert starts_of(project) == resumed
 
 
@@ -70,6 +76,7 @@ def test_the_answers_of_a_saved_start_still_count(dyno_project):
     kill_after(project, 1, "tokendyno", "run", "--accept")
     project.tokendyno("run", "--resume")
     next(project.folder.glob("baselines/*/a/cpu/chat.json")).unlink()
+    as_if_killed_at_its_end(project)
     project.tokendyno("run", "--resume")
     assert json.loads(next(project.folder.glob("baselines/*/a/cpu/chat.json")).read_text())["answers"][
         "alone"
@@ -84,13 +91,41 @@ def test_a_start_of_other_settings_or_without_its_record_is_made_again(dyno_proj
     before = starts_of(project)
     project.write(targets | {"a": project.scripted("--itl-ms=5", **ONE_ROUND)})
     (project.folder / "results/starts" / before["b/cpu/chat"][0] / "chat.json").unlink()
+    as_if_killed_at_its_end(project)
     project.tokendyno("run", "--resume")
     assert [starts == before[name] for name, starts in starts_of(project).items()] == [False, False, True]
 
 
 def test_what_cannot_be_resumed_is_refused(dyno_project):
     project = dyno_project
-    project.write({"a": project.scripted(**ONE_ROUND)})
+    project.write({name: project.scripted(**ONE_ROUND) for name in "ab"})
     assert "no run to resume" in project.tokendyno("run", "--resume", expect=2)
     project.tokendyno("run")
+    assert "has finished" in project.tokendyno("run", "--resume", expect=2)
+    as_if_killed_at_its_end(project)
+    assert "had other cases" in project.tokendyno("run", "--resume", "--case=b", expect=2)
     assert "had another `accept`" in project.tokendyno("run", "--resume", "--accept", expect=2)
+
+
+def test_it_stays_strict_keeps_its_folders_and_still_skips_absent_hardware(dyno_project):
+    project = dyno_project
+    hardware = {"cpu": {"accelerator": "cpu"}, "gaudi": {"accelerator": "gaudi"}}
+    project.write({"a": project.scripted(**ONE_ROUND, hardware=["cpu", "gaudi"])}, hardware=hardware)
+    project.tokendyno("run", "--strict", "--history=nights", expect=3)
+    as_if_killed_at_its_end(project)
+    shutil.rmtree(project.folder / "nights")
+    project.tokendyno("run", "--resume", expect=3)
+    assert project.outcomes == {"a/cpu/chat": "no_baseline", "a/gaudi/chat": "skipped"}
+    assert (project.folder / "nights").is_dir()
+
+
+def test_a_crash_that_came_after_a_start_was_saved_still_counts(dyno_project):
+    project = dyno_project
+    project.write({"a": project.scripted(**ONE_ROUND)})
+    project.tokendyno("run")
+    (path,) = project.folder.glob("results/starts/*/chat.json")
+    crash = {"kind": "engine_death", "line": "it exited"}
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"crash": crash}))
+    as_if_killed_at_its_end(project)
+    project.tokendyno("run", "--resume", expect=1)
+    assert project.outcomes == {"a/cpu/chat": "crashed"}

@@ -86,7 +86,9 @@ def test_degenerate_output_keeps_its_count(piece):
 def test_only_unintended_cache_hits_are_a_finding():
     hits = {"prefix_cache_hits": False}
     sharing = {"workload": factories.workload(input_tokens=128, shared_prefix_tokens=96)}
-    counters = {"cache_hit_tokens": 96, "cache_query_tokens": 128}
+    counters = {"cache_hit_tokens": 96, "cache_query_tokens": 128, "output_tokens": len(PROSE)}
+    others_too = counters | {"output_tokens": 9000}
+    assert kinds(answer(), record={"evidence": Evidence(counters=others_too)}) == {}
     assert kinds(answer(cached=96)) == hits
     assert kinds(answer(), record={"evidence": Evidence(counters=counters)}) == hits
     assert kinds(answer(cached=96), record=sharing) == {}

@@ -47,7 +47,7 @@ def accepted(
         workload=result.case.workload,
         prompt_file_sha256=prompt_file_sha256,
         provenance=result.provenance,
-        work=pooled(works) if works else None,
+        work=pooled(works),
         answers=result.answers,
     )
     if old is None or not holds_output(old, new.key):
@@ -96,7 +96,7 @@ def _check_output(old: Baseline, new: Baseline, result: CaseResult, moved: bool)
 
 
 def _unfit(result: CaseResult) -> str | None:
-    own = [sample for sample in result.samples if sample.arm == "candidate"]
+    own = result.candidate_samples
     # An `error` alone is no bar: the starts before a fault of the runner are as good as any.
     outcomes = {result.outcome, *(limit.outcome for limit in result.limits)}
     if outcomes & {Outcome.CRASHED, Outcome.FAILED} or any(one.broken for one in own):

@@ -15,7 +15,7 @@ from tokendyno.analysis.gate.rounds import rounds_for
 from tokendyno.analysis.gate.rules import Need
 from tokendyno.analysis.gate.samples import breakage, usable, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
-from tokendyno.analysis.gate.trial import Move, Trial
+from tokendyno.analysis.gate.trial import NOT_SIDE_BY_SIDE, Move, Trial
 from tokendyno.analysis.work import pooled
 from tokendyno.common.errors import DynoError
 from tokendyno.common.formatting import counted
@@ -151,7 +151,7 @@ class CaseTrial(Trial):
         whole = [sample for sample in self.samples if not sample.broken]
         own, others = ([one for one in whole if one.arm == arm] for arm in ("candidate", "reference"))
         works = [sample.work for sample in own if sample.work]
-        work = pooled(works) if works else None
+        work = pooled(works)
         earlier = [output_in(self._held_to, work)] if self._held_to else []
         earlier += [output_of(others, "the reference build")] if others else []
         self._output = judge_output(work, [sample.answers for sample in own if sample.answers], earlier)
@@ -267,7 +267,7 @@ class CaseTrial(Trial):
         caveats = [*self.caveats, *self._output.caveats]
         confirmed = any(status.confirmed for status in self._statuses)
         if confirmed and self.case.policy.side_by_side and self._obstacle:
-            caveats.append(f"measured one after the other, not side by side: {self._obstacle}")
+            caveats.append(f"{NOT_SIDE_BY_SIDE}: {self._obstacle}")
         suspected = any(one.outcome in (Outcome.REGRESSED, Outcome.INCONCLUSIVE) for one in self._statuses)
         if suspected and not self._has_reference:
             caveats.append(_WEAKER)

@@ -46,7 +46,7 @@ def holds_output(baseline: Baseline, now: MeasurementKey) -> bool:
 def output_of(samples: Sequence[Sample], whose: str) -> Output:
     works = [sample.work for sample in samples if sample.work]
     answers = known_from([sample.answers for sample in samples if sample.answers])
-    return Output(whose, pooled(works) if works else None, answers)
+    return Output(whose, pooled(works), answers)
 
 
 def output_in(baseline: Baseline, now: Work | None) -> Output:

@@ -13,6 +13,7 @@ from tokendyno.analysis.gate.rules import Need
 from tokendyno.analysis.gate.samples import breakage, disturbance, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.gate.standings import Pass, Standings
+from tokendyno.analysis.gate.trial import NOT_SIDE_BY_SIDE
 from tokendyno.analysis.work import pooled
 from tokendyno.common.formatting import percent
 from tokendyno.data.catalog import label
@@ -98,7 +99,7 @@ class Race:
 
     def go_one_by_one(self, why: str) -> None:
         lost = f"; the {self.passes} passes before that do not count" if self._passes else ""
-        self.caveats.append(f"measured one after the other, not side by side: {why}{lost}")
+        self.caveats.append(f"{NOT_SIDE_BY_SIDE}: {why}{lost}")
         self.side_by_side = False
         self._begin_again()
 
@@ -199,7 +200,7 @@ class Race:
         current = [sample for sample in self._entrants[CURRENT].samples if not sample.broken]
         earlier = [output_of(current, "the target as it stands")] if current and name != CURRENT else []
         answers = [sample.answers for sample in own if sample.answers]
-        output = judge_output(pooled(works) if works else None, answers, earlier)
+        output = judge_output(pooled(works), answers, earlier)
         if output.fault:
             return Outcome.FAILED, output.fault.message
         self._entrants[name].maybe_less = output.maybe_less

@@ -100,7 +100,7 @@ def _averaged(rounds: Sequence[Sample], metrics: Sequence[str]) -> Sample:
         busy_cores=statistics.fmean(busy) if busy else None,
         values=values,
         rounds=[{metric: one.values[metric] for metric in judged} for one in rounds],
-        work=pooled(works) if works else None,
+        work=pooled(works),
     )
 
 

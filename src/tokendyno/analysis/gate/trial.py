@@ -25,6 +25,8 @@ _CROWDING = ("host_out_of_memory", "hang")
 _CROWDING_AT_START_UP = ("engine_death", "uncaught_exception", "no_room_for_kv", "collective_error")
 HOPELESS = "the change is within this runner's noise, and the budget's other starts would not settle it"
 
+NOT_SIDE_BY_SIDE = "measured one after the other, not side by side"
+
 
 class Pair(NamedTuple):
     reference: Sample
@@ -46,7 +48,7 @@ def _may_be_crowded(sample: Sample) -> bool:
 def crowding(samples: Sequence[Sample]) -> str | None:
     """How starts that were alive together failed, if that may be why."""
     crash = next((sample.crash for sample in samples if _may_be_crowded(sample)), None)
-    return f"with {len(samples)} engines alive, one ended with {crash.kind}: {crash.line}" if crash else None
+    return f"with {len(samples)} engines alive, one ended with {crash.headline}" if crash else None
 
 
 def waits_more(pairs: Sequence[Pair], tolerance: float) -> str | None:
@@ -112,7 +114,7 @@ class Trial(ABC):
     def cannot_pair(self, why: str) -> None:
         """The pairs so far stay among the samples. They cannot be pooled with what follows."""
         dropped = f"; left out: {counted(len(self.pairs), 'pair')} made before that" if self.pairs else ""
-        self.notes.append(f"measured one after the other, not side by side: {why}{dropped}")
+        self.notes.append(f"{NOT_SIDE_BY_SIDE}: {why}{dropped}")
         self.side_by_side, self.pairs, self.left_pairs = False, [], True
         self._weigh()
 

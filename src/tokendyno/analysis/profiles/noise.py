@@ -21,9 +21,9 @@ _FEWEST_YARDSTICKS = 3
 _YARDSTICK_SHARE = 0.002  # smaller rows are mostly the profiler's own overhead
 
 
-def common_factor(pairs: Pairs, scale: float, apart_from: Label | None = None) -> float | None:
+def common_factor(pairs: Pairs, scale: float) -> float | None:
     """How much slower the median row became. A slower clock or a busy neighbour moves all rows alike."""
-    return _median_factor(_factors(pairs, scale), apart_from)
+    return _median_factor(_factors(pairs, scale), apart_from=None)
 
 
 def standing_out(pairs: Pairs, scale: float) -> set[Label]:

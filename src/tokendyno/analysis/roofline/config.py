@@ -79,6 +79,6 @@ def experts_in(config: Config) -> int:
     return size(config, "num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts", default=0)
 
 
-def experts_per_token(config: Config, default: int | None = None) -> int:
+def experts_per_token(config: Config) -> int:
     names = ("num_experts_per_tok", "num_experts_per_token", "top_k_experts", "moe_top_k", "moe_k")
-    return size(config, *names, default=default)
+    return size(config, *names)

@@ -71,16 +71,8 @@ _TABLE = (
     _Row(("Gaudi3", "HL-325L"), 128, 3700, 1677, 1677),  # [1]
 )
 DEVICE_NAMES = tuple(row.names[0] for row in _TABLE)
-_BRAND_WORDS = {
-    "nvidia",
-    "tesla",
-    "amd",
-    "instinct",
-    "oam",
-    "intel",
-    "habana",
-    "vf",
-}  # VF: a whole one, in a VM
+# A VF is a whole device, in a virtual machine.
+_BRAND_WORDS = {"nvidia", "tesla", "amd", "instinct", "oam", "intel", "habana", "vf"}
 
 
 def _words(name: str) -> set[str]:

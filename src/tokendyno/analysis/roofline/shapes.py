@@ -35,9 +35,8 @@ class ModelShape:
     routed_share: float  # of those, what one token uses
     head: int  # the output matrix
     tables: int  # embeddings that are only looked up, never read whole
-    attention: tuple[
-        Attention, ...
-    ] = ()  # empty where only the tensors are known: the cache then costs nothing
+    # Empty where only the tensors are known: the cache then costs nothing.
+    attention: tuple[Attention, ...] = ()
 
     @property
     def parameters(self) -> int:

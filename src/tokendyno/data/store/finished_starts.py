@@ -18,15 +18,13 @@ class RunRequest(Stored):
 
     started_at: datetime
     cases: tuple[str, ...]
-    accept: bool = False
-    replace_baselines: bool = False
-    image: str | None = None
-    commit: str | None = None
-    against: str | None = None
+    hardware_asked_for: tuple[str, ...] = ()
+    options: dict[str, bool | str] = {}  # by name; paths are absolute
 
 
 class SavedCase(Spec):
     records: tuple[str, ...]  # each engine's first round
+    last_records: tuple[str, ...]  # and its last
     samples: tuple[Sample, ...]  # one an engine
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from tokendyno.analysis.diagnosis.differences import differences
+from tokendyno.analysis.gate.trial import NOT_SIDE_BY_SIDE
 from tokendyno.common.formatting import counted
 from tokendyno.data.bisection import EVENTS, Answer, Probe, symptom_label
 from tokendyno.data.measurement_key import Difference
@@ -118,7 +119,7 @@ def _caveats(found: NestedSearch, probes: Sequence[Probe]) -> Iterator[str]:
     if found.result.seen.symptom in EVENTS:
         return
     if why := next(filter(None, (probe.alone_because for probe in probes)), None):
-        yield f"measured one after the other, not side by side: {why}"
+        yield f"{NOT_SIDE_BY_SIDE}: {why}"
     for kind, count in Counter(probe.disturbed_by for probe in probes if probe.disturbed_by).items():
         yield f"{counted(count, 'start')} had the finding {kind}, which distorts timings"
     crashes = Counter(probe.crash.kind for probe in probes if probe.crash)

@@ -47,7 +47,7 @@ def _chosen(summary: Summary, case_id: str | None, results: Path) -> CaseResult:
 
 
 def _symptoms(result: CaseResult) -> tuple[str, ...]:
-    if any(sample.wrong_output for sample in result.samples if sample.arm == "candidate"):
+    if any(sample.wrong_output for sample in result.candidate_samples):
         return (ANSWERS,)
     if result.crash or (result.outcome.red and any(sample.broken for sample in result.samples)):
         return (CRASH,)

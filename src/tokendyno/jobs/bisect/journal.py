@@ -63,7 +63,7 @@ def _seen(probe: Probe, status: SearchStatus) -> str:
     if probe.skipped:
         return f"skipped: {probe.skipped}"
     if probe.crash:
-        return f"{probe.crash.kind}: {probe.crash.line}"
+        return probe.crash.headline
     if probe.wrong_answers and status.symptom in (None, ANSWERS):
         return probe.wrong_answers.partition("\n")[0]
     if status.symptom in EVENTS:

@@ -66,7 +66,7 @@ class Observations:
             tries[position] = tries[position] + 1 if self.read(probe) is None else 0
             patience = _FRUITLESS_STARTS if probe.served or position in judged else 2
             if probe.skipped or tries[position] >= patience:
-                failure = probe.crash and f"{probe.crash.kind}: {probe.crash.line}"
+                failure = probe.crash and probe.crash.headline
                 skipped[position] = probe.skipped or failure or f"it gives no {self.symptom}"
         return skipped
 

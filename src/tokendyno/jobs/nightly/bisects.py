@@ -43,7 +43,7 @@ def order_bisects(summary: Summary, history: History, tracker: Tracker, minutes:
     for result in summary.cases:
         issue = tracker.open.get(result.id)
         unexplained = issue and (not issue.memory.bisected or issue.memory.bisected_in == run)
-        wrong = any(sample.wrong_output for sample in result.samples if sample.arm == "candidate")
+        wrong = any(sample.wrong_output for sample in result.candidate_samples)
         if unexplained and (wrong or result.outcome in (Outcome.REGRESSED, Outcome.CRASHED)):
             if ends := _range_of(result, history.get(result.id, ())):
                 by_range[ends].append(result)

@@ -1,4 +1,4 @@
-"""What a step may ask of the GitHub Actions job around it, and hand back. Outside a job these do no harm."""
+"""What a step may ask of the GitHub Actions job around it, and hand back."""
 
 import json
 import os

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokendyno.analysis.gate.comparisons import ComparisonTrial
+from tokendyno.analysis.gate.known_faults import with_known_cases
 from tokendyno.common.errors import InputError
 from tokendyno.data.nights import Plan, Shard
 from tokendyno.data.specs import Case, Comparison, Matrix
@@ -95,5 +96,5 @@ def _comparison(
     result = ComparisonTrial(comparison, alone, ours.samples, theirs.samples).result().replace(notes=())
     if result.outcome is Outcome.INCONCLUSIVE and result.value is not None:
         reason = "one start of each case does not settle it, and no runner could start both again in turns"
-        return result.replace(reason=reason)
-    return result
+        result = result.replace(reason=reason)
+    return with_known_cases(result, cases)

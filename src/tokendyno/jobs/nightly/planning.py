@@ -130,6 +130,8 @@ def describe_plan(plan: Plan, seconds: Mapping[str, float]) -> str:
     lines += [f"{target}: {build.label}" for target, build in plan.builds.items()]
     if pull := plan.pull_request:
         lines += [f"{target}: {pull.head[:10]} against {pull.base[:10]}" for target in pull.targets]
+        if not pull.targets:
+            lines.append("no target is built from this repository, so all are held to their baselines")
     return "\n".join(lines)
 
 

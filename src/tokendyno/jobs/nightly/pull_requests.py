@@ -1,5 +1,6 @@
 """The gate on a pull request: what is set against its base, and the one comment that holds the verdict."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from tokendyno.common.secrets import scrub
 from tokendyno.data.nights import PullRequest
 from tokendyno.data.specs import Case
 from tokendyno.data.store.results import read_summary
+from tokendyno.data.verdicts import Summary
 from tokendyno.jobs.nightly import job
 from tokendyno.jobs.nightly.branches import top_folder
 from tokendyno.jobs.nightly.github import GitHub
@@ -25,11 +27,31 @@ def pull_request_in_checkout(cases: Sequence[Case]) -> PullRequest:
     head, base = repository.find("HEAD"), repository.find("HEAD^1")
     if not (head and base):
         raise InputError("the checkout lacks the commit before HEAD", "check it out with `fetch-depth: 2`")
-    targets = (case.target for case in cases)
-    own = [
-        one.id for one in targets if one.build and one.build.repo and Path(one.build.repo).resolve() == top
-    ]
+    own = []
+    for target in (case.target for case in cases):
+        repo = target.build.repo if target.build else None
+        if repo and Path(repo).resolve() == top:
+            own.append(target.id)
+        elif repo and _is_this_repository(repo):
+            raise InputError(
+                f"{target.id} is built from {repo}, so the pull request's code would not be measured",
+                "make its `build.repo` the path from the matrix to the top of the checkout, such as `..`",
+            )
     return PullRequest(head=head, base=base, targets=tuple(dict.fromkeys(own)))
+
+
+def _is_this_repository(address: str) -> bool:
+    name = os.environ.get("GITHUB_REPOSITORY", "").casefold()
+    return address.casefold().rstrip("/").removesuffix(".git").endswith((f"/{name}", f":{name}"))
+
+
+def _not_built_here(summary: Summary) -> str:
+    """So that nobody takes their verdicts for the pull request's code's."""
+    head = Repository(str(top_folder()), Progress()).find("HEAD")
+    ran = [result.provenance for result in summary.cases if result.provenance]
+    others = dict.fromkeys(one.target.id for one in ran if one.build.commit != head)
+    names = escape(", ".join(others))
+    return f"\nNot built from this pull request, and held to their baselines: {names}.\n" if others else ""
 
 
 def post_verdict(github: GitHub, number: int, commit: str, results: Path) -> None:
@@ -39,7 +61,7 @@ def post_verdict(github: GitHub, number: int, commit: str, results: Path) -> Non
     except InputError:
         verdict = "## tokendyno: not measured\n\nThe run ended before it had a verdict.\n"
     else:
-        verdict = summary_markdown(summary, limit=COMMENT_BYTES)
+        verdict = summary_markdown(summary, limit=COMMENT_BYTES) + _not_built_here(summary)
         if any(result.outcome.undecided and not result.excused for result in summary.results):
             verdict += "\nThis check is strict, so what is undecided fails it.\n"
     body = scrub(f"{_MARK}\n{verdict}\nOf commit {escape(commit)}, in [this run]({job.run_url()}).\n")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
+from tokendyno.common.formatting import utc_minute
 from tokendyno.data.nights import Plan
 from tokendyno.data.verdicts import Summary
 
@@ -18,15 +19,17 @@ def why_stray(summary: Summary, plan: Plan, start_times: Sequence[datetime]) -> 
 
 def _another_night(summary: Summary, plan: Plan, start_times: Sequence[datetime]) -> str | None:
     started = summary.started_at.astimezone(UTC)
-    problem = f"left results of another night: it started at {_shown(started)}"
+    problem = f"left results of another night: it started at {utc_minute(started)}"
     if plan.made_at is None:
         latest = max(time.astimezone(UTC) for time in start_times)
         if latest - started > _WIDEST_SPREAD:
-            return f"{problem}, and the latest shard at {_shown(latest)}"
+            return f"{problem}, and the latest shard at {utc_minute(latest)}"
     elif started < plan.made_at - _CLOCK_SKEW:
-        return f"{problem} by its runner's clock, before the plan was made at {_shown(plan.made_at)}"
+        return f"{problem} by its runner's clock, before the plan was made at {utc_minute(plan.made_at)}"
     elif started > plan.made_at + timedelta(hours=_LONGEST_DELAY_H):
-        return f"{problem}, over {_LONGEST_DELAY_H} hours after the plan was made at {_shown(plan.made_at)}"
+        return (
+            f"{problem}, over {_LONGEST_DELAY_H} hours after the plan was made at {utc_minute(plan.made_at)}"
+        )
     return None
 
 
@@ -44,7 +47,3 @@ def _another_build(summary: Summary, plan: Plan) -> str | None:
             what = found or ran.label
             return f"left results of another build: {target} ran {what}, and the plan has {fixed}"
     return None
-
-
-def _shown(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

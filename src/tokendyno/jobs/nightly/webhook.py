@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from http.client import HTTPException
+from time import sleep
 from typing import NamedTuple
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
@@ -17,25 +18,27 @@ from tokendyno.jobs.nightly import job
 from tokendyno.report.overview import tally
 
 VARIABLE = "TOKENDYNO_WEBHOOK"
+_ATTEMPTS = 4  # tomorrow's message would not repeat tonight's news
+_FIRST_WAIT_S = 5
 _MOST_LINES = 20
 _LONGEST_CAUSE = 160
 # Slack acts on angle brackets, and other chats on a mention. A backtick would end the quotation.
 _AS_TEXT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "'", "@": "@\N{WORD JOINER}"})
 
 
-class _Standing(NamedTuple):
+class _State(NamedTuple):
     """All that is news when it changes. An undecided night changes nothing."""
 
     fault: Outcome | None = None
     excused: bool = False
     runner_error: bool = False
 
-    def after(self, outcome: Outcome, *, excused: bool) -> "_Standing":
+    def after(self, outcome: Outcome, *, excused: bool) -> "_State":
         if outcome is Outcome.ERROR:
             return self._replace(runner_error=True)
         if outcome.at_fault:
-            return _Standing(outcome, excused)
-        return _Standing() if outcome.good else self._replace(runner_error=False)
+            return _State(outcome, excused)
+        return _State() if outcome.good else self._replace(runner_error=False)
 
 
 def message_of(summary: Summary, earlier: History, issues: Mapping[str, int]) -> str | None:
@@ -49,7 +52,7 @@ def message_of(summary: Summary, earlier: History, issues: Mapping[str, int]) ->
 
 def _changes(summary: Summary, earlier: History, issues: Mapping[str, int]) -> Iterator[str]:
     for result in sorted(summary.cases, key=lambda one: one.outcome.rank):
-        before = _standing(earlier.get(result.id, ()))
+        before = _state_after(earlier.get(result.id, ()))
         now = before.after(result.outcome, excused=result.excused)
         if now == before or (now.excused and before.fault is now.fault and not now.runner_error):
             continue  # whoever made it known needs no telling
@@ -61,18 +64,18 @@ def _changes(summary: Summary, earlier: History, issues: Mapping[str, int]) -> I
         yield f"• {_quoted(result.id)} {news}{issue}"
 
 
-def _standing(points: Sequence[Point]) -> _Standing:
-    standing = _Standing()
+def _state_after(points: Sequence[Point]) -> _State:
+    state = _State()
     for point in points:
-        standing = standing.after(point.outcome, excused=bool(point.trouble and point.trouble.excused))
-    return standing
+        state = state.after(point.outcome, excused=bool(point.trouble and point.trouble.excused))
+    return state
 
 
 def _cause(result: CaseResult) -> str:
     if result.known and not result.excused and result.outcome.at_fault:
         return result.known.note
     if result.crash:
-        return f"{result.crash.kind}: {result.crash.line}"
+        return result.crash.headline
     worse = [one for one in result.verdicts if one.outcome is Outcome.REGRESSED]
     changes = (f"{label(one.metric)} {format_change(one.metric, one.change or 0)}" for one in worse)
     return ", ".join(changes) or result.reason or "a limit was missed"
@@ -90,13 +93,20 @@ def send(message: str | None) -> None:
     if not (url and message):
         return
     if not url.startswith(("https://", "http://")):
-        job.warn(f"{VARIABLE} is not an https address, so no message was sent")
+        job.warn(f"{VARIABLE} is not a web address, so no message was sent")
         return
     body = json.dumps({"text": message, "unfurl_links": False}).encode()
-    try:
-        urlopen(Request(url, body, {"Content-Type": "application/json"}), timeout=30).close()
-    except (OSError, HTTPException, ValueError) as error:
-        why = f"HTTP {error.code}" if isinstance(error, HTTPError) else type(error).__name__
-        job.warn(f"the webhook did not take the message ({why}); check the secret {VARIABLE}")
-    else:
-        job.say("told the webhook what has changed")
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            urlopen(Request(url, body, {"Content-Type": "application/json"}), timeout=30).close()
+        except (OSError, HTTPException, ValueError) as error:
+            status = error.code if isinstance(error, HTTPError) else None
+            why = f"HTTP {status}" if status else type(error).__name__
+            may_pass = status == 429 or status >= 500 if status else not isinstance(error, ValueError)
+            if attempt == _ATTEMPTS or not may_pass:
+                job.warn(f"the webhook did not take the message ({why}); check the secret {VARIABLE}")
+                return
+            sleep(_FIRST_WAIT_S * attempt)
+        else:
+            job.say("told the webhook what has changed")
+            return

@@ -17,7 +17,8 @@ from tokendyno.data.verdicts import Baseline
 
 # From the text, so that a file of any release, or a damaged one, still keeps what it names.
 _START = re.compile(rb'"starts/([^/"]+)/')
-_IN_PROGRESS_S = 86_400  # a start that no summary names yet may belong to a run that is still going
+_IN_PROGRESS_S = 86_400  # what was written since, and is not finished, may still be going
+_GOING = "a run that may still be going"
 
 
 class Piece(NamedTuple):
@@ -28,6 +29,7 @@ class Piece(NamedTuple):
     changed_at: float  # Unix time
     size: int
     kept_for: str = ""  # why it must stay
+    in_results: bool = True  # only then does its size count
 
 
 def bisects_in(folder: Path) -> Iterator[tuple[Piece, SavedProbes | None]]:
@@ -59,6 +61,7 @@ def runs_in(results: Path, of_baselines: set[str], of_bisects: set[str]) -> Iter
             "the latest run": path == files[0] or bool(named & latest),
             "an open bisect": bool(named & of_bisects),
             "a known fault": path in known.values(),
+            _GOING: time.time() - path.stat().st_mtime < _IN_PROGRESS_S and not _has_finished(path),
         }
         own = [starts.pop(name) for name in sorted(named & starts.keys())]
         why = next((reason for reason, holds in reasons.items() if holds), "")
@@ -68,9 +71,15 @@ def runs_in(results: Path, of_baselines: set[str], of_bisects: set[str]) -> Iter
         reasons = {
             "the latest run": name in latest,
             "an open bisect": name in of_bisects,
-            "a run that may still be going": time.time() - piece.changed_at < _IN_PROGRESS_S,
+            _GOING: time.time() - piece.changed_at < _IN_PROGRESS_S,
         }
         yield piece._replace(kept_for=next((reason for reason, holds in reasons.items() if holds), ""))
+
+
+def _has_finished(run_file: Path) -> bool:
+    with suppress(InputError):
+        return read_summary(run_file).finished
+    return False
 
 
 def _starts_named_in(files: list[Path]) -> set[str]:

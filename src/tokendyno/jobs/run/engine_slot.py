@@ -78,7 +78,7 @@ class EngineSlot:
         self._start = self._last_record = None
         self._held.__exit__(*sys.exc_info())  # told of an interrupt, a lease does not wait for its devices
         if start and start.late_crash:
-            self._progress.note(f"  afterwards: {start.late_crash.kind}: {start.late_crash.line}")
+            self._progress.note(f"  afterwards: {start.late_crash.headline}")
             record = record and record.replace(crash=start.late_crash)
             self._late.append(LateCrash(start.info, start.late_crash, record))
             if record:
@@ -136,7 +136,7 @@ class EngineSlot:
         self.save(record)
         if record.crash and record.crash.runner_fault:
             log = self._results / (record.start.log or "")
-            raise RunnerError(f"{record.crash.kind}: {record.crash.line} (log: {log})", record.crash.remedy)
+            raise RunnerError(f"{record.crash.headline} (log: {log})", record.crash.remedy)
         return record
 
     def save(self, record: Record) -> Record:

@@ -28,7 +28,7 @@ class Rounds:
 
     def __init__(self, first: Sequence[Record], seconds: float, seed: str) -> None:
         """`seconds` is all the time up to the end of the first round."""
-        self.first, self._latest, self.seed = first, first, seed
+        self.first, self.latest, self.seed = first, first, seed
         self._by_engine = [[assess(record)] for record in first]
         self._policy, self._repeats_s = first[0].case.policy, 0.0
         loads_s = [sum(duration_s(load) or 0 for load in record.loads) for record in first]
@@ -44,8 +44,8 @@ class Rounds:
         """`send` makes one round, given its blank records."""
         while not any(own[-1].broken for own in self._by_engine) and self._count < wanted(self.samples):
             began = time.monotonic()
-            self._latest = send([record.next_round() for record in self._latest])
-            for own, record in zip(self._by_engine, self._latest, strict=True):
+            self.latest = send([record.next_round() for record in self.latest])
+            for own, record in zip(self._by_engine, self.latest, strict=True):
                 own.append(assess(record))
             self._repeats_s += time.monotonic() - began
             self._cost = self._cost.replace(round_s=self._repeats_s / (self._count - 1))

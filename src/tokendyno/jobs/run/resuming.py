@@ -4,14 +4,16 @@ import hashlib
 import socket
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tokendyno.analysis.sample import assess
 from tokendyno.common.errors import InputError, RunnerError
+from tokendyno.common.formatting import utc_minute
 from tokendyno.common.progress import Progress
 from tokendyno.data.launch import Build
 from tokendyno.data.options import RunOptions
@@ -22,61 +24,87 @@ from tokendyno.data.store import finished_starts as store
 from tokendyno.data.store.finished_starts import FinishedStart, RunRequest, SavedCase
 from tokendyno.data.store.results import read_record, read_summary
 from tokendyno.data.store.runs import new_run_name, run_path
-from tokendyno.data.verdicts import CaseResult, Sample
+from tokendyno.data.verdicts import CaseResult, Outcome, Sample
 from tokendyno.jobs.run.accepting import prompt_file_sha256
 from tokendyno.jobs.run.fresh_starts import Rounds
 from tokendyno.jobs.run.variants import Side
 
+# A resumed run keeps these options. Its cases are kept too, however they were chosen.
+_PATHS = ("matrix", "baselines", "history", "plan")
+_KEPT = (*_PATHS, "accept", "replace", "strict", "profile", "image", "commit", "against", "shard")
+_NEW_RUN = "or start a new run"
+
 
 class Measured(NamedTuple):
-    """One case in a finished start. Both have an item for each engine."""
+    """One case in a finished start. Each field has an item for each engine."""
 
     first: Sequence[Record]
+    last: Sequence[Record]
     samples: Sequence[Sample]
 
-
-def run_to_resume(results: Path) -> tuple[Path, RunRequest]:
-    found = store.latest_run(results)
-    if not found:
-        raise InputError(
-            f"there is no run to resume in {results}", "name its results folder, or start a new run"
-        )
-    return found
+    @classmethod
+    def of(cls, rounds: Rounds) -> "Measured":
+        return cls(rounds.first, rounds.latest, rounds.samples)
 
 
 def with_resumed(options: RunOptions) -> RunOptions:
     """Takes what is not given from the run that is resumed."""
     if not options.resume:
         return options
-    _, request = run_to_resume(options.results)
-    then = {name: getattr(request, name) for name in ("accept", "image", "commit", "against")}
-    then["replace"] = request.replace_baselines
-    for name, value in then.items():
-        if getattr(options, name) and getattr(options, name) != value:
+    _, request = _run_to_resume(options.results)
+    for name, value in _kept(options).items():
+        if getattr(options, name) != getattr(RunOptions, name) and value != request.options.get(name):
             raise InputError(
-                f"the run in {options.results} had another `{name}`", "leave it out, or start a new run"
+                f"the run in {options.results} had another `{name}`", f"leave it out, {_NEW_RUN}"
             )
-    return replace(options, **then, case=options.case or request.cases)
+    then = {name: value for name, value in request.options.items() if name in _KEPT}
+    paths = {name: Path(str(value)) for name, value in then.items() if name in _PATHS}
+    kept: dict[str, Any] = then | paths
+    return replace(options, **kept, case=options.case or request.cases)
 
 
-def open_run(options: RunOptions, cases: Sequence[Case], progress: Progress) -> tuple[str, RunRequest]:
+def open_run(
+    options: RunOptions, cases: Sequence[Case], hardware_asked_for: Iterable[str], progress: Progress
+) -> tuple[str, RunRequest]:
     """The name and the request of a new run, or of the one that is resumed."""
-    if options.resume:
-        folder, request = run_to_resume(options.results)
-        progress.note(
-            f"resuming the run of {request.started_at:%Y-%m-%d %H:%M} UTC; no finished start is repeated"
+    ids = tuple(case.id for case in cases)
+    if not options.resume:
+        request = RunRequest(
+            started_at=datetime.now(UTC),
+            cases=ids,
+            hardware_asked_for=tuple(sorted(hardware_asked_for)),
+            options=_kept(options),
         )
-        return folder.name, request
-    request = RunRequest(
-        started_at=datetime.now(UTC),
-        cases=tuple(case.id for case in cases),
-        accept=options.accept,
-        replace_baselines=options.replace,
-        image=options.image,
-        commit=options.commit,
-        against=options.against,
-    )
-    return new_run_name(request.started_at), request
+        return new_run_name(request.started_at), request
+    folder, request = _run_to_resume(options.results)
+    if other := sorted(set(ids) ^ set(request.cases)):  # its summary would lose their verdicts
+        raise InputError(
+            f"the run in {options.results} had other cases, as {other[0]} shows",
+            f"resume it without choosing any, {_NEW_RUN}",
+        )
+    progress.note(f"resuming the run of {utc_minute(request.started_at)}; no finished start is repeated")
+    return folder.name, request
+
+
+def _kept(options: RunOptions) -> dict[str, bool | str]:
+    given = {name: value for name in _KEPT if (value := getattr(options, name))}
+    return {name: str(value.absolute()) if name in _PATHS else value for name, value in given.items()}
+
+
+def _run_to_resume(results: Path) -> tuple[Path, RunRequest]:
+    found = store.latest_run(results)
+    if not found:
+        raise InputError(f"there is no run to resume in {results}", f"name its results folder, {_NEW_RUN}")
+    if _is_complete(run_path(results, found[0].name)):  # it would end green with nothing measured
+        raise InputError(f"the last run in {results} has finished, so nothing is left", "start a new run")
+    return found
+
+
+def _is_complete(run_file: Path) -> bool:
+    with suppress(InputError):
+        summary = read_summary(run_file)
+        return summary.finished and all(one.outcome is not Outcome.ERROR for one in summary.results)
+    return False
 
 
 def earlier_profiles(results: Path, run: str) -> dict[str, CaseResult]:
@@ -104,6 +132,7 @@ class FinishedStarts:
         self._waiting: dict[str, deque[FinishedStart]] = defaultdict(deque)
         self.builds: dict[str, Build] = {}  # by target id, so that a tag that has moved since is not followed
         self.count, self._reused_s = 0, 0.0
+        self._read_back: set[str] = set()  # the ids of starts
         for start in store.read_starts(folder):
             self._waiting[start.key].append(start)
             self.builds |= start.builds
@@ -120,7 +149,7 @@ class FinishedStarts:
         key, began = key_of("fresh", sides, cases), time.monotonic()
         measured = self.take(key)
         if measured is None:
-            measured = [Measured(rounds.first, rounds.samples) for rounds in make()]
+            measured = list(map(Measured.of, make()))
             self.save(key, measured, time.monotonic() - began)
         return measured
 
@@ -134,22 +163,43 @@ class FinishedStarts:
             self._progress.note(f"  a finished start is made again: {error.problem}")
             return None
         self._reused_s += start.seconds
-        for first, samples in measured:
+        for first, _, samples in measured:
+            self._read_back |= {sample.start for sample in samples}
             self._progress.note(f"{first[-1].case.id}, from before: {samples[-1].headline}")
         return measured
 
     def save(self, key: str, measured: Sequence[Measured], seconds: float) -> None:
         cases = [
-            SavedCase(records=tuple(one.path for one in first), samples=tuple(own)) for first, own in measured
+            SavedCase(records=_paths(first), last_records=_paths(last), samples=tuple(samples))
+            for first, last, samples in measured
         ]
-        ran = [one.start.provenance for first, _ in measured for one in first if one.start.arm == "candidate"]
+        ran = [
+            one.start.provenance for first, *_ in measured for one in first if one.start.arm == "candidate"
+        ]
         builds = {one.target.id: one.build for one in ran if one.target.track}
         self.count += 1
         start = FinishedStart(key=key, seconds=seconds, cases=tuple(cases), builds=builds)
         with suppress(RunnerError):  # on a full disk, the verdict matters more
             store.write_start(self._folder, self.count, start)
 
+    def with_caveat(self, result: CaseResult) -> CaseResult:
+        """Nothing here can tell whether a program on the host, or a server, was changed meanwhile."""
+        earlier = [sample for sample in result.samples if sample.start in self._read_back]
+        if not earlier:
+            return result
+        since = utc_minute(min(sample.at for sample in earlier))
+        caveat = f"this run was resumed; {len(earlier)} of {len(result.samples)} starts date from {since} on"
+        return result.replace(caveats=(*result.caveats, caveat))
+
     def _read(self, saved: SavedCase) -> Measured:
         first = [read_record(self._results, path) for path in saved.records]
-        pairs = zip(saved.samples, first, strict=True)
-        return Measured(first, [sample.replace(answers=record.answers) for sample, record in pairs])
+        last = [read_record(self._results, path) for path in saved.last_records]
+        samples = []
+        for sample, its_first, its_last in zip(saved.samples, first, last, strict=True):
+            crashed_later = its_last.crash and not sample.crash
+            samples.append((assess(its_last) if crashed_later else sample).replace(answers=its_first.answers))
+        return Measured(first, last, samples)
+
+
+def _paths(records: Sequence[Record]) -> tuple[str, ...]:
+    return tuple(record.path for record in records)

@@ -10,6 +10,7 @@ from tokendyno.analysis.diagnosis.phases import compare_phases
 from tokendyno.analysis.gate.budget import Budget
 from tokendyno.analysis.gate.comparisons import ComparisonTrial, judge_comparison
 from tokendyno.analysis.gate.judge import Order, needs_baseline
+from tokendyno.analysis.gate.known_faults import with_known_cases
 from tokendyno.analysis.gate.memory import past_of
 from tokendyno.analysis.gate.rules import alpha_for
 from tokendyno.analysis.gate.trial import Pair, RoundsWanted, crowding
@@ -59,16 +60,16 @@ class Run:
         self._cases = {case.id: case for case in cases}
         self._slot = EngineSlot(options.results, progress)
         targets = [*served, *(case.target for case in cases)]
-        planned = read_plan(options)
-        self._name, self._request = open_run(options, cases, progress)
+        plan = read_plan(options)
+        self._name, self._request = open_run(options, cases, hardware_asked_for(targets, options), progress)
         self._resume_folder = options.results / RESUME / self._name
         self._finished_starts = finished = FinishedStarts(options.results, self._resume_folder, progress)
         self._profiled_before = earlier_profiles(options.results, self._name)
-        pinned = finished.builds | (planned[0].builds if planned else {})
-        asked = hardware_asked_for(targets, options)
-        past = (planned[0].past if planned else {}) | past_of(cases, read_history(options.history))
+        pinned = finished.builds | (plan.builds if plan else {})
+        asked = set(self._request.hardware_asked_for)
+        past = (plan.past if plan else {}) | past_of(cases, read_history(options.history))
         # A shard is one part of a night, and the night as a whole has to stay quiet.
-        in_plan = {name for shard in planned[0].shards for name in shard.cases} if planned else set()
+        in_plan = {name for shard in plan.shards for name in shard.cases} if plan else set()
         whole = [case for case in matrix.cases if case.id in in_plan] or cases
         alpha = alpha_for(sum(len(case.policy.metrics) for case in filter(needs_baseline, whole)))
         self._starts = Starts(self._slot, progress)
@@ -78,7 +79,7 @@ class Run:
         groups |= {target.id: (target, own) for target, own in by_target(cases)}
         self._targets = {}
         for number, (target, own) in enumerate(groups.values(), 1):
-            its_options = with_pull_request(options, target, planned[0] if planned else None)
+            its_options = with_pull_request(options, target, plan)
             its_context = context._replace(
                 options=its_options, commands=replace(commands, options=its_options)
             )
@@ -141,11 +142,12 @@ class Run:
                 for profiled in self.target(case).profiled(results):
                     self._results[profiled.id] = profiled
                     self._save()
-        return self._with_known(self._results[case.id])
+        return self._noted(self._results[case.id])
 
-    def _with_known(self, result: CaseResult) -> CaseResult:
+    def _noted(self, result: CaseResult) -> CaseResult:
+        """With what only the run knows of it."""
         options = self._targets[result.case.target.id].options if result.case else self._options
-        return self._known.applied(result, options)
+        return self._known.applied(self._finished_starts.with_caveat(result), options)
 
     def _with_earlier_profiles(self, result: CaseResult) -> CaseResult:
         """Those that the killed run had made of the same starts."""
@@ -168,7 +170,7 @@ class Run:
             if result.outcome in (Outcome.SKIPPED, Outcome.ERROR) or unmet:
                 reason = f"{result.id} cannot be compared: {result.reason}"
                 return ComparisonResult(comparison=comparison, outcome=Outcome.SKIPPED, reason=reason)
-        ours, theirs = ([one for one in result.samples if one.arm == "candidate"] for result in results)
+        ours, theirs = (result.candidate_samples for result in results)
         budget = Budget(cases[0].policy.confirm_starts, cases[0].policy.confirm_minutes)
         trial = ComparisonTrial(comparison, cases[0], ours, theirs)
         judged = judge_comparison(
@@ -215,11 +217,8 @@ class Run:
             if compared.outcome is Outcome.FAILED and not subject.outcome.red:
                 reason = f"the comparison {compared.comparison.name} failed"
                 results[subject.id] = subject.replace(outcome=Outcome.FAILED, reason=reason)
-        results = {name: self._with_known(result) for name, result in results.items()}
-        comparisons = [
-            one.replace(excused=one.outcome is not Outcome.ERROR and results[one.comparison.case].excused)
-            for one in self._comparisons.values()
-        ]
+        results = {name: self._noted(result) for name, result in results.items()}
+        comparisons = [with_known_cases(one, results) for one in self._comparisons.values()]
         return Summary(
             started_at=self._request.started_at,
             finished=self._finished,

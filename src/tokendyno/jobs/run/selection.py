@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 
 from tokendyno.common.errors import InputError, suggest
-from tokendyno.data.nights import Plan, Shard
+from tokendyno.data.nights import Plan
 from tokendyno.data.options import RunOptions
 from tokendyno.data.specs import Case, Comparison, Matrix, Target
 from tokendyno.data.store.files import read_model
@@ -35,16 +35,16 @@ def open_matrix(path: Path) -> Matrix:
     return matrix
 
 
-def read_plan(options: RunOptions) -> tuple[Plan, Shard | None] | None:
+def read_plan(options: RunOptions) -> Plan | None:
     if not options.plan:
         if options.shard:
             raise InputError("a shard is part of a plan", "name the plan's file too")
         return None
     plan = read_model(options.plan, Plan, "plan")
-    shards = {shard.name: shard for shard in plan.shards}
+    shards = [shard.name for shard in plan.shards]
     if options.shard and options.shard not in shards:
         raise InputError(f"the plan has no shard '{options.shard}'; {suggest(options.shard, shards)}")
-    return plan, shards.get(options.shard or "")
+    return plan
 
 
 def with_pull_request(options: RunOptions, target: Target, plan: Plan | None) -> RunOptions:
@@ -59,9 +59,9 @@ def with_pull_request(options: RunOptions, target: Target, plan: Plan | None) ->
 
 def choose_cases(matrix: Matrix, options: RunOptions) -> tuple[Case, ...]:
     named = options.case
-    if planned := read_plan(options):
-        plan, shard = planned
-        named = named or tuple(case for one in ([shard] if shard else plan.shards) for case in one.cases)
+    if plan := read_plan(options):
+        shards = [shard for shard in plan.shards if not options.shard or shard.name == options.shard]
+        named = named or tuple(case for shard in shards for case in shard.cases)
     return select(matrix, marker=options.marker, cases=named, tags=options.tag)
 
 

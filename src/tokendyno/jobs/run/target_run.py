@@ -62,9 +62,7 @@ class TargetRun:
         self._prepared: Prepared | None = None
         self._measured: dict[str, MeasuredCase] = {}
         self._screens: dict[str, Rounds] = {}
-        self._unsaved: dict[
-            str, float
-        ] = {}  # the screens that are not among the finished yet, and their seconds
+        self._unsaved: dict[str, float] = {}  # by case id: the seconds of each screen not yet saved
         self._later: dict[str, list[Sample | Pair]] = defaultdict(list)  # by case id, after the screen
         self._idle_crashes: list[LateCrash] = []  # of starts that measured no case
         self._starts: dict[str, StartInfo] = {}  # by id
@@ -121,7 +119,7 @@ class TargetRun:
             side = Side(self._built(other if arm == "reference" else None), arm)
             make = partial(self._context.starts.fresh, side, _in_order(orders))
             measured = self._finished.once([side], [order.case for order in orders], make)
-        found = {first[0].case.id: samples[0] for first, samples in self._noted(measured)}
+        found = {first[0].case.id: samples[0] for first, _, samples in self._noted(measured)}
         for name, sample in found.items():
             self._later[name].append(sample)
         return found
@@ -134,7 +132,7 @@ class TargetRun:
                 raise RunnerError(why)
             make = partial(self._context.starts.side_by_side, sides, orders)
             measured = self._finished.once(sides, [order.case for order in orders], make)
-        found = {first[0].case.id: Pair(*samples) for first, samples in self._noted(measured)}
+        found = {first[0].case.id: Pair(*samples) for first, _, samples in self._noted(measured)}
         for name, pair in found.items():
             self._later[name].append(pair)
         return found
@@ -240,7 +238,7 @@ class TargetRun:
             self._measured[case.id] = self._first_seen(case, saved[0], prepared)
             return
         rounds = self._screens[case.id] = self._context.starts.first_round(side, case)
-        first = self._first_seen(case, Measured(rounds.first, rounds.samples), prepared)
+        first = self._first_seen(case, Measured.of(rounds), prepared)
         self._measured[case.id] = first  # now, so that an interrupt in a further round does not lose it
         try:
             with own_faults():
@@ -258,14 +256,10 @@ class TargetRun:
         return MeasuredCase(case, measured.samples[0], key, prepared.baselines.get(case.id))
 
     def _save_screens(self) -> None:
-        """Only once the engine has gone on or gone: until then, a late crash may still be a case's."""
         self._take_late_crashes()
         for name, seconds in self._unsaved.items():
-            rounds, key = (
-                self._screens[name],
-                key_of("screen", [Side(self.candidate)], [self._measured[name].case]),
-            )
-            self._finished.save(key, [Measured(rounds.first, rounds.samples)], seconds)
+            key = key_of("screen", [Side(self.candidate)], [self._measured[name].case])
+            self._finished.save(key, [Measured.of(self._screens[name])], seconds)
         self._unsaved = {}
 
     def _rounds_of_the_screen(self, first_round: MeasuredCase) -> RoundsWanted:
@@ -300,7 +294,7 @@ class TargetRun:
         return variant
 
     def _noted(self, measured: Sequence[Measured]) -> Sequence[Measured]:
-        self._starts |= {record.start.id: record.start for first, _ in measured for record in first}
+        self._starts |= {record.start.id: record.start for first, *_ in measured for record in first}
         return measured
 
     def _judge(self) -> dict[str, Judgement]:

@@ -40,9 +40,8 @@ class JobPlan:
     env: Mapping[str, str]  # the launch's, with each `${NAME}` filled in
     container: str = ENGINE
     ranks: int = 1
-    devices: Mapping[str, int] = field(
-        default_factory=dict
-    )  # for each Pod, by resource; 0 tolerates its taint
+    # For each Pod, by resource; 0 tolerates its taint.
+    devices: Mapping[str, int] = field(default_factory=dict)
     selector: Mapping[str, str] = field(default_factory=dict)
     hostnames: Sequence[str] = ()  # the only nodes that it may run on
     pull_always: bool = False

@@ -95,7 +95,7 @@ class KeptServer(Server, ABC):
         while event not in self._events:
             if "fault" in self._events:
                 kind, problem, remedy = self._events["fault"]
-                raise _ERRORS[kind](problem, remedy)
+                raise _ERRORS.get(kind, RunnerError)(problem, remedy)
             if not readable.poll(max(0, deadline - time.monotonic()) * 1e3):
                 return False
             lost = ["RunnerError", "the process that watched the engine was killed", "run `tokendyno clean`"]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokendyno.common.secrets import scrub
+from tokendyno.common.text import encodable
 from tokendyno.data.answers import Reply
 from tokendyno.measure.load.stream import KeptStream
 
@@ -21,7 +22,7 @@ class ReplyStream(KeptStream):
         """None if the request failed."""
         if self.error or not (self.ending or self.done):
             return None
-        text = _plain("".join(self.texts))
+        text = encodable("".join(self.texts))
         reply = Reply(prompt=scrub(prompt), text=scrub(text), expected=expected)
         if reply.text != text:  # its tokens would spell the secret
             return reply
@@ -52,15 +53,14 @@ def _steps(event: Any) -> Iterator[Step]:
 
 def _step(token: str, logprob: float | None, others: list[tuple[str, float | None]]) -> Step:
     # Reversed: of two tokens with one text, the likelier counts.
-    return _plain(token), _finite(logprob), {_plain(text): _finite(value) for text, value in reversed(others)}
+    return (
+        encodable(token),
+        _finite(logprob),
+        {encodable(text): _finite(value) for text, value in reversed(others)},
+    )
 
 
 def _finite(logprob: float | None) -> float:
     if logprob is None or not math.isfinite(logprob):
         return _LEAST_LOGPROB
     return round(min(max(logprob, _LEAST_LOGPROB), 0), 3)
-
-
-def _plain(text: str) -> str:
-    """Half a character could not be stored."""
-    return text.encode(errors="replace").decode()

@@ -1,1 +1,1 @@
-"""Prompts, arrival times and the streaming client: turns a workload into raw timings."""
+"""The streaming client: sends a workload's requests, and keeps their raw timings."""

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from math import inf, isnan, nan
 from time import perf_counter
 from typing import Any
@@ -58,7 +59,8 @@ class Driver:
         return self._recorder.settled
 
     async def run(self, abort: Callable[[], bool], report: Report) -> Timings:
-        asyncio.get_running_loop().set_exception_handler(self._note_fault)
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(partial(self._note_fault, loop.get_exception_handler()))
         try:
             await self._connect_first()
             gc.freeze()  # what exists by now is not walked again, so a collection takes microseconds
@@ -112,8 +114,12 @@ class Driver:
         if connection in self._pool.idle:
             self._pool.idle.remove(connection)
 
-    def _note_fault(self, _loop: object, context: dict[str, Any]) -> None:
+    def _note_fault(
+        self, earlier: Callable[..., object] | None, loop: object, context: dict[str, Any]
+    ) -> None:
         """The loop would only log what a callback raises, a signal's KeyboardInterrupt included."""
+        if earlier:  # of a driver beside this one, which may outlast it
+            earlier(loop, context)
         error = context.get("exception")
         if not isinstance(error, OSError):
             self._fault = self._fault or error

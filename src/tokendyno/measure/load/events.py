@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from tokendyno.common.secrets import scrub
+from tokendyno.common.text import encodable
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 _LONGEST_MESSAGE = 500
@@ -85,4 +86,4 @@ def error_message(data: bytes) -> str:
             found = found[key]
     gist = found if isinstance(found, str) else text
     # Scrubbed before it is cut, or half a key would get through.
-    return " ".join(scrub(gist).split())[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+    return encodable(" ".join(scrub(gist).split())[:_LONGEST_MESSAGE])

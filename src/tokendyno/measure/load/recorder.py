@@ -5,6 +5,7 @@ from array import array
 
 import numpy as np
 
+from tokendyno.common.text import encodable
 from tokendyno.data.timings import ErrorKind, LoadInfo, Times, Timings
 from tokendyno.measure.load.endpoint import UNTIMED, Request
 
@@ -87,7 +88,7 @@ class Recorder:
             "estimated": self._estimated,
             "degenerate": self._degenerate,
             "looping": self._looping,
-            "degenerate_example": self._example.encode(errors="replace").decode(),
+            "degenerate_example": encodable(self._example),
             "resent": self._resent,
             "draft_tokens": self._drafts,
             "accepted_draft_tokens": self._accepted_drafts,

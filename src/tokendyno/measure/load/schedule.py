@@ -7,6 +7,7 @@ from itertools import cycle
 
 from tokenizers import Tokenizer
 
+from tokendyno.common.text import encodable
 from tokendyno.data.specs import Workload
 from tokendyno.data.timings import Timings
 from tokendyno.measure.load.arrivals import due_times
@@ -77,7 +78,7 @@ class Scripted(Schedule):
             stream.events = []
         if request.turn + 1 == script.turns:
             return None
-        answer = "".join(stream.texts).encode(errors="replace").decode()  # it may end within a character
+        answer = encodable("".join(stream.texts))
         return self._request(script, script.calls.send(answer), request.index + 1, request.turn + 1)
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+from tokendyno.common.text import encodable
 from tokendyno.data.evidence import ThreadUsage, UsageSample
 from tokendyno.measure.monitor.series import Series
 
@@ -89,7 +90,7 @@ def _names(thread: Thread) -> tuple[str, str]:
     pid, thread_id = thread
     with suppress(psutil.Error, OSError):
         own = Path(f"/proc/{pid}/task/{thread_id}/comm").read_text(errors="replace").strip()
-        process = psutil.Process(pid).name().encode(errors="replace").decode()
+        process = encodable(psutil.Process(pid).name())
         return process, "main" if thread_id == pid else own
     return "unknown", "unknown"
 

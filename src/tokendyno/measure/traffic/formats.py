@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokendyno.common.errors import InputError
-from tokendyno.common.text import open_text
+from tokendyno.common.text import encodable, open_text
 from tokendyno.data.specs import Api
 from tokendyno.measure.traffic.file_rows import csv_rows, json_rows
 from tokendyno.measure.traffic.script import LIMIT_FIELDS, Body
@@ -239,7 +239,7 @@ def _listed(place: str, value: Any) -> list[Any]:
 def _text(place: str, value: Any) -> str:
     if not isinstance(value, str):
         raise InputError(f"{place}: a message must be text, not {_shown(value)}", _FORMATS)
-    return value.encode(errors="replace").decode()  # scraped text has halves of characters
+    return encodable(value)
 
 
 class _Clock:

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from tokendyno.common.text import encodable
+
 _MOST_KINDS = 20  # a file may have other keys on every line
 
 
@@ -18,4 +20,4 @@ class NotSent:
     @property
     def notes(self) -> tuple[str, ...]:
         kinds = ", ".join(f"{what} ({count:,} x)" for what, count in self._counts.most_common())
-        return (f"not sent: {kinds}".encode(errors="replace").decode(),) if kinds else ()
+        return (encodable(f"not sent: {kinds}"),) if kinds else ()

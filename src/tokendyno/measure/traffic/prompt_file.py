@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokendyno.common.errors import InputError
-from tokendyno.common.text import open_text
+from tokendyno.common.text import encodable, open_text
 from tokendyno.measure.traffic.file_rows import json_rows
 from tokendyno.measure.traffic.not_sent import NotSent
 
@@ -122,7 +122,7 @@ def _text(place: str, value: Any) -> str:
     several = len(parts) > 1 and not all(isinstance(part, dict) for part in parts)
     if several or not all(isinstance(text, str) for text in texts):
         raise InputError(f"{place}: a prompt must be one text, not {json.dumps(value)[:40]}", _SHAPE)
-    return "\n".join(map(str, texts)).encode(errors="replace").decode()  # scraped text has lone surrogates
+    return encodable("\n".join(map(str, texts)))
 
 
 def _length(place: str, value: Any) -> int | None:

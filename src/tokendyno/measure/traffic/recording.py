@@ -18,6 +18,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from tokendyno.common.errors import InputError, RunnerError
+from tokendyno.common.text import encodable
 from tokendyno.data.specs import Api, Workload, longest
 from tokendyno.data.timings import Times
 from tokendyno.measure.traffic.formats import (
@@ -118,7 +119,7 @@ class Recording:
 
     def __init__(self, workload: Workload, tokenizer: Tokenizer) -> None:
         def count(text: str) -> int:
-            return len(tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False))
+            return len(tokenizer.encode(encodable(text), add_special_tokens=False))
 
         selection, times, self._ends = Selection(workload), array("d"), array("q", [0])
         self.requests = 0

@@ -84,7 +84,9 @@ class Replay:
             body[self._dialect.limit_field] = self._most_output
         path = self._dialect.path if request.api == self._dialect.api else PATHS[request.api]
         prompts: Any = body.get("prompt")
-        several = isinstance(prompts, list) and not isinstance(prompts[0], int)
+        several = (
+            request.api == "completions" and isinstance(prompts, list) and not isinstance(prompts[0], int)
+        )
         limit = output_limit(body, 0) * (len(prompts) if several else 1)
         return Call(path, self._kept_apart(body), request.input_tokens, limit)
 
@@ -127,7 +129,7 @@ class Replay:
             return body | {"cache_salt": hashlib.sha256(salt.encode(errors="replace")).hexdigest()}
         if not self._new_openings:
             return body
-        if "messages" not in body:
+        if not body.get("messages"):
             return body | {"prompt": self._behind_new_words(body["prompt"])}
         first, *rest = body["messages"]
         return body | {"messages": [first | {"content": self._behind_new_words(first.get("content"))}, *rest]}

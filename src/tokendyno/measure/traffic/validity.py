@@ -123,9 +123,8 @@ def _check(demands: Body, answer: _Answer) -> None:
     if tools and (answer.ending == "tool_calls" or (answer.ending == "stop" and not answer.text.strip())):
         raise _Invalid("a tool call that was lost")
     names = "|".join(map(re.escape, tools))
-    names_a_tool = re.search(
-        rf'"name"\s*:\s*"(?:{names})"|^\s*\[(?:{names})\(', answer.text
-    )  # JSON or Python
+    # Models write a call as JSON or as Python.
+    names_a_tool = re.search(rf'"name"\s*:\s*"(?:{names})"|^\s*\[(?:{names})\(', answer.text)
     schema = _schema_in(demands)
     if tools and choice != "none" and (_CALL_MARKS.search(answer.text) or (names_a_tool and schema is None)):
         raise _Invalid("a tool call left in the text")

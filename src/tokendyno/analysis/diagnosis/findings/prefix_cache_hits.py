@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tokendyno.analysis.diagnosis.lookups import advice
 from tokendyno.analysis.metrics import input_tokens
+from tokendyno.analysis.shares import own_counters
 from tokendyno.common.formatting import percent
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
@@ -32,7 +33,7 @@ def cached_shares(record: Record) -> CachedShares | None:
         cached += load.cached_tokens[load.ok].clip(0).sum()
         if load.info.api == "chat":  # a template opens every prompt alike
             template += (load.input_tokens - load.asked_input)[load.ok].clip(0).sum()
-    counters = record.evidence.counters
+    counters = own_counters(record)
     told = "cache_hit_tokens" in counters or any((load.cached_tokens >= 0).any() for load in record.loads)
     if not (prompt and told):
         return None
