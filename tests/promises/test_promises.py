@@ -12,6 +12,7 @@ from tokendyno.data.nights import Plan
 from tokendyno.data.records import Record
 from tokendyno.data.store.bisection import SavedProbes
 from tokendyno.data.store.files import read_model
+from tokendyno.data.store.finished_starts import FinishedStart, RunRequest
 from tokendyno.data.store.history import Night
 from tokendyno.data.store.peaks import MeasuredPeaks
 from tokendyno.data.store.results import read_record
@@ -33,6 +34,8 @@ FORMATS = {
     "peaks": MeasuredPeaks,
     "bench": BenchResult,
     "explanation": Explanation,
+    "run-request": RunRequest,
+    "finished-start": FinishedStart,
 }
 
 

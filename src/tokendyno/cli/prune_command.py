@@ -5,10 +5,11 @@ import math
 from collections import Counter
 from pathlib import Path
 
+from rich.filesize import decimal as file_size
+
 from tokendyno.cli.options import add_run_options
 from tokendyno.common.console import printable
 from tokendyno.common.errors import Exit, InputError
-from tokendyno.common.formatting import gigabytes
 from tokendyno.data.options import DEFAULT_BASELINES, DEFAULT_RESULTS
 from tokendyno.jobs.prune.pruning import pieces_in, remove, to_remove
 
@@ -49,11 +50,11 @@ def main(args: argparse.Namespace) -> int:
             remove(piece)
         print(printable(f"{verb} {piece.name}"))
     freed, whole = (sum(piece.size for piece in some) for some in (going, pieces))
-    print(f"{verb} {gigabytes(freed)} in all, which leaves {gigabytes(whole - freed)}")
+    print(f"{verb} {file_size(freed)} in all, which leaves {file_size(whole - freed)}")
     kept = Counter[str]()
     for piece in pieces:
         kept[piece.kept_for] += piece.size
     for reason, size in kept.most_common():
         if reason:
-            print(f"  {gigabytes(size)} is kept for {reason}")
+            print(f"  {file_size(size)} is kept for {reason}")
     return Exit.FINE

@@ -1,4 +1,4 @@
-# A self-hosted GitHub Actions runner for the nightly. docs/nightly.md has the `docker run` line.
+# A self-hosted GitHub Actions runner for the nightly. docs/guides/set-up-the-nightly.md has the `docker run` line.
 # It holds no engine and no tokendyno: each job installs the version that its repository names.
 ARG BASE=ghcr.io/actions/actions-runner:2.338.2
 FROM ${BASE}
