@@ -19,7 +19,7 @@ SIZES = {
 
 def write_tokenizer(folder):
     """Every token is a word, so every token that the model picks has text."""
-    words = files("tokendyno.measure.load").joinpath("words.txt").read_text().split()
+    words = files("tokendyno.measure.traffic").joinpath("words.txt").read_text().split()
     tokens = ["▁unknown", *(f"▁{word}" for word in words if word != "unknown"), "</s>"]
     tokenizer = Tokenizer(models.WordLevel({token: at for at, token in enumerate(tokens)}, tokens[0]))
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
