@@ -92,8 +92,9 @@ def test_containers_are_frozen_in_turn_and_a_killed_harness_leaves_neither(dyno_
 
     def frozen():
         with suppress(DockerException):
-            states = [row[1] for one in ours() for row in one.top(ps_args="-o pid,stat")["Processes"]]
-            return any(state.startswith("T") for state in states)
+            # Docker gives None for a container that is just starting or ending.
+            tables = [one.top(ps_args="-o pid,stat")["Processes"] or [] for one in ours()]
+            return any(state.startswith("T") for table in tables for _, state in table)
 
     with project.begin("tokendyno", "run", "--against=reference") as harness:
         wait_for(frozen, seconds=120)

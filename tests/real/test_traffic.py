@@ -12,20 +12,20 @@ from tokendyno.data.store.results import read_record
 
 pytestmark = pytest.mark.real
 TALK = {"prompts": 4, "turns": 3, "shared_prefix_tokens": 256, "lengths": "64/8", "concurrency": 2}
-STORY = "The parcel went to bay one, and then the parcel went to bay two. " * 20
-SCHEMA = {"type": "object", "properties": {"bay": {"enum": [1, 2]}}, "required": ["bay"]}
+SENTENCE = "The parcel went to bay one, and then the parcel went to bay two. "
+STORY = SENTENCE * 20
+# N-gram drafts need an answer that repeats its prompt. The schema forces one, whatever the model would say.
+SCHEMA = {"type": "object", "properties": {"story": {"enum": [SENTENCE * 3]}}, "required": ["story"]}
 SCHEMA["additionalProperties"] = False
 
 
 def write_recording(project):
     """Two requests that share a long system prompt. The second must answer by a schema."""
     system = {"role": "system", "content": STORY}
-    asks = [
-        [system, {"role": "user", "content": text}] for text in ("Say that again.", "Which bay, as JSON?")
-    ]
-    form = {"type": "json_schema", "json_schema": {"name": "bay", "schema": SCHEMA}}
+    asks = [[system, {"role": "user", "content": text}] for text in ("Say that again.", "Say it as JSON.")]
+    form = {"type": "json_schema", "json_schema": {"name": "story", "schema": SCHEMA}}
     lines = [{"messages": messages, "max_tokens": 32, "temperature": 0} for messages in asks]
-    lines[1]["response_format"] = form
+    lines[1] |= {"response_format": form, "max_tokens": 400}
     (project.folder / "perf_tests/day.jsonl").write_text("\n".join(map(json.dumps, lines)))
     return {"replay": "day.jsonl", "concurrency": 1}
 

@@ -7,7 +7,7 @@ from tokendyno.data.timings import Counts, Flags, Timings
 # Engines differ by a token or two on whether an end token counts, and a proxy may split a few.
 _SLACK_TOKENS, _SLACK_SHARE = 2, 0.1
 # No engine makes a token in this time. Speculative decoding has bursts too, but its first token is alone.
-_SHORTEST_STEP_S = 2.5e-4
+SHORTEST_STEP_S = 2.5e-4
 _FEWEST_HELD, _MOST_HELD = 4, 10  # chunks at the head of an answer
 
 
@@ -38,7 +38,7 @@ def held_back(timings: Timings) -> Flags:
     head = np.minimum(chunks(timings), _MOST_HELD)
     held = timings.ok & (head >= _FEWEST_HELD)
     firsts, steps = timings.chunk_offsets[:-1][held], head[held] - 1
-    held[held] = timings.chunk_times[firsts + steps] - timings.chunk_times[firsts] < steps * _SHORTEST_STEP_S
+    held[held] = timings.chunk_times[firsts + steps] - timings.chunk_times[firsts] < steps * SHORTEST_STEP_S
     return held
 
 

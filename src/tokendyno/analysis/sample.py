@@ -4,12 +4,12 @@ from tokendyno.analysis.diagnosis import diagnose
 from tokendyno.analysis.metrics import duration_s, values
 from tokendyno.analysis.work import work_of
 from tokendyno.data.records import Provenance, Record
-from tokendyno.data.timings import commonest_error
+from tokendyno.data.timings import commonest_error, completed_in
 from tokendyno.data.verdicts import Sample
 
 
 def assess(record: Record) -> Sample:
-    completed = sum(int(load.ok.sum()) for load in record.loads)
+    completed = completed_in(record.loads)
     seconds = sum(duration_s(load) or 0 for load in record.loads)
     return Sample(
         start=record.start.id,

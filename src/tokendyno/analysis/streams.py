@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokendyno.analysis.delivery import is_buffered, is_miscounted
+from tokendyno.analysis.delivery import SHORTEST_STEP_S, is_buffered, is_miscounted
 from tokendyno.analysis.metrics import heaviest
 from tokendyno.data.records import Record
 from tokendyno.data.timings import Times, Timings
 
 _LEAST_COMPLETED = 0.9  # with more failures, the finished requests are not what the engine worked on
-_SHORTEST_STEP_S = 2e-4  # tokens closer than this were delivered in bulk, not as they were made
 
 
 class Streams(NamedTuple):
@@ -48,7 +47,7 @@ def _streams(load: Timings) -> Streams | None:
     outputs = load.output_tokens[good]
     decode_s = float((last - first).sum())
     streamed = (
-        decode_s > _SHORTEST_STEP_S * (outputs - 1).sum() and outputs.max() > 1 and not is_buffered(load)
+        decode_s > SHORTEST_STEP_S * (outputs - 1).sum() and outputs.max() > 1 and not is_buffered(load)
     )
     finished_before = np.searchsorted(np.sort(last), np.sort(sent), side="right")
     ttft_s = first - sent

@@ -19,7 +19,8 @@ from tokendyno.engines.options import has_dummy_weights
 _LEAST_SHORTFALL = 0.05  # of a length. Builds differ by this much on whether they honour `ignore_eos`
 _SLACK_TOKENS = 2  # a start token, which engines count or not
 _LEAST_TEXT_LOST = 0.5  # how much text a token holds also depends on what the model writes about
-_MORE_CACHED, _MORE_DEGENERATE = 0.1, 0.5
+_MORE_CACHED = 0.1  # of the prompt tokens: so many more from the cache is less work
+_MORE_DEGENERATE = 0.5  # of the answers, likewise
 _FALSE_ALARMS = 1e-3  # prompts are new in every start, so lengths and loops vary by chance
 _WITHOUT_A_LIMIT = 1024  # tokens. Any fixed length would do, since shares are only compared
 _FEWEST_REQUESTS = 4  # that can show their own spread

@@ -16,7 +16,7 @@ from tokendyno.data.specs import Case, Matrix, Range, Target, Workload
 from tokendyno.data.store.baselines import read_baseline
 from tokendyno.data.store.history import read_history
 from tokendyno.data.verdicts import Baseline
-from tokendyno.jobs.run.costs import Cost, cost_of
+from tokendyno.jobs.run.costs import TargetCost, cost_of
 from tokendyno.jobs.run.selection import by_target, choose_cases, comparisons_among, open_matrix
 from tokendyno.launch.runtimes import runtime_of
 
@@ -74,18 +74,18 @@ def _baseline(folder: Path, case: Case) -> Baseline | None:
     return None
 
 
-def _time(seconds: Sequence[float], costs: Sequence[Cost]) -> str:
+def _time(seconds: Sequence[float], costs: Sequence[TargetCost]) -> str:
     hours = sum(own * cost.devices for own, cost in zip(seconds, costs, strict=True)) / 3600
     minutes = f"{math.ceil(sum(seconds) / 60):,} min"
     return f"{minutes} ({number(round(hours, 2))} device-hours)" if hours else minutes
 
 
-def _cost(costs: Sequence[Cost]) -> str:
+def _cost(costs: Sequence[TargetCost]) -> str:
     expected, worst = [cost.expected for cost in costs], [cost.worst for cost in costs]
     return f"expected {_time(expected, costs)}, at worst {_time(worst, costs)}"
 
 
-def _total(costs: Sequence[Cost]) -> str:
+def _total(costs: Sequence[TargetCost]) -> str:
     guesses = sum(bool(cost.guessed) for cost in costs)
     lines = [f"in all: {_cost(costs)}; pulls, builds, downloads and hangs come on top"]
     if guesses:

@@ -15,6 +15,7 @@ from tokendyno.common.secrets import scrub
 from tokendyno.common.text import TERMINAL_CODE
 
 _BAR_EVERY_S, _LINE_EVERY_S = 1, 15
+_ENOUGH_TO_ESTIMATE = 0.05  # of the work; before that, the time left would be a wild guess
 _CONTROL = re.compile(TERMINAL_CODE.pattern + r"|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WORKFLOW_COMMAND = re.compile(r"^(\s*):(?=:)|#(?=#\[)", re.MULTILINE)
 
@@ -43,7 +44,7 @@ class ConsoleProgress(Progress):
             self._label, self._began = label, now
         if now - self._shown_at < (_BAR_EVERY_S if on_terminal else _LINE_EVERY_S):
             return
-        if share and now > self._began:
+        if share and share >= _ENOUGH_TO_ESTIMATE and now > self._began:
             state += f", {duration((now - self._began) * (1 - share) / share)} left"
         label = printable(f"{self.stage}, {label}" if self.stage else label)
         if not on_terminal:

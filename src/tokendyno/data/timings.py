@@ -98,6 +98,10 @@ class Timings:
     turn: Counts  # within its conversation, from 0
 
 
+def completed_in(loads: Iterable[Timings]) -> int:
+    return sum(int(load.ok.sum()) for load in loads)
+
+
 def commonest_error(loads: Iterable[Timings]) -> str | None:
     errors = Counter(error for load in loads for error in load.info.errors.values())
     return errors.most_common(1)[0][0] if errors else None

@@ -1,4 +1,4 @@
-"""What the engines that serve GGUF files have in common."""
+"""GGUF files: which engines take them, their parts, and the slots of the engines that serve them."""
 
 import re
 
@@ -7,10 +7,17 @@ from tokendyno.engines.base import TEMPLATE_ROOM, refuse
 
 
 def gguf_patterns(target: Target) -> tuple[str, ...]:
-    """Every part of a split file."""
-    if not target.model_file:
-        return ()
-    return (re.sub(r"-\d{5}(-of-\d{5}\.gguf)$", r"-*\1", target.model_file),)
+    return (all_parts(target.model_file),) if target.model_file else ()
+
+
+def all_parts(name: str) -> str:
+    """A glob for every part of a split file, from the name of one."""
+    return re.sub(r"-\d{5}(-of-\d{5}\.gguf)$", r"-*\1", name)
+
+
+def check_no_gguf(target: Target) -> None:
+    if target.model_file:
+        refuse(target, "takes no `model_file`", "serve GGUF files with engine llamacpp")
 
 
 def check_gguf(target: Target) -> None:

@@ -17,6 +17,7 @@ from tokendyno.engines.base import (
     snapshot_folder,
 )
 from tokendyno.engines.bodies import USAGE, Fields, openai_dialect
+from tokendyno.engines.gguf import check_no_gguf
 from tokendyno.engines.logs.clues import Clue
 from tokendyno.engines.logs.scan import blocks
 from tokendyno.engines.options import Options, given, given_number, written
@@ -183,8 +184,7 @@ class Tgi(Engine):
 
     def _check_launch(self, target: Target) -> None:
         super()._check_launch(target)
-        if target.model_file:
-            refuse(target, "takes no `model_file`", "serve GGUF files with engine llamacpp")
+        check_no_gguf(target)
         if given(target, "--sharded SHARDED") == "true" and self.parallelism(target).devices == 1:
             refuse(target, "is told to shard over one device", "set `devices`, or take --sharded out")
         demand = target.demand

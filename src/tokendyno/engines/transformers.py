@@ -6,6 +6,7 @@ from tokendyno.data.launch import Command, Dialect, Site
 from tokendyno.data.specs import Api, Sampling, Target
 from tokendyno.engines.base import Engine, refuse, slow_path
 from tokendyno.engines.bodies import USAGE, Fields, openai_dialect, sampling_fields
+from tokendyno.engines.gguf import check_no_gguf
 from tokendyno.engines.options import Options, written
 
 # There is no `ignore_eos`, but a request may name its own end token. This one never comes.
@@ -48,8 +49,7 @@ class Transformers(Engine):
         super()._check_launch(target)
         if target.devices > 1:
             refuse(target, "has no tensor parallelism", "set `devices: 1`")
-        if target.model_file:
-            refuse(target, "takes no `model_file`", "serve GGUF files with engine llamacpp")
+        check_no_gguf(target)
 
 
 def _env(target: Target, site: Site) -> dict[str, str]:

@@ -6,6 +6,7 @@ from tokendyno.data.launch import Command, Dialect, Site
 from tokendyno.data.specs import Api, Sampling, Target
 from tokendyno.engines.base import TEMPLATE_ROOM, Engine, json_page, rank_env, refuse, snapshot_folder
 from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, Fields, openai_dialect, sampling_fields
+from tokendyno.engines.gguf import check_no_gguf
 from tokendyno.engines.logs.clues import Clue
 from tokendyno.engines.options import given, written
 from tokendyno.engines.parallelism import ParallelOptions
@@ -67,8 +68,7 @@ class TrtLlm(Engine):
         super()._check_launch(target)
         if target.hardware.accelerator != "nvidia":
             refuse(target, f"does not run on {target.hardware.accelerator}", "give it NVIDIA `hardware`")
-        if target.model_file:
-            refuse(target, "takes no `model_file`", "serve GGUF files with engine llamacpp")
+        check_no_gguf(target)
 
 
 def _settings(sampling: Sampling) -> Fields:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokendyno.common.errors import RunnerError
 from tokendyno.data.evidence import Crash, Evidence
-from tokendyno.data.timings import Timings
+from tokendyno.data.timings import Timings, completed_in
 from tokendyno.engines.logs.crashes import classify, crash_of
 from tokendyno.engines.logs.lines import read_lines
 from tokendyno.engines.logs.ranks import lines_of_rank, rank_at_fault
@@ -115,5 +115,5 @@ def placed_in(crash: Crash, loads: Sequence[Timings]) -> Crash:
         return crash
     last = loads[-1]
     moments = np.concatenate([last.chunk_times, last.sent[~np.isnan(last.sent)], [0.0]])
-    finished, requests = sum(int(load.ok.sum()) for load in loads), sum(load.ok.size for load in loads)
+    finished, requests = completed_in(loads), sum(load.ok.size for load in loads)
     return crash.replace(finished=finished, requests=requests, after_s=float(moments.max()))

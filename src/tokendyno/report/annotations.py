@@ -40,6 +40,11 @@ def _level(result: CaseResult | ComparisonResult) -> str:
     return "warning" if result.excused or result.outcome.undecided else "notice"
 
 
+def escaped(message: str) -> str:
+    """As the text of a workflow command."""
+    return printable(message)[:_LONGEST].translate(_IN_MESSAGE)
+
+
 def _command(level: str, title: str, message: str) -> str:
-    title, message = printable(title)[:200], printable(message)[:_LONGEST]
-    return f"::{level} title={title.translate(_IN_TITLE)}::{message.translate(_IN_MESSAGE)}\n"
+    title = printable(title)[:200].translate(_IN_TITLE)
+    return f"::{level} title={title}::{escaped(message)}\n"

@@ -22,6 +22,7 @@ _HOT_PACKAGES = (
 _OPTION = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _CAPACITY_NOISE = 0.02  # engines size the cache from the memory that is free at start-up
 _MOST_WARNINGS = 5
+_NOT_LOGGED = "(not logged)"
 
 
 def differences(before: Provenance, after: Provenance) -> tuple[Difference, ...]:
@@ -100,7 +101,8 @@ def _arguments(words: Sequence[str]) -> dict[str, str | None]:
 def _observed(before: Facts, after: Facts) -> Iterator[Difference]:
     yield from _known_and_changed("engine version", before.version, after.version)
     yield from _known_and_changed("engine commit", before.commit, after.commit)
-    yield from _changed(before.choices, after.choices)
+    for change in _changed(before.choices, after.choices):  # a build may stop logging what it still does
+        yield change.replace(before=change.before or _NOT_LOGGED, after=change.after or _NOT_LOGGED)
     old, new = before.kv_capacity_tokens, after.kv_capacity_tokens
     if old and new and abs(new / old - 1) > _CAPACITY_NOISE:
         yield Difference(what="KV capacity", before=f"{old:,} tokens", after=f"{new:,} tokens")

@@ -21,6 +21,7 @@ from tokendyno.data.specs import Policy
 from tokendyno.data.verdicts import Baseline, BaselineStart, CaseResult, Outcome, Sample
 
 KEPT_STARTS = 20  # that set the level, and as many later ones
+IF_INTENDED = "if the change is intended"  # opens the next step that accepts a change
 NOISE_REMEDY = "quieten the runner, lengthen the workload, set `side_by_side: true` or widen the `tolerance`"
 _CHANGED = (Outcome.REGRESSED, Outcome.IMPROVED)
 
@@ -37,7 +38,7 @@ def accepted(
     if result.case is None or result.provenance is None or result.outcome is Outcome.SKIPPED:
         raise InputError(f"{result.id} cannot become a baseline: it was not measured")
     if why := _unfit(result):
-        intended = (step for step in result.next_steps if step.startswith("if the change is intended"))
+        intended = (step for step in result.next_steps if step.startswith(IF_INTENDED))
         remedy = next(intended, "fix that and measure again")
         raise InputError(f"{result.id} cannot become a baseline: {why}", remedy)
     works = [sample.work for sample in usable(result.samples) if sample.work]

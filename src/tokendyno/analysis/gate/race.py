@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tokendyno.analysis.gate import rules
 from tokendyno.analysis.gate.estimate import Estimate
@@ -36,6 +37,18 @@ class _Entrant:
     @property
     def dropped(self) -> bool:
         return bool(self.dropped_for)
+
+
+class Winner(NamedTuple):
+    """The best variant and why, or None and why not."""
+
+    name: str | None
+    reason: str
+    unsure: bool = False  # further starts might name one
+
+
+def _cannot_tell(why: str) -> Winner:
+    return Winner(None, f"cannot tell: {why}", unsure=True)
 
 
 class Race:
@@ -132,23 +145,25 @@ class Race:
         groups = [*earlier, *([reading] for reading in current)]
         return best_rounds(groups, margin, cost, most_rounds(self._case, cost), min(len(live), 2))
 
-    def winner(self) -> tuple[str | None, str]:
-        """The best variant and why, or None and why not."""
+    def winner(self) -> Winner:
         running, metric = self._by_speed(self.running), label(self._metric)
         if not running:
-            return None, "no variant is sound" if not self.running else self.spoiled or "nothing was measured"
+            why = self.spoiled or "nothing was measured"
+            return Winner(None, why if self.running else "no variant is sound")
         if len(running) > 1:
             names = ", ".join(running)
             if self.passes >= FEWEST_PASSES and self._is_a_tie():
-                return None, f"{metric} is the same within {percent(self._tolerance)} for {names}"
-            return None, f"cannot tell: the noise hides which is best of {names}"
+                return Winner(None, f"{metric} is the same within {percent(self._tolerance)} for {names}")
+            return _cannot_tell(f"the noise hides which is best of {names}")
         if any(limit.outcome is not Outcome.PASS for limit, _ in self._limits(running[0])):
-            return None, f"cannot tell: {running[0]} is the fastest, but may miss a limit"
+            return _cannot_tell(f"{running[0]} is the fastest, but may miss a limit")
         if self._entrants[running[0]].maybe_less:
-            return None, f"cannot tell: {running[0]} is the fastest, but may have done less work"
+            return _cannot_tell(f"{running[0]} is the fastest, but may have done less work")
         if any(one.dropped for one in self._entrants.values()):
-            return running[0], f"its {metric} is clearly better than that of every other sound variant"
-        return running[0], "it is the only sound variant"
+            return Winner(
+                running[0], f"its {metric} is clearly better than that of every other sound variant"
+            )
+        return Winner(running[0], "it is the only sound variant")
 
     def ranked(self, name: str) -> RankedVariant:
         entrant, standings = self._entrants[name], self._standings()

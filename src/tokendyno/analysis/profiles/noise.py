@@ -7,10 +7,10 @@ import math
 import statistics
 from collections.abc import Mapping
 
-from tokendyno.analysis.profiles.profile import Cost
+from tokendyno.analysis.profiles.profile import CallTotals
 from tokendyno.data.traces import Label
 
-Pairs = Mapping[Label, tuple[Cost, Cost]]  # before and after
+Pairs = Mapping[Label, tuple[CallTotals, CallTotals]]  # before and after
 
 SMALLEST_SHARE = 0.02  # of a phase's time. Less growth than this explains no regression
 _SMALLEST_ON_DEVICE = 1.1  # as a factor, beyond what all rows share

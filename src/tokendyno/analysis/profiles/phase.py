@@ -7,7 +7,7 @@ from typing import Literal
 from tokendyno.analysis.profiles.flame import flame
 from tokendyno.analysis.profiles.names import is_collective, row_label
 from tokendyno.analysis.profiles.noise import SMALLEST_SHARE, Pairs, common_factor, standing_out
-from tokendyno.analysis.profiles.profile import Cost, PhaseProfile
+from tokendyno.analysis.profiles.profile import CallTotals, PhaseProfile
 from tokendyno.data.profiles import Phase, PhaseComparison, ProfileRow, Times
 from tokendyno.data.traces import Kind, Label
 
@@ -90,8 +90,8 @@ def _members(before: PhaseProfile, after: PhaseProfile) -> dict[Label, list[Labe
     return members
 
 
-def _total(profile: PhaseProfile, labels: Iterable[Label]) -> Cost:
-    return sum((profile.costs.get(label, Cost()) for label in labels), Cost())
+def _total(profile: PhaseProfile, labels: Iterable[Label]) -> CallTotals:
+    return sum((profile.costs.get(label, CallTotals()) for label in labels), CallTotals())
 
 
 def _elapsed_ms(profile: PhaseProfile, on_device: bool) -> float:

@@ -19,15 +19,15 @@ _FEWEST_STEPS = 3  # whose spread says anything
 
 
 @dataclass
-class Cost:
+class CallTotals:
     """Of all calls of one thing."""
 
     calls: int = 0  # or samples
     ms: float = 0
     variance: float = 0  # of `ms`, as far as one trace can tell
 
-    def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.calls + other.calls, self.ms + other.ms, self.variance + other.variance)
+    def __add__(self, other: "CallTotals") -> "CallTotals":
+        return CallTotals(self.calls + other.calls, self.ms + other.ms, self.variance + other.variance)
 
 
 @dataclass
@@ -37,7 +37,7 @@ class PhaseProfile:
     elapsed_ms: float = 0  # on the host's clock
     busy_ms: float = 0  # of the devices, like the next
     idle_ms: float = 0
-    costs: dict[Label, Cost] = field(default_factory=lambda: defaultdict(Cost))
+    costs: dict[Label, CallTotals] = field(default_factory=lambda: defaultdict(CallTotals))
     paths: dict[CallPath, float] = field(default_factory=lambda: defaultdict(float))  # ms, callees included
 
 
@@ -172,7 +172,7 @@ class _Summer:
 
         part = self._profile.phases[phase]
         for place in np.flatnonzero(calls):
-            cost = Cost(
+            cost = CallTotals(
                 int(calls[place]), float(sums[place]) / _US_PER_MS, float(variances[place]) / _US_PER_MS**2
             )
             label = self._trace.labels[place]

@@ -25,7 +25,7 @@ class Work(NamedTuple):
         return self.requests * max(0, self.output_tokens - 1) / self.batch
 
 
-class Cost(NamedTuple):
+class StepTime(NamedTuple):
     compute_s: float
     memory_s: float
 
@@ -45,13 +45,13 @@ class Roofline:
     bytes_per_s: float
     parallelism: Parallelism
 
-    def prefill(self, work: Work) -> Cost:
+    def prefill(self, work: Work) -> StepTime:
         """Of one prompt in a pass of its own."""
         tokens = max(1, work.input_tokens - work.cached_tokens)
         flops = self._flops(tokens, context=work.input_tokens - tokens / 2, sampled=1)
-        return Cost(flops / self.flops_per_s, self.model.weight_bytes_read(tokens) / self.bytes_per_s)
+        return StepTime(flops / self.flops_per_s, self.model.weight_bytes_read(tokens) / self.bytes_per_s)
 
-    def decode(self, work: Work) -> Cost:
+    def decode(self, work: Work) -> StepTime:
         """Of one step, half-way through the answers."""
         context = work.input_tokens + work.output_tokens / 2
         flops = self._flops(work.batch, context, sampled=work.batch)
@@ -59,14 +59,14 @@ class Roofline:
         cache = self.model.kv_bytes_read(context)
         cache += (work.batch - 1) * self.model.kv_bytes_read(context - work.cached_tokens)
         traffic = self._weight_bytes_read(work.batch) + cache
-        return Cost(flops / self.flops_per_s, traffic / self.bytes_per_s)
+        return StepTime(flops / self.flops_per_s, traffic / self.bytes_per_s)
 
-    def total(self, work: Work) -> Cost:
+    def total(self, work: Work) -> StepTime:
         """Prefills may ride along with decode steps, so they add compute and no traffic but the first's."""
         prefill, decode = self.prefill(work), self.decode(work)
         compute_s = work.requests * prefill.compute_s + work.decode_steps * decode.compute_s
         memory_s = self.model.weight_bytes_read(1) / self.bytes_per_s + work.decode_steps * decode.memory_s
-        return Cost(compute_s, memory_s)
+        return StepTime(compute_s, memory_s)
 
     def output_tokens_per_s(self, work: Work) -> float:
         return work.requests * work.output_tokens / self.total(work).seconds

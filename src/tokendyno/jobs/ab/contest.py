@@ -94,9 +94,8 @@ class Contest:
 
     def ranking(self) -> Ranking:
         race = self._race
-        best, reason = race.winner()
+        best, reason, unsure = race.winner()
         ranked = [race.ranked(name).replace(log=self._logs.get(name)) for name in self._sides]
-        unsure = best is None and reason.startswith("cannot tell")
         steps = []
         if unsure and not self._case.policy.side_by_side:
             steps.append("add --side-by-side, so that the runner's noise falls on all variants alike")

@@ -12,10 +12,11 @@ _DOUBT = 0.02  # a search begins when "no change" is less likely than this
 _CRASH_DOUBT = 0.08  # clean starts tell little each, and inside the range they tell about the culprit too
 _LEAST_CHANGE = 0.02  # for a metric that nobody asked for by name; the gate calls nothing smaller either
 _MOST_STARTS = 15  # of each end, for a metric
-_MOST_CRASH_STARTS = 40
+_MOST_CRASH_STARTS = 40  # of each end, where a crash has been seen
 # Clean starts of the bad end that dismiss a crash. They miss one that strikes 3 starts in 10 by 1 chance
 # in 70, or in 1,250 when a crash is all that is looked for.
 _CLEAN_STARTS, _CLEAN_STARTS_WHEN_ASKED = 12, 20
+# The runner may drift, so the ends are measured again after so many starts between them, or such a pause.
 _RECHECK_STARTS, _RECHECK_CRASH_STARTS = 12, 24
 _RECHECK_PAUSE_S = 3600
 

@@ -8,7 +8,7 @@ from tokendyno.data.bisection import EVENTS, Level
 from tokendyno.jobs.bisect.observations import Observations, value_of
 from tokendyno.jobs.bisect.revisions import RevisionRange
 
-_Z = 1.96
+_Z = 1.96  # standard errors to each side, for 95%
 
 
 class Levels:

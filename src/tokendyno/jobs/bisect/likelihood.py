@@ -33,8 +33,8 @@ class Grid:
 # Metrics are scaled so that the good end is near 0 and the bad end near 1, and one grid fits any effect.
 _LEVELS = np.linspace(-1, 2, 76)
 _SCALES = np.geomspace(0.06, 1.5, 12)  # from 0.06, as innocent commits also move a figure a little
-_USUAL_NOISE, _LEAST_NOISE = 0.025, 0.004
-_DF = 6
+_USUAL_NOISE, _LEAST_NOISE = 0.025, 0.004  # between starts, as shares: the prior's centre and its floor
+_DF = 6  # of Student's t, whose heavy tails forgive an odd start
 _PEAK = math.gamma((_DF + 1) / 2) / math.gamma(_DF / 2) / math.sqrt(_DF * math.pi)
 _WILD_SHARE = 0.03  # of starts, which may land anywhere
 

@@ -23,7 +23,7 @@ from tokendyno.report.markdown import COMMENT_BYTES, escape, fenced
 ANSWER = "answer.md"
 
 
-class Order(Spec):
+class BisectJob(Spec):
     name: str
     case: str
     good: str
@@ -34,7 +34,7 @@ class Order(Spec):
     extras: str = ""  # as in a shard
 
 
-def order_bisects(summary: Summary, history: History, tracker: Tracker, minutes: int) -> list[Order]:
+def order_bisects(summary: Summary, history: History, tracker: Tracker, minutes: int) -> list[BisectJob]:
     """One for each range of builds, and one in the life of an issue: a case that stays red costs no more."""
     run = job.variable("GITHUB_RUN_ID")
     bisected = [issue for issue in tracker.open.values() if issue.memory.bisected]
@@ -49,7 +49,7 @@ def order_bisects(summary: Summary, history: History, tracker: Tracker, minutes:
                 by_range[ends].append(result)
             else:
                 job.say(f"{result.id} is not bisected: that takes a `build.repo`, and a commit that changed")
-    orders: list[Order] = []
+    orders: list[BisectJob] = []
     for (good, bad), results in by_range.items():
         span = f"{good}..{bad}"
         issues = {tracker.open[one.id].number: tracker.open[one.id] for one in results}.values()
@@ -76,14 +76,14 @@ def _order(
     ends: tuple[str, str],
     minutes: int,
     issues: tuple[int, ...],
-) -> Order:
+) -> BisectJob:
     cases = [result.case for result in results if result.case]
     seconds = expected_seconds(cases, history)
     # A target's cases may share its time evenly; then the tokens asked for tell them apart.
     case = min(cases, key=lambda one: (seconds[one.id] * one.target.devices, one.workload.prompts or 1 << 60))
     labels = runner_labels(case.target.hardware)
     good, bad = ends
-    return Order(
+    return BisectJob(
         name=name,
         case=case.id,
         good=good,
@@ -118,14 +118,14 @@ def _was_better(point: Point, result: CaseResult) -> bool:
     return not regressed
 
 
-def read_orders(text: str) -> list[Order]:
+def read_orders(text: str) -> list[BisectJob]:
     try:
-        return TypeAdapter(list[Order]).validate_json(text)
+        return TypeAdapter(list[BisectJob]).validate_json(text)
     except ValidationError as error:
         raise InputError("--orders is not the `bisects` output of `tokendyno nightly publish`") from error
 
 
-def post_answers(github: GitHub, orders: Sequence[Order], bisects: Path) -> None:
+def post_answers(github: GitHub, orders: Sequence[BisectJob], bisects: Path) -> None:
     """`bisects` holds a folder for each order, under its name."""
     for order in orders:
         path = inside(bisects, f"{order.name}/{ANSWER}")

@@ -9,6 +9,7 @@ from pydantic import JsonValue
 from tokendyno.common.console import printable
 from tokendyno.common.errors import InputError
 from tokendyno.common.secrets import scrub
+from tokendyno.report.annotations import escaped
 
 
 def variable(name: str) -> str:
@@ -44,7 +45,7 @@ def say(text: str) -> None:
 
 
 def warn(text: str) -> None:
-    print("::warning::" + printable(text).replace("%", "%25").replace("\n", "%0A"), flush=True)
+    print(f"::warning::{escaped(text)}", flush=True)
 
 
 def _append(name: str, text: str) -> None:

@@ -53,19 +53,19 @@ def runs_in(results: Path, of_baselines: set[str], of_bisects: set[str]) -> Iter
         yield _piece(f"starts/{name}", [starts.pop(name)], "a baseline")
     files = sorted(results.glob(f"{RUNS}/*.json"), reverse=True)
     latest = _starts_named_in([results / SUMMARY])
-    known = _latest_of_known_cases(files)
+    finished, known = _survey(files)
     for path in files:  # a start that two runs name goes with the later one
         resume = results / RESUME / path.stem
         named = _starts_named_in([path, *resume.glob("*.json")])
         reasons = {
             "the latest run": path == files[0] or bool(named & latest),
             "an open bisect": bool(named & of_bisects),
-            "a known fault": path in known.values(),
-            _GOING: time.time() - path.stat().st_mtime < _IN_PROGRESS_S and not _has_finished(path),
+            "a known fault": path in known,
+            _GOING: time.time() - path.stat().st_mtime < _IN_PROGRESS_S and path not in finished,
         }
         own = [starts.pop(name) for name in sorted(named & starts.keys())]
-        why = next((reason for reason, holds in reasons.items() if holds), "")
-        yield _piece(f"{RUNS}/{path.name}", [path, *filter(Path.exists, [resume]), *own], why)
+        paths = [path, *filter(Path.exists, [resume]), *own]
+        yield _piece(f"{RUNS}/{path.name}", paths, _first_that_holds(reasons))
     for name, path in starts.items():
         piece = _piece(f"starts/{name}", [path])
         reasons = {
@@ -73,13 +73,11 @@ def runs_in(results: Path, of_baselines: set[str], of_bisects: set[str]) -> Iter
             "an open bisect": name in of_bisects,
             _GOING: time.time() - piece.changed_at < _IN_PROGRESS_S,
         }
-        yield piece._replace(kept_for=next((reason for reason, holds in reasons.items() if holds), ""))
+        yield piece._replace(kept_for=_first_that_holds(reasons))
 
 
-def _has_finished(run_file: Path) -> bool:
-    with suppress(InputError):
-        return read_summary(run_file).finished
-    return False
+def _first_that_holds(reasons: Mapping[str, bool]) -> str:
+    return next((reason for reason, holds in reasons.items() if holds), "")
 
 
 def _starts_named_in(files: list[Path]) -> set[str]:
@@ -87,15 +85,22 @@ def _starts_named_in(files: list[Path]) -> set[str]:
     return {name.decode(errors="replace") for text in texts for name in _START.findall(text)}
 
 
-def _latest_of_known_cases(files: list[Path]) -> Mapping[str, Path | None]:
-    """By case id: the run that remembers how bad it was. `files` are the latest first."""
-    found: dict[str, Path | None] = {}
+def _survey(files: list[Path]) -> tuple[set[Path], set[Path]]:
+    """The runs that finished, and those that remember how bad a known fault is. The latest comes first."""
+    finished, remembering, seen = set(), set(), set()
     for path in files:
-        with suppress(InputError):
-            for result in read_summary(path).cases:
-                if result.trouble or result.outcome.good:
-                    found.setdefault(result.id, path if result.trouble and result.known else None)
-    return found
+        try:
+            summary = read_summary(path)
+        except InputError:
+            continue
+        if summary.finished:
+            finished.add(path)
+        for result in summary.cases:
+            if result.id not in seen and (result.trouble or result.outcome.good):
+                seen.add(result.id)
+                if result.trouble and result.known:
+                    remembering.add(path)
+    return finished, remembering
 
 
 def _piece(name: str, paths: list[Path], kept_for: str = "") -> Piece:

@@ -21,7 +21,7 @@ _UNKNOWN_REQUESTS = 1000
 _AROUND_A_LOAD_S = 10  # the warm-up and the questions
 
 
-class Cost(NamedTuple):
+class TargetCost(NamedTuple):
     """Of one target, in seconds."""
 
     expected: float  # if nothing has changed
@@ -43,7 +43,7 @@ def cost_of(
     comparisons: Sequence[Comparison],
     *,
     accept: bool,
-) -> Cost:
+) -> TargetCost:
     """`cases` are those of one target, and `baselines` are by case id."""
     target, policies = cases[0].target, [case.policy for case in cases]
     kind = "cpu" if target.hardware.accelerator == "cpu" else "gpu"
@@ -68,10 +68,14 @@ def cost_of(
     if accept:
         starts = max((case.policy.baseline_starts for case in cases if needs_baseline(case)), default=1)
         expected = screen_s + (starts - 1) * again_s
-        return Cost(expected, expected + _further_rounds_s(judged, loads_s) * starts, devices, tuple(guessed))
+        return TargetCost(
+            expected, expected + _further_rounds_s(judged, loads_s) * starts, devices, tuple(guessed)
+        )
     claims = sum(claim.case in loads_s for claim in comparisons)
     doubts_s = (bool(judged) + claims) * _budget_s(cases, again_s)
-    return Cost(screen_s, screen_s + _further_rounds_s(judged, loads_s) + doubts_s, devices, tuple(guessed))
+    return TargetCost(
+        screen_s, screen_s + _further_rounds_s(judged, loads_s) + doubts_s, devices, tuple(guessed)
+    )
 
 
 def _budget_s(cases: Sequence[Case], start_s: float) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokendyno.analysis.gate.accept import IF_INTENDED
 from tokendyno.common.secret_places import HIDDEN
 from tokendyno.data.measurement_key import Difference
 from tokendyno.data.options import RunOptions
@@ -92,7 +93,7 @@ class Commands:
         """Only a change can be accepted, not an engine that is wrong by itself."""
         steps = list(searches)
         if changed and not self.options.against:
-            steps.append(f"if the change is intended: {self.run(case, 'accept', 'replace')}")
+            steps.append(f"{IF_INTENDED}: {self.run(case, 'accept', 'replace')}")
         return tuple(steps)
 
     def after(self, case: str, outcome: Outcome, searches: tuple[str, ...]) -> tuple[str, ...]:
@@ -102,7 +103,7 @@ class Commands:
         accept = self.run(case, *flags)
         match outcome:
             case Outcome.REGRESSED if has_baselines:
-                return (*searches, f"if the change is intended: {accept}")
+                return (*searches, f"{IF_INTENDED}: {accept}")
             case Outcome.REGRESSED | Outcome.CRASHED:
                 return searches
             case Outcome.NO_BASELINE | Outcome.INCOMPARABLE | Outcome.IMPROVED if has_baselines:

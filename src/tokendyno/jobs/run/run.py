@@ -17,6 +17,7 @@ from tokendyno.analysis.gate.trial import Pair, RoundsWanted, crowding
 from tokendyno.analysis.sample import unmet_requirement
 from tokendyno.common.errors import Exit, InputError, RunnerError, own_faults
 from tokendyno.common.progress import Progress
+from tokendyno.data.nights import Plan
 from tokendyno.data.options import RunOptions
 from tokendyno.data.specs import Case, Comparison, Matrix, Target
 from tokendyno.data.store.finished_starts import RESUME, write_request
@@ -41,6 +42,27 @@ from tokendyno.jobs.run.selection import (
 from tokendyno.jobs.run.target_run import TargetRun
 from tokendyno.jobs.run.variants import Side, check_overrides
 from tokendyno.launch.runtimes import runtime_of
+
+
+def _alpha_of_the_night(matrix: Matrix, cases: Sequence[Case], plan: Plan | None) -> float:
+    """A shard is one part of a night, and the night as a whole has to stay quiet."""
+    in_plan = {name for shard in plan.shards for name in shard.cases} if plan else set()
+    whole = [case for case in matrix.cases if case.id in in_plan] or cases
+    return alpha_for(sum(len(case.policy.metrics) for case in filter(needs_baseline, whole)))
+
+
+def _target_runs(
+    context: RunContext, cases: Sequence[Case], served: Sequence[Target], plan: Plan | None
+) -> dict[str, TargetRun]:
+    """By target id. Each has options of its own, since a pull request builds only some targets."""
+    groups: dict[str, tuple[Target, list[Case]]] = {target.id: (target, []) for target in served}
+    groups |= {target.id: (target, own) for target, own in by_target(cases)}
+    runs = {}
+    for number, (target, own) in enumerate(groups.values(), 1):
+        options = with_pull_request(context.options, target, plan)
+        its_context = context._replace(options=options, commands=replace(context.commands, options=options))
+        runs[target.id] = TargetRun(its_context, target, own, f"target {number} of {len(groups)}")
+    return runs
 
 
 class Run:
@@ -68,24 +90,11 @@ class Run:
         pinned = finished.builds | (plan.builds if plan else {})
         asked = set(self._request.hardware_asked_for)
         past = (plan.past if plan else {}) | past_of(cases, read_history(options.history))
-        # A shard is one part of a night, and the night as a whole has to stay quiet.
-        in_plan = {name for shard in plan.shards for name in shard.cases} if plan else set()
-        whole = [case for case in matrix.cases if case.id in in_plan] or cases
-        alpha = alpha_for(sum(len(case.policy.metrics) for case in filter(needs_baseline, whole)))
+        alpha = _alpha_of_the_night(matrix, cases, plan)
         self._starts = Starts(self._slot, progress)
         self._known = KnownCases(matrix.known, past, options.results)
         context = RunContext(options, self._starts, finished, progress, commands, asked, pinned, past, alpha)
-        groups: dict[str, tuple[Target, list[Case]]] = {target.id: (target, []) for target in served}
-        groups |= {target.id: (target, own) for target, own in by_target(cases)}
-        self._targets = {}
-        for number, (target, own) in enumerate(groups.values(), 1):
-            its_options = with_pull_request(options, target, plan)
-            its_context = context._replace(
-                options=its_options, commands=replace(commands, options=its_options)
-            )
-            self._targets[target.id] = TargetRun(
-                its_context, target, own, f"target {number} of {len(groups)}"
-            )
+        self._targets = _target_runs(context, cases, served, plan)
         check_overrides(targets, options)
         for comparison in comparisons_among(matrix, cases):
             one, other = (self._cases[name].target for name in (comparison.case, comparison.against))

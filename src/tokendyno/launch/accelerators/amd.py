@@ -130,11 +130,11 @@ class Amd(Accelerator):
         return {gpu.smi_index: one for one in devices for gpu in self._gpus if gpu.device.id == one.id}
 
     def sample(self, devices: Sequence[Device]) -> tuple[DeviceSample, ...]:
-        for refused, options in enumerate(self._queries):
+        for options in self._queries:
             with suppress(RunnerError):
                 wanted = self._smi_indices(devices)
                 entries = _query("metric", "--gpu", *map(str, wanted), *options)
-                self._queries = self._queries[refused:]
+                self._queries = [options]  # so that one passing failure does not drop its fields for good
                 return tuple(_sample(wanted[index], entries[index]) for index in wanted if index in entries)
         return ()
 

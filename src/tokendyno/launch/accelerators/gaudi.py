@@ -101,9 +101,9 @@ class Gaudi(Accelerator):
         return Grant(env=env, runtime="habana", cap_add=("SYS_NICE",))
 
     def sample(self, devices: Sequence[Device]) -> tuple[DeviceSample, ...]:
-        for refused, fields in enumerate(self._queries):
+        for fields in self._queries:
             with suppress(RunnerError):
                 rows = _query(*fields)
-                self._queries = self._queries[refused:]
+                self._queries = [fields]  # so that one passing failure does not drop its fields for good
                 return tuple(_sample(device, rows[device.id]) for device in devices if device.id in rows)
         return ()

@@ -3,7 +3,6 @@
 import glob
 import hashlib
 import os
-import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +15,7 @@ from tokendyno.common.progress import Progress
 from tokendyno.common.text import MIB
 from tokendyno.data.records import ModelInfo
 from tokendyno.data.specs import Target
+from tokendyno.engines.gguf import all_parts
 from tokendyno.launch.models.description import QUANTIZATION_FILES, describe
 from tokendyno.launch.models.tensors import Tensor, count_tensors
 
@@ -152,8 +152,7 @@ def _local_files(path: Path) -> list[Path]:
     """With every part of a split GGUF file."""
     if path.is_dir():
         return _weight_files(path, ["*.safetensors", "*.gguf", "*.bin"])
-    parts = re.sub(r"-\d{5}(-of-\d{5}\.gguf)$", r"-*\1", glob.escape(path.name))
-    return sorted(path.parent.glob(parts))
+    return sorted(path.parent.glob(all_parts(glob.escape(path.name))))
 
 
 def _fingerprint(files: Sequence[Path]) -> str | None:

@@ -18,7 +18,8 @@ from tokendyno.launch.runtimes.base import Deployment
 
 SHOWN_PORT = 8000  # in printed commands, which must read the same every time
 # Below Linux's ephemeral range, from which any outgoing connection could take a port meanwhile.
-PORTS = range(20000, 30000)
+# Every second one, since TGI also takes the next.
+PORTS = range(20000, 30000, 2)
 # Outside a cluster, `{host}` inside other text may be the program's own, as in a log format.
 _HOST_AS_ADDRESS = re.compile(r"(^(?:--?[\w-]+=)?|--host[ =])\{host\}(?=$|:\{port\}| --)")
 

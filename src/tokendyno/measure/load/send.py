@@ -10,6 +10,7 @@ import uvloop
 from tokenizers import Tokenizer
 
 from tokendyno.common.errors import InputError, RunnerError
+from tokendyno.common.formatting import counted
 from tokendyno.common.progress import Progress
 from tokendyno.common.web import Headers
 from tokendyno.data.launch import Dialect
@@ -18,10 +19,10 @@ from tokendyno.data.timings import Timings
 from tokendyno.measure.load.driver import Driver
 from tokendyno.measure.load.endpoint import Endpoint, Request
 from tokendyno.measure.load.schedule import Schedule, schedules, steps_of
+from tokendyno.measure.traffic.script import LARGEST_COUNT
 
 _SILENT = Progress()
 _SPARE_FILES = 16
-_LARGEST_COUNT = 10_000_000
 
 
 def run_workload(
@@ -46,8 +47,8 @@ def run_workload(
     gives the same prompts. `cache_used` is as for a `Replay`, and `on_trial` as for a `Driver`.
     """
     for key in ("prompts", "input_tokens", "output_tokens", "shared_prefix_tokens", "turns"):
-        if longest(getattr(workload, key)) > _LARGEST_COUNT:
-            raise InputError(f"`{key}` is above the limit of {_LARGEST_COUNT:,}")
+        if longest(getattr(workload, key)) > LARGEST_COUNT:
+            raise InputError(f"`{key}` is above the limit of {LARGEST_COUNT:,}")
     endpoint = Endpoint(url, dialect, headers)
     steps = steps_of(workload)
     loads = []
@@ -102,7 +103,7 @@ def report_load(
     if count:
         asked = count * mean_length(step.output_tokens)
         share = max(share, finished / count, tokens / asked if asked else 0)
-    state = f"{requests} requests, {tokens:,} tokens, {tokens / seconds:,.0f}/s"
+    state = f"{requests} requests, {counted(tokens, 'token')}, {tokens / seconds:,.0f}/s"
     progress.advance(label, state, min(share, 1))
 
 

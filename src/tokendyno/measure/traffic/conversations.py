@@ -9,7 +9,7 @@ from tokendyno.data.launch import Dialect
 from tokendyno.data.specs import Sampling, Workload
 from tokendyno.measure.traffic.prompts import Prompt, call_for, lengths
 from tokendyno.measure.traffic.script import Calls, Script
-from tokendyno.measure.traffic.words import Writer
+from tokendyno.measure.traffic.words import Writer, added_by_the_server
 
 
 class Conversations:
@@ -18,7 +18,7 @@ class Conversations:
     def __init__(self, workload: Workload, tokenizer: Tokenizer, dialect: Dialect, seed: str | None) -> None:
         self._workload, self._dialect = workload, dialect
         self._writer = Writer(tokenizer, seed)
-        self._special = 0 if dialect.api == "chat" else tokenizer.num_special_tokens_to_add(False)
+        self._special = added_by_the_server(tokenizer, dialect.api)
 
     def __iter__(self) -> Iterator[Script]:
         workload, write = self._workload, self._writer.write

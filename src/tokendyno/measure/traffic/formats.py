@@ -12,10 +12,9 @@ from tokendyno.common.errors import InputError
 from tokendyno.common.text import encodable, open_text
 from tokendyno.data.specs import Api
 from tokendyno.measure.traffic.file_rows import csv_rows, json_rows
-from tokendyno.measure.traffic.script import LIMIT_FIELDS, Body
+from tokendyno.measure.traffic.script import LARGEST_COUNT, LIMIT_FIELDS, Body
 
 BLOCK_TOKENS = 512  # for which one of Mooncake's hashes stands
-LONGEST = 10_000_000  # tokens
 
 _FORMATS = (
     "give OpenAI requests or a batch file, ShareGPT or MT-Bench conversations, a Mooncake trace, "
@@ -73,7 +72,7 @@ class Line(NamedTuple):
     not_sent: Counter[str]  # what of it
 
 
-def read_lines(path: Path) -> Iterator[Line]:
+def read_recording_lines(path: Path) -> Iterator[Line]:
     with open_text(path, "recording", unpack=True) as file:
         head = ""
         while (more := file.readline(1 << 16)) and _is_preamble(more):
@@ -129,9 +128,9 @@ class _Row:
     def length(self, names: tuple[str, ...]) -> int:
         given = self.take(*names)
         number = _number(given)
-        if number is None or not (0 <= number <= LONGEST and number.is_integer()):
+        if number is None or not (0 <= number <= LARGEST_COUNT and number.is_integer()):
             side = "input" if names is _INPUT else "output"
-            wanted = f"a whole number from 0 to {LONGEST:,}"
+            wanted = f"a whole number from 0 to {LARGEST_COUNT:,}"
             raise InputError(f"{self.place}: the {side} length must be {wanted}, not {_shown(given)}")
         return int(number)
 

@@ -11,8 +11,8 @@ from tokendyno.common.errors import InputError
 from tokendyno.common.text import encodable, open_text
 from tokendyno.measure.traffic.file_rows import json_rows
 from tokendyno.measure.traffic.not_sent import NotSent
+from tokendyno.measure.traffic.script import LARGEST_COUNT
 
-_LONGEST_OUTPUT = 10_000_000
 _SHAPE = 'write one entry a line, such as {"prompt": "Hello", "output_tokens": 64}, or use a ShareGPT file'
 
 _PROMPT, _TURNS = ("prompt", "text"), ("conversations", "messages")
@@ -129,7 +129,7 @@ def _length(place: str, value: Any) -> int | None:
     if value is None:
         return None
     digits = re.fullmatch(r"([0-9]{1,9})(\.0)?", str(value).strip())
-    if not digits or not 1 <= int(digits[1]) <= _LONGEST_OUTPUT:
-        wanted = f"a whole number from 1 to {_LONGEST_OUTPUT:,}"
+    if not digits or not 1 <= int(digits[1]) <= LARGEST_COUNT:
+        wanted = f"a whole number from 1 to {LARGEST_COUNT:,}"
         raise InputError(f"{place}: the output length must be {wanted}, not {json.dumps(value)[:40]}")
     return int(digits[1])

@@ -13,7 +13,7 @@ from tokendyno.data.specs import Api, Range, Sampling, Workload, longest
 from tokendyno.measure.traffic.not_sent import NotSent
 from tokendyno.measure.traffic.prompt_file import read_entries
 from tokendyno.measure.traffic.script import Call, output_limit
-from tokendyno.measure.traffic.words import Writer
+from tokendyno.measure.traffic.words import Writer, added_by_the_server
 
 FRESH_TOKENS = 4  # before a user's prompt: about 10^12 different openings
 _SOAK_ENTRIES = 10_000
@@ -36,8 +36,7 @@ class Prompts:
     def __init__(self, workload: Workload, tokenizer: Tokenizer, api: Api, seed: str | None = None) -> None:
         self._workload = workload
         self._writer = Writer(tokenizer, seed)
-        # The server adds these (BOS) and counts them. In chat its template does that, and is left on top.
-        self._special = 0 if api == "chat" else tokenizer.num_special_tokens_to_add(False)
+        self._special = added_by_the_server(tokenizer, api)
         self._not_sent = NotSent()
         self._from_file = self._read_file()
         self.notes = self._not_sent.notes

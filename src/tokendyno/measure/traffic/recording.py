@@ -27,7 +27,7 @@ from tokendyno.measure.traffic.formats import (
     RecordedConversation,
     RecordedRequest,
     TraceRow,
-    read_lines,
+    read_recording_lines,
 )
 from tokendyno.measure.traffic.not_sent import NotSent
 from tokendyno.measure.traffic.script import LIMIT_FIELDS, Body, as_count
@@ -65,7 +65,7 @@ class Selection:
         assert workload.replay
         begin, end = workload.replay_from_s or -np.inf, workload.replay_until_s or np.inf
         first = None
-        for line in read_lines(workload.replay):
+        for line in read_recording_lines(workload.replay):
             first = first or self._checked_first(line)
             if (line.at_s is None) != (first.at_s is None):
                 problem = f"{line.place}: only one of this line and the first has a `timestamp`"

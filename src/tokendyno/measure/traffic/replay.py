@@ -17,6 +17,7 @@ from tokendyno.measure.traffic.formats import BLOCK_TOKENS, RecordedConversation
 from tokendyno.measure.traffic.prompts import FRESH_TOKENS, Prompt, call_for
 from tokendyno.measure.traffic.recording import open_recording
 from tokendyno.measure.traffic.script import Body, Call, Calls, Script, output_limit, single
+from tokendyno.measure.traffic.words import added_by_the_server
 
 _UNRECORDED_ANSWER_TOKENS = 1024  # the limit under which MT-Bench's own answers are made
 
@@ -36,7 +37,7 @@ class Replay:
         self.recording = open_recording(workload, tokenizer)
         self._workload, self._tokenizer, self._dialect = workload, tokenizer, dialect
         self._seed = seed or uuid.uuid4().hex
-        self._special = 0 if dialect.api == "chat" else tokenizer.num_special_tokens_to_add(False)
+        self._special = added_by_the_server(tokenizer, dialect.api)
         self._most_output = longest(workload.output_tokens)
         self._own_fields = dialect.body("", 1, Sampling())
         self._new_openings = bool(self.recording.apis) and cache_used and not dialect.takes_salt

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 Body = dict[str, Any]
 LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_new_tokens", "n_predict")
+LARGEST_COUNT = 10_000_000  # of tokens, prompts or turns; more is a typing error
 
 
 class Call(NamedTuple):

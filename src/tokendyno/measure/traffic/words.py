@@ -9,10 +9,16 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from tokendyno.common.errors import InputError
+from tokendyno.data.specs import Api
 
 WORDS = files(__package__).joinpath("words.txt").read_text().split()
 _ENOUGH_WORDS = 100
 _ATTEMPTS = 100
+
+
+def added_by_the_server(tokenizer: Tokenizer, api: Api) -> int:
+    """Tokens, such as BOS, that it puts around a prompt and counts. A chat template's come on top instead."""
+    return 0 if api == "chat" else tokenizer.num_special_tokens_to_add(False)
 
 
 class Writer:

@@ -1,6 +1,7 @@
 """The engine is generating, but not language: a broken kernel can be very fast."""
 
 from tokendyno.data.records import Record
+from tokendyno.data.timings import completed_in
 from tokendyno.data.verdicts import Finding
 from tokendyno.engines.options import has_dummy_weights
 
@@ -8,7 +9,7 @@ _NOTABLE_SHARE = 0.5  # a healthy model sometimes loops on a prompt of random wo
 
 
 def find(record: Record) -> Finding | None:
-    requests = sum(int(load.ok.sum()) for load in record.loads)
+    requests = completed_in(record.loads)
     degenerate = sum(load.info.degenerate for load in record.loads)
     if has_dummy_weights(record.case.target) or not degenerate or degenerate < _NOTABLE_SHARE * requests:
         return None

@@ -4,6 +4,7 @@ from tokendyno.analysis.metrics import output_tokens
 from tokendyno.common.formatting import number
 from tokendyno.data.records import Record
 from tokendyno.data.specs import longest
+from tokendyno.data.timings import completed_in
 from tokendyno.data.verdicts import Finding
 
 _LEAST_SHARE = 0.98
@@ -16,7 +17,7 @@ def find(record: Record) -> Finding | None:
         requests, given = record.offline.requests, record.offline.output_tokens
         asked = requests * longest(record.case.workload.output_tokens)
     else:
-        requests = sum(int(load.ok.sum()) for load in record.loads)
+        requests = completed_in(record.loads)
         given = sum(map(output_tokens, record.loads))
         asked = sum(int(load.asked_output[load.ok].sum()) for load in record.loads)
     if given >= _LEAST_SHARE * asked:
