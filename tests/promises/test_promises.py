@@ -57,22 +57,24 @@ def holds(opened, stored):
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_version_of_every_format_opens_whole(name):
     for version in range(1, FORMATS[name].newest_format() + 1):
-        path = SAMPLES / f"{name}-{version}.json"
-        opened = read_model(path, FORMATS[name], name).model_dump(mode="json")
-        assert holds(opened, json.loads(path.read_text()))
+        with_later_keys = SAMPLES.glob(f"{name}-{version}.*.json")
+        for path in (SAMPLES / f"{name}-{version}.json", *with_later_keys):
+            opened = read_model(path, FORMATS[name], name).model_dump(mode="json")
+            assert holds(opened, json.loads(path.read_text())), path.name
 
 
-def test_a_stored_record_still_gives_the_values_that_its_run_reported():
-    (case,) = (
-        one for one in read_model(SAMPLES / "summary-1.json", Summary, "summary").cases if one.verdicts
-    )
-    values = assess(read_record(SAMPLES, "record-1.json")).values
+@pytest.mark.parametrize("version", ["1", "2.later-keys"])
+def test_a_stored_record_still_gives_the_values_that_its_run_reported(version):
+    summary = read_model(SAMPLES / f"summary-{version}.json", Summary, "summary")
+    (case,) = (one for one in summary.cases if one.verdicts)
+    values = assess(read_record(SAMPLES, f"record-{version}.json")).values
     assert {name: values[name] for name in case.samples[0].values} == pytest.approx(case.samples[0].values)
 
 
-def test_a_released_matrix_gives_the_same_case_ids():
-    ids = [case.id for case in open_matrix(SAMPLES / "matrix-1.yaml").cases]
-    assert ids == (SAMPLES / "matrix-1.ids.txt").read_text().splitlines()
+@pytest.mark.parametrize("name", ["matrix-1", "matrix-1.later-keys"])
+def test_a_released_matrix_gives_the_same_case_ids(name):
+    ids = [case.id for case in open_matrix(SAMPLES / f"{name}.yaml").cases]
+    assert ids == (SAMPLES / f"{name}.ids.txt").read_text().splitlines()
 
 
 def test_the_tests_that_a_released_init_wrote_still_run(dyno_project):
