@@ -43,6 +43,15 @@ def test_a_log_gets_few_plain_lines_that_move_before_any_request_has_finished(cl
     )
 
 
+def test_the_first_token_gives_no_guess_at_the_time_left(clock):
+    progress = ConsoleProgress(log := io.StringIO())
+    burst = Schedule(factories.workload(prompts=1024, output_tokens=40), iter(()))
+    for second, tokens in ((1, 0), (20, 1)):
+        clock[0] = second
+        report_load(progress, "burst", burst, 0, tokens, second)
+    assert log.getvalue() == "  burst: 0 of 1,024 requests, 1 token, 0/s\n"
+
+
 def test_a_terminal_gets_a_bar_that_a_note_takes_away(clock):
     progress = half_of_a_burst(terminal := Terminal(), clock)
     last = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", terminal.getvalue()).split("\r")[-2]

@@ -56,6 +56,11 @@ def test_arguments_are_compared_by_option():
     ]
 
 
+def test_a_choice_that_is_no_longer_logged_is_not_said_to_be_gone():
+    old, new = Facts(version="1", choices={"quantization": "Q8_0"}), Facts(version="1")
+    assert changes({"facts": old}, {"facts": new}) == [("quantization", "Q8_0", "(not logged)")]
+
+
 def test_the_unknown_and_the_trivial_are_no_difference():
     known = Facts(version="1", choices={"kernel": "Marlin"}, packages={"torch": "2"}, kv_capacity_tokens=1000)
     assert changes({"facts": known, "driver": "550"}, {}) == []

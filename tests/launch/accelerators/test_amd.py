@@ -106,6 +106,19 @@ def test_an_older_release_in_a_virtual_machine(smi):
     assert calls.read_text().count("metric --gpu 0 ") == 4  # what was refused is not asked again
 
 
+def test_one_failure_of_a_query_that_has_worked_loses_no_field_for_good(smi):
+    metric = ("metric", 0, document(lambda gpu: {}))
+    amd = Amd()
+    smi(metric)
+    devices = amd.detect()[:1]
+    assert amd.sample(devices)
+    smi(("--ecc", 255, "busy"), metric)
+    assert amd.sample(devices) == ()
+    calls = smi(metric)
+    assert amd.sample(devices)
+    assert "--ecc" in calls.read_text().splitlines()[-1]
+
+
 def test_visible_devices(smi, monkeypatch):
     smi()
     amd = Amd()
