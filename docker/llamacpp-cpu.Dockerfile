@@ -1,6 +1,6 @@
 # llama.cpp's server for the CPU, from conda-forge, which keeps old builds.
 #
-#   docker build -t llamacpp-cpu:b9222 - < docker/llamacpp-cpu.Dockerfile
+#   docker build -t llamacpp-cpu:b9222 --build-arg BUILD=9222 - < docker/llamacpp-cpu.Dockerfile
 
 # Any image with micromamba will do.
 ARG BASE=mambaorg/micromamba:2-debian12-slim

@@ -1,6 +1,7 @@
 import sys
 
 import pytest
+from filelock import FileLock
 
 from tests.support import real
 from tests.support.project import Project
@@ -40,6 +41,13 @@ def scripted_command():
 @pytest.fixture
 def dyno_project(tmp_path, scripted_command, tokenizer_path):
     return Project(tmp_path / "my project", scripted_command, tokenizer_path)
+
+
+@pytest.fixture
+def alone_in_cleaning(tmp_path_factory):
+    """`tokendyno clean` covers the whole host, so it would take the leftovers that another worker staged."""
+    with FileLock(tmp_path_factory.getbasetemp().parent / "clean.lock"):
+        yield
 
 
 @pytest.fixture

@@ -61,7 +61,8 @@ def main(args: argparse.Namespace) -> int:
             raise InputError(
                 f"the target was written, but needs an edit: {error.problem}", error.remedy
             ) from None
-    print(f"\nnext: pytest perf_tests -m {hardware}    (add results/ to .gitignore, and commit baselines/)")
+    accept = "" if had_matrix else " --dyno-accept"
+    print(f"\nnext: pytest perf_tests -m {hardware}{accept}    (commit baselines/, and ignore results/)")
     return Exit.FINE
 
 

@@ -10,8 +10,9 @@ from rich.filesize import decimal as file_size
 from tokendyno.cli.options import add_run_options
 from tokendyno.common.console import printable
 from tokendyno.common.errors import Exit, InputError
+from tokendyno.common.formatting import counted
 from tokendyno.data.options import DEFAULT_BASELINES, DEFAULT_RESULTS
-from tokendyno.jobs.prune.pruning import pieces_in, remove, to_remove
+from tokendyno.jobs.prune.pruning import pieces_in, remove, size_in_results, to_remove
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,9 +49,14 @@ def main(args: argparse.Namespace) -> int:
     for piece in going:
         if not args.dry_run:
             remove(piece)
-        print(printable(f"{verb} {piece.name}"))
+        with_it = sum(path.parent.name == "starts" for path in piece.paths[1:])
+        starts = f" and its {counted(with_it, 'start')}" if with_it else ""
+        print(printable(f"{verb} {piece.name}{starts}"))
     freed, whole = (sum(piece.size for piece in some) for some in (going, pieces))
     print(f"{verb} {file_size(freed)} in all, which leaves {file_size(whole - freed)}")
+    left = size_in_results(pieces) - size_in_results(going)
+    if args.gb is not None and left > args.gb * 1e9:
+        print(f"that is still more than {args.gb:g} GB:")
     kept = Counter[str]()
     for piece in pieces:
         kept[piece.kept_for] += piece.size

@@ -110,6 +110,11 @@ class Record(Stored):
         return f"starts/{self.start.id}/{later}{self.case.workload_name}.json"
 
     @property
+    def label(self) -> str:
+        """For progress, which times each label by itself."""
+        return self.case.workload_name + (f", round {self.round}" if self.round > 1 else "")
+
+    @property
     def broke_early(self) -> bool:
         """Of a record that has no load yet: whether it cannot get one."""
         return bool(self.crash or (self.warm_up and self.warm_up.broken))

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from tokendyno.common.errors import Exit
+from tokendyno.common.errors import Exit, InputError
 from tokendyno.data.answers import Answers, KnownAnswers, Work
 from tokendyno.data.base import Spec, Stored
 from tokendyno.data.case_patterns import one_id
@@ -301,6 +301,8 @@ class Summary(Stored):
         return [*self.cases, *self.comparisons]
 
     def case_named(self, pattern: str) -> CaseResult:
+        if not self.cases:
+            raise InputError("this run finished no case", "name an earlier one: a file in the folder `runs`")
         by_id = {result.id: result for result in self.cases}
         return by_id[one_id(by_id, pattern)]
 

@@ -60,7 +60,7 @@ def send_together(
     before = [_usage(start) for start in frozen]
     with ExitStack() as held:
         freezers = [_freezer(start, held) for start in frozen]
-        loads = run_together(receivers, freezers, case.workload, seed, progress, case.workload_name)
+        loads = run_together(receivers, freezers, case.workload, seed, progress, blanks[0].label)
     if frozen:
         used_s = [_usage(start).seconds_since(then) for start, then in zip(starts, before, strict=True)]
         blanks = [blank.replace(cpu_s=seconds) for blank, seconds in zip(blanks, used_s, strict=True)]

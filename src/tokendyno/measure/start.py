@@ -101,9 +101,8 @@ class Start:
 
     def send(self, blank: Record, among: Sequence[Request] = (), seed: str | None = None) -> Record:
         """The one way from a workload to a record. It sends only the workload's requests and `among`."""
-        case = blank.case
         self.begin_load()
-        loads = self.client.send(case.workload, self.progress, case.workload_name, among, seed)
+        loads = self.client.send(blank.case.workload, self.progress, blank.label, among, seed)
         return self.end_load(blank, loads)
 
     def begin_load(self) -> None:

@@ -76,7 +76,9 @@ def test_by_age_but_never_what_is_needed(results, tmp_path, capsys):
     assert everything - left(results) == {"was-bisected", "old", "of-no-run"}
     assert [path.name for path in tmp_path.rglob("bisect-*")] == ["bisect-111111111111"]
     assert len(list(results.glob("runs/*"))) == 3
-    assert "is kept for an open bisect" in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert "would remove runs/940.json and its 1 start" in output
+    assert "is kept for an open bisect" in output
 
 
 @pytest.mark.parametrize("option", ["--gb=0.0025", "--days=25"])
@@ -87,13 +89,14 @@ def test_the_oldest_go_first(results, option):
     assert left(results) == {"day-20", "day-10"}
 
 
-def test_size_spares_a_run_that_is_going_and_other_projects_bisects(results, tmp_path):
+def test_size_spares_a_run_that_is_going_and_other_projects_bisects(results, tmp_path, capsys):
     run(results, "going", 0)
     write_model(results / "runs/2000.json", Summary(started_at=make.NOON))
     write_model(results / "summary.json", Summary(started_at=make.NOON))
     bisect(tmp_path / "cache/bisects", "1", 80, finished=True)
     assert main(["prune", "--gb=0"]) == 0
     assert (left(results), len(list(tmp_path.rglob("bisect-*")))) == ({"going"}, 1)
+    assert "still more than 0 GB" in capsys.readouterr().out
 
 
 def test_a_link_is_not_followed_and_other_files_stay(results, tmp_path):

@@ -153,7 +153,9 @@ def test_a_pull_request_is_held_to_its_base(dyno_project):
     project.write(targets, {"chat": LOAD}, defaults={"reference": base})
     assert project.tokendyno("run", "--against", "reference", expect=1).count("the reference build") == 2
     assert [kinds(case) for case in project.cases.values()] == [["wrong_answers"], ["less_work"]]
-    assert len(project.starts) == 4
+    samples = [sample for case in project.cases.values() for sample in case["samples"]]
+    disturbed = [one for one in samples if any(finding["disturbs"] for finding in one["findings"])]
+    assert len(project.starts) <= 4 + 2 * len(disturbed)  # only a busy machine may cost more
 
 
 def test_the_route_that_is_measured_is_the_one_that_is_asked(dyno_project):

@@ -49,6 +49,7 @@ def test_a_signal_leaves_nothing_behind_and_finished_results_intact(dyno_project
     assert not project.summary["finished"]
 
 
+@pytest.mark.usefixtures("alone_in_cleaning")
 def test_clean_removes_what_a_dead_harness_left_and_spares_a_live_one(
     tmp_path, scripted_command, tokenizer_path
 ):

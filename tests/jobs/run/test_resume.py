@@ -48,6 +48,19 @@ def test_a_killed_accept_goes_on_with_its_own_options(dyno_project, number):
     assert (project.summary["finished"], len(list(project.folder.glob("results/runs/*")))) == (True, 1)
 
 
+@pytest.mark.parametrize("front_end", ["tokendyno run --", "pytest perf_tests --dyno-"])
+def test_an_interrupted_accept_offers_a_command_that_goes_on(dyno_project, front_end):
+    project = dyno_project
+    project.write({"a": project.scripted("--startup-s=2", **ONE_ROUND)})
+    kill_after(project, 1, *f"{front_end}accept".split(), number=signal.SIGINT)
+    case = project.cases["a/cpu/chat"]
+    assert case["reason"].startswith("the run was interrupted after")
+    assert case["next_steps"][0].endswith(f": {front_end}resume")
+    with project.begin(*f"{front_end}resume".split()) as harness:
+        assert "target 1 of 1, start 3" in harness.communicate()[0]
+    assert project.outcomes == {"a/cpu/chat": "accepted"}
+
+
 @pytest.mark.parametrize("side_by_side", [False, True])
 def test_a_confirmation_goes_on_under_pytest_and_says_so(dyno_project, side_by_side):
     project = dyno_project

@@ -122,8 +122,10 @@ def test_no_file_or_output_holds(leaky, key):
 def test_the_keys_did_pass_through_each_of_them(leaky):
     texts = leaky.texts
     line = "WARNING as it is [secret] as JSON \"[secret]\" as repr '[secret]'\n"
-    for log in (r"results/starts/.*serves.*/engine.log", "bundle.zip/candidate/engine.log"):
-        assert only(texts, log).count(line) == len(FROM_RUNNER) + len(IN_MATRIX)
+    # A busy machine may have had the start repeated.
+    first_log = min(name for name in texts if re.fullmatch(r"results/starts/.*serves.*/engine.log", name))
+    for log in (first_log, "bundle.zip/candidate/engine.log"):
+        assert texts[log].count(line) == len(FROM_RUNNER) + len(IN_MATRIX)
     assert only(texts, r"cache/builds/.*/build.log") == "[secret]\n"
     for name in ("run", "results/summary.json", "page.html", "page.md", "bundle.zip/README.md"):
         assert "refused [secret]" in texts[name], name

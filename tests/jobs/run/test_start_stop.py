@@ -197,6 +197,7 @@ def test_an_image_that_is_named_runs_though_start_is_also_told_a_revision(site, 
     assert site.calls == ["start engine:v2.0", "stop"]
 
 
+@pytest.mark.usefixtures("alone_in_cleaning")
 def test_clean_tries_a_failed_stop_once_more_and_no_secret_waits_for_it(site):
     key = "planted-key-0123456789"
     site.project.env["KEY"] = key
@@ -235,6 +236,7 @@ def test_stop_runs_though_start_cannot_be_killed(site):
     assert not is_running(int((site.folder / "pid").read_text()))
 
 
+@pytest.mark.usefixtures("alone_in_cleaning")
 def test_clean_stops_what_a_killed_keeper_left_but_not_while_a_harness_uses_it(site):
     site.image("engine:1", "--startup-s=600")
     site.write()

@@ -37,7 +37,7 @@ def with_known(
         worse = _how_worse(result, trouble.seen, accepted)
         excused = in_time and not worse
         trouble = trouble.replace(entry=entry.name, accepted=accepted, excused=excused)
-        note = f"not red until {entry.until}, unless it gets worse"
+        note = f"excused through {entry.until}, unless it gets worse"
         if not excused:
             note = f"red again, since {worse or f'{entry.until} has passed'}; {_EDIT}"
     elif result.outcome in (Outcome.PASS, Outcome.IMPROVED):

@@ -257,7 +257,7 @@ KINDS = {
         symptoms=(r"RPC call to \w+ timed out", r"Engine iteration timed out", r"watchdog timeout \("),
     ),
     "engine_death": Kind(
-        "read the log before this line; after a kill by signal 9, look for the OOM killer in `dmesg`",
+        "read the engine's log up to the crash; if signal 9 ended it, look for the OOM killer in `dmesg`",
         symptoms=(
             r"Segfault encountered|Segmentation fault|Fatal Python error: ",
             r"(?:Aborted|Illegal instruction|Bus error) +\(core dumped\)",

@@ -15,7 +15,13 @@ from tokendyno.data.specs import Target
 from tokendyno.engines import ENGINES
 from tokendyno.jobs.doctor.check import Check, failed, size_text
 from tokendyno.jobs.doctor.host import free_bytes
-from tokendyno.launch.models.weights import hub_cache, hub_fault, must_be_on_host, second_copies
+from tokendyno.launch.models.weights import (
+    WRONG_MODEL_PATH,
+    hub_cache,
+    hub_fault,
+    must_be_on_host,
+    second_copies,
+)
 from tokendyno.measure.load.tokenizer import open_tokenizer
 
 
@@ -54,7 +60,7 @@ def checks(targets: Sequence[Target]) -> Iterator[Check]:
 def _to_download(model: str, revision: str | None, patterns: Sequence[str]) -> dict[str, int]:
     if Path(model).is_absolute():
         if not Path(model).exists():
-            raise RunnerError(f"the model {model} does not exist", "correct the target's `model`")
+            raise RunnerError(f"the model {model} does not exist", WRONG_MODEL_PATH)
         return {}
     wanted: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": second_copies(patterns)}
     try:

@@ -18,7 +18,7 @@ from tokendyno.data.verdicts import Baseline
 # From the text, so that a file of any release, or a damaged one, still keeps what it names.
 _START = re.compile(rb'"starts/([^/"]+)/')
 _IN_PROGRESS_S = 86_400  # what was written since, and is not finished, may still be going
-_GOING = "a run that may still be going"
+_GOING = "an unfinished run of the last day, which may be going or be resumed"
 
 
 class Piece(NamedTuple):

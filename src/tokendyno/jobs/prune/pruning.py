@@ -22,9 +22,13 @@ def pieces_in(results: Path, baselines: Path) -> list[Piece]:
     return [*runs_in(results, starts_of_baselines(baselines), of_bisects), *(piece for piece, _ in bisects)]
 
 
+def size_in_results(pieces: Sequence[Piece]) -> int:
+    return sum(piece.size for piece in pieces if piece.in_results)
+
+
 def to_remove(pieces: Sequence[Piece], days: float | None, size: float | None) -> Iterator[Piece]:
     """`size` is in bytes."""
-    left, now = sum(piece.size for piece in pieces if piece.in_results), time.time()
+    left, now = size_in_results(pieces), time.time()
     for piece in sorted(pieces, key=lambda one: one.changed_at):
         too_old = days is not None and now - piece.changed_at > days * 86_400
         too_much = size is not None and left > size and piece.in_results

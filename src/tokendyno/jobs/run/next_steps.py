@@ -54,10 +54,19 @@ class Commands:
                 words.append(f"{prefix}{name}={shown}")
         return words
 
+    def _front_end(self) -> tuple[list[str], str]:
+        """The program, and the prefix of its options."""
+        if self.pytest_paths is None:
+            return ["tokendyno", "run"], "--"
+        return ["pytest", *self.pytest_paths], "--dyno-"
+
+    def resume(self) -> str:
+        program, prefix = self._front_end()
+        command = shlex.join([*program, *self._given("results", prefix=prefix), f"{prefix}resume"])
+        return f"go on, and repeat no finished start: {command}"
+
     def run(self, case_id: str, *flags: str) -> str:
-        program, prefix = ["tokendyno", "run"], "--"
-        if self.pytest_paths is not None:
-            program, prefix = ["pytest", *self.pytest_paths], "--dyno-"
+        program, prefix = self._front_end()
         given = self._given("matrix", "baselines", "image", "commit", "against", prefix=prefix)
         return shlex.join([*program, *given, f"{prefix}case={case_id}", *(prefix + flag for flag in flags)])
 

@@ -16,6 +16,7 @@ from tokendyno.analysis.gate.rules import alpha_for
 from tokendyno.analysis.gate.trial import Pair, RoundsWanted, crowding
 from tokendyno.analysis.sample import unmet_requirement
 from tokendyno.common.errors import Exit, InputError, RunnerError, own_faults
+from tokendyno.common.formatting import counted
 from tokendyno.common.progress import Progress
 from tokendyno.data.nights import Plan
 from tokendyno.data.options import RunOptions
@@ -78,7 +79,7 @@ class Run:
         served: Sequence[Target] = (),
     ) -> None:
         """`served` are further targets whose engine is wanted, though none of their cases is."""
-        self._matrix, self._options = matrix, options
+        self._matrix, self._options, self._commands = matrix, options, commands
         self._cases = {case.id: case for case in cases}
         self._slot = EngineSlot(options.results, progress)
         targets = [*served, *(case.target for case in cases)]
@@ -130,12 +131,22 @@ class Run:
         for run in self._targets.values():
             if not any(case.id in self._results for case in run.cases):
                 for name, result in run.results_so_far(why).items():
-                    if interrupted or any(sample.broken for sample in result.samples):
+                    if interrupted and result.outcome.undecided:
+                        self._results[name] = self._cut_short(result)
+                    elif interrupted or any(sample.broken for sample in result.samples):
                         self._results[name] = result
                     else:
                         self._measured_only.add(name)
             if idle := run.idle_result():
                 self._results[idle.id] = idle
+
+    def _cut_short(self, result: CaseResult) -> CaseResult:
+        """The usual next step is a new run, which would pay for the finished starts again."""
+        steps = [self._commands.resume()]
+        if self._options.accept:
+            steps.append(f"or store the starts so far: {self._commands.accept(result.id)}")
+            result = result.replace(reason=f"the run was interrupted after {counted(result.starts, 'start')}")
+        return result.replace(next_steps=steps)
 
     def target(self, case: Case) -> TargetRun:
         return self._targets[case.target.id]

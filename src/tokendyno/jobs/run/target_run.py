@@ -288,7 +288,8 @@ class TargetRun:
 
     def _built(self, other: PrepareVariant | None) -> Variant:
         self._slot.stop()
-        began, self._context.progress.stage = self._clock(), self._stage
+        self._context.progress.stage = f"{self._stage}, start {len(self._starts) + 1}"
+        began = self._clock()
         variant = other() if other else self.candidate
         self._building_s += self._clock() - began
         return variant

@@ -21,6 +21,7 @@ from tokendyno.launch.models.tensors import Tensor, count_tensors
 
 _WEIGHT_SUFFIXES = (".safetensors", ".gguf", ".bin")  # in the order in which engines prefer them
 _ONLY_COPIES = ("consolidated*.safetensors", "*.bin")  # tried in turn where a repository has no other
+WRONG_MODEL_PATH = "correct the target's `model`; a relative path starts at the matrix's folder"
 DOWNLOADED = "/DOWNLOADED-FILE"  # stands for a path that only the download will tell
 
 
@@ -141,7 +142,7 @@ def with_hub_tensors(model: str, info: ModelInfo, revision: str | None = None) -
 def _local(path: Path, *, required: bool) -> Weights:
     if not path.exists():
         if required:
-            raise InputError(f"the model {path} does not exist", "correct the target's `model`")
+            raise InputError(f"the model {path} does not exist", WRONG_MODEL_PATH)
         return Weights(str(path))
     # Stored baselines hold a fingerprint of exactly these files.
     named = [path] if path.is_file() else _weight_files(path, ["*"], skip=("consolidated",))
