@@ -118,6 +118,15 @@ def test_our_baselines_and_results_are_paired_by_case(tmp_path, compare):
     assert "t/cpu/new" not in compare(tmp_path / "baselines", tmp_path / "results", "--case", "*/chat")[1]
 
 
+def test_a_results_folder_as_runs_leave_it_gives_the_last_runs_starts_and_nothing_else(dyno_project, capsys):
+    dyno_project.write({"a": dyno_project.scripted(max_rounds=1)}, defaults={"baseline_starts": 1})
+    dyno_project.tokendyno("run")
+    dyno_project.tokendyno("run")
+    runs = read_side(dyno_project.folder / "results", Progress())
+    assert [run.case for run in runs] == ["a/cpu/chat"]
+    assert "left out" not in "".join(capsys.readouterr())
+
+
 def test_our_results_differ_in_what_the_gate_says_they_do(tmp_path, compare):
     def stored(name, rate, **fields):
         starts = ({"output_tokens_per_s": rate + step} for step in (0, 1, 2, 3))

@@ -9,6 +9,7 @@ from pathlib import Path
 from tokendyno.common.errors import InputError
 from tokendyno.common.progress import Progress
 from tokendyno.common.text import MIB, read_text
+from tokendyno.data.store.finished_starts import RESUME
 from tokendyno.data.store.results import RUNS, SUMMARY
 from tokendyno.jobs.compare import aiperf, guidellm, llama_bench, own, sglang_bench, vllm_bench
 from tokendyno.jobs.compare.reading import Document, ToolRun
@@ -50,7 +51,7 @@ def _runs_in(document: Document) -> list[ToolRun]:
 def _files(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder, onerror=_unreadable):
         if SUMMARY in names:  # it has all that its records come to, and earlier runs are no repeats of it
-            folders[:] = set(folders) - {"starts", RUNS}
+            folders[:] = set(folders) - {"starts", RUNS, RESUME}
         if aiperf.PHASE_MANIFEST in names and aiperf.PHASES in folders:
             folders.remove(aiperf.PHASES)  # parts of the one run, and warm-ups that are no part of it
         # aiperf's own .jsonl files hold single requests, and may be far too large to read.
