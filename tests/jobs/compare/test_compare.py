@@ -1,14 +1,17 @@
 import json
 import re
+import shutil
 import socket
 import subprocess
 import time
+from unittest.mock import Mock
 
 import pytest
 
 from tests.jobs.compare.peers import AIPERF, GUIDELLM, OLD_GUIDELLM, SGLANG, VLLM, changed, only_run, repeats
 from tests.report import made_up
 from tests.support import factories as make
+from tests.support.real import ROOT
 from tokendyno.cli import main
 from tokendyno.common.progress import Progress
 from tokendyno.common.web import get
@@ -118,13 +121,24 @@ def test_our_baselines_and_results_are_paired_by_case(tmp_path, compare):
     assert "t/cpu/new" not in compare(tmp_path / "baselines", tmp_path / "results", "--case", "*/chat")[1]
 
 
-def test_a_results_folder_as_runs_leave_it_gives_the_last_runs_starts_and_nothing_else(dyno_project, capsys):
+def test_a_results_folder_as_runs_leave_it_gives_the_last_runs_starts_and_nothing_else(dyno_project):
     dyno_project.write({"a": dyno_project.scripted(max_rounds=1)}, defaults={"baseline_starts": 1})
     dyno_project.tokendyno("run")
     dyno_project.tokendyno("run")
-    runs = read_side(dyno_project.folder / "results", Progress())
+    progress = Mock(Progress)
+    runs = read_side(dyno_project.folder / "results", progress)
     assert [run.case for run in runs] == ["a/cpu/chat"]
-    assert "left out" not in "".join(capsys.readouterr())
+    progress.note.assert_not_called()
+
+
+def test_none_of_our_other_files_is_taken_for_a_damaged_result(tmp_path):
+    samples = sorted((ROOT / "tests/promises/samples").glob("*.json"))
+    others = [path for path in samples if not path.name.startswith(("summary", "baseline", "bench"))]
+    for path in [*others, VLLM]:
+        shutil.copy(path, tmp_path)
+    progress = Mock(Progress)
+    assert len(read_side(tmp_path, progress)) == 1
+    assert progress.note.call_args.args[0].endswith(f"and {len(others) - 1} more")
 
 
 def test_our_results_differ_in_what_the_gate_says_they_do(tmp_path, compare):

@@ -16,6 +16,9 @@ _LATENCY_METRICS = frozenset(f"{name}.{statistic}" for name in LATENCIES for sta
 
 
 def read(document: Document) -> list[ToolRun]:
+    # A run to resume begins like a summary, and a bisect's answer like a baseline.
+    if document.has("format", "options") or document.has("format", "outcome"):
+        return []
     if document.has("format", "cases", "started_at"):
         return _summary(read_model(Path(document.file), Summary, "summary"), document.file)
     if document.has("format", "case", "starts"):
