@@ -32,7 +32,7 @@ from tokendyno.data.store.results import read_summary
 RATE = "output_tokens_per_s"
 WORKLOAD = {"prompts": 4, "input_tokens": 16, "output_tokens": 16, "concurrency": 1}
 THREADS = ["--threads", "1"]
-# Two passes over the whole vocabulary for each token, which cost about 10% of the throughput.
+# Two passes over the whole vocabulary for each token, which cost 10 to 12% of the throughput.
 SLOWER = ["--samplers", "penalties;top_p;temperature", "--repeat-penalty", "1.0001"]
 MOST_SECONDS = 180
 # Busy for 0.2 to 3 seconds, then idle for as long or short.
