@@ -122,7 +122,7 @@ def test_our_baselines_and_results_are_paired_by_case(tmp_path, compare):
 
 
 def test_a_results_folder_as_runs_leave_it_gives_the_last_runs_starts_and_nothing_else(dyno_project):
-    dyno_project.write({"a": dyno_project.scripted(max_rounds=1)}, defaults={"baseline_starts": 1})
+    dyno_project.write({"a": dyno_project.scripted(max_rounds=1)})
     dyno_project.tokendyno("run")
     dyno_project.tokendyno("run")
     progress = Mock(Progress)
