@@ -14,10 +14,21 @@ OUT_OF_MEMORY = "ERROR [core.py:9] torch.OutOfMemoryError: CUDA out of memory. T
 DEAD = "ERROR [async_llm.py:4] vllm.v1.engine.exceptions.EngineDeadError: see above"
 DISK_FULL = "OSError: [Errno 28] No space left on device"
 SERVED = 'INFO:     127.0.0.1:5 - "POST /v1/completions HTTP/1.1" 200 OK'
+DUMP = "[01:02:03.4] coredump: Detected an exception of type CUDBG_EXCEPTION_"
+SLURM = "slurmstepd: error: *** STEP 7.0 ON gpu07 CANCELLED AT 2026-01-02T03:04:05"
+NO_HEARTBEAT = "Health check failed. Server couldn't get a response from detokenizer for last 20 seconds."
 READY = "INFO:     Application startup complete."
 FATAL = {
-    "illegal_memory_access": [ILLEGAL, "HIP error: an illegal memory access was encountered"],
-    "device_assert": ["torch.AcceleratorError: CUDA error: device-side assert triggered"],
+    "illegal_memory_access": [
+        ILLEGAL,
+        "HIP error: an illegal memory access was encountered",
+        f"{DUMP}WARP_ILLEGAL_ADDRESS (14)",
+        f"{DUMP}LANE_MISALIGNED_ADDRESS (11)",
+    ],
+    "device_assert": [
+        "torch.AcceleratorError: CUDA error: device-side assert triggered",
+        f"{DUMP}WARP_ASSERT (12)",
+    ],
     "device_out_of_memory": [
         OUT_OF_MEMORY,
         "RuntimeError: CUDA error: out of memory",
@@ -39,6 +50,7 @@ FATAL = {
     "no_room_for_kv": [
         "ValueError: No available memory for the cache blocks.",
         "INFO # GPU blocks: 0, # CPU blocks: 9",
+        "ValueError: max_num_seqs (64) exceeds available Mamba cache blocks (9).",
     ],
     "collective_timeout": ["[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=3)"],
     "collective_error": ["RuntimeError: NCCL error: unhandled system error"],
@@ -48,6 +60,10 @@ FATAL = {
         "terminate called after throwing an instance of 'vk::DeviceLostError'",
         "Queue 0x7f aborting with error : HSA_STATUS_ERROR_EXCEPTION: code: 0x1016",
         "[TM][ERROR] CUDA runtime error: unspecified launch failure a.cu:1",
+        f"{DUMP}WARP_HARDWARE_STACK_OVERFLOW (9)",
+        "amdgpu 0000:03:00.0: amdgpu: [gfxhub] page fault (src_id:0 ring:24 vmid:8 pasid:3)",
+        "amdgpu 0000:03:00.0: amdgpu: [mmhub0] no-retry page fault (src_id:0 ring:0 vmid:3 pasid:3)",
+        "[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ring comp_1.0.0 timeout, signaled seq=1",
     ],
     "device_error": [
         "RuntimeError: CUDA error: invalid configuration argument",
@@ -65,6 +81,12 @@ FATAL = {
         "NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.",
         "RuntimeError: CUDA error: uncorrectable ECC error encountered",
         "CUDA runtime error: cudaErrorNvlinkUncorrectable",
+        "amdgpu 0000:03:00.0: amdgpu: 2 uncorrectable hardware errors detected in umc block",
+    ],
+    "job_cancelled": [
+        f"{SLURM} DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS ***",
+        *(f"{SLURM} DUE TO {reason} ***" for reason in ("PREEMPTION", "TIME LIMIT", "JOB REQUEUE")),
+        "srun: error: Node failure on gpu07",
     ],
     "fabric_not_ready": ["RuntimeError: CUDA error: system not yet initialized"],
     "too_many_open_files": ["OSError: [Errno 24] Too many open files", "Too many open files (os error 24)"],
@@ -78,6 +100,12 @@ FATAL = {
         "Error: llama-server process has terminated: exit status 2",
         "libc++abi: terminating due to uncaught exception of type std::runtime_error: no",
         "SIGSEGV: segmentation violation",
+        "server: /src/a.cpp:12: void f(int): Assertion `n > 0' failed.",
+        "/usr/include/c++/13/vector:9: T& at(size_t): Assertion '__n < size()' failed.",
+        "Assertion failed: n > 0 (a.c: main: 12)",
+        "free(): invalid pointer",
+        "*** stack smashing detected ***: terminated",
+        "[01/02/2026-03:04:05] [TRT-LLM] [RANK 0] [E] Error in event loop: Sampling failed",
         "ProcessExitedException: process 0 terminated with signal SIGKILL",
     ],
     "unsupported_on_device": [
@@ -89,8 +117,17 @@ FATAL = {
     ],
     "shared_memory_full": ["NCCL WARN Call to posix_fallocate failed : No space left on device"],
     "disk_full": ["OSError: [Errno 28] No space left on device"],
-    "gated_model": ["OSError: You are trying to access a gated repo."],
-    "hub_unreachable": ["OSError: We couldn't connect to 'https://huggingface.co' to load the files"],
+    "gated_model": [
+        "OSError: You are trying to access a gated repo.",
+        "error from HF API, response code: 401",
+    ],
+    "hub_unreachable": [
+        "OSError: We couldn't connect to 'https://huggingface.co' to load the files",
+        "error from HF API, response code: 503, data: {}",
+        "huggingface_hub.errors.HfHubHTTPError: Server error '502 Bad Gateway' for url 'https://a.example'",
+        "requests.exceptions.HTTPError: 504 Server Error: Gateway Timeout for url: https://huggingface.co/a",
+        "requests.exceptions.ReadTimeout: HTTPSConnectionPool(host='huggingface.co', port=443): timed out",
+    ],
     "driver_too_old": ["RuntimeError: The NVIDIA driver on your system is too old (found version 12020)."],
     "no_device": ["RuntimeError: No CUDA GPUs are available"],
     "device_withdrawn": ["Failed to initialize NVML: Unknown Error"],
@@ -101,6 +138,7 @@ FATAL = {
 }
 RUNNER = {
     "hardware_fault",
+    "job_cancelled",
     "fabric_not_ready",
     "too_many_open_files",
     "shared_memory_full",
@@ -153,6 +191,11 @@ def test_every_kind_has_an_example():
         "(Worker pid=3)     raise RuntimeError('CUDA error: an illegal memory access')",
         "INFO # GPU blocks: 1024, # CPU blocks: 0",
         "NCCL INFO NET/Plugin: Plugin load returned 2 : libnccl-net.so: cannot open shared object file",
+        "amdgpu 0000:03:00.0: amdgpu: 0 uncorrectable hardware errors detected in umc block",
+        "[TensorRT-LLM][ERROR] Assertion failed: the prompt is too long (/src/a.cpp:12)",
+        "error from HF API, response code: 404, data: {}",
+        f"{SLURM} ***",
+        f"{SLURM} DUE TO TASK FAILURE ***",
     ],
 )
 def test_a_harmless_line_stays_harmless(line):
@@ -247,6 +290,70 @@ def test_other_engines_logs_are_recognized(name, expected, words):
     crash = classify(read_lines(Path(__file__).with_name("samples") / f"{name}.log"))
     assert crash.kind == expected
     assert words in crash.line
+
+
+@pytest.mark.parametrize("cancelled", FATAL["job_cancelled"])
+@pytest.mark.parametrize("before", [[], ["INFO:     Shutting down"], [OUT_OF_MEMORY, SERVED]])
+def test_slurm_is_to_blame_for_the_deaths_that_it_causes(before, cancelled):
+    lines = [*before, cancelled, "Worker proc VllmWorker-0 died unexpectedly", DEAD, "OSError: no pipe"]
+    assert classify(lines, only_fatal=True) == crash_of("job_cancelled", cancelled)
+
+
+def test_a_time_limit_hides_no_crash_that_came_before_it():
+    time_limit = f"{SLURM} DUE TO TIME LIMIT ***"
+    assert kind(DEAD, time_limit) == kind("Segmentation fault", time_limit) == "engine_death"
+    assert kind(OUT_OF_MEMORY, time_limit) == "device_out_of_memory"
+    assert kind(time_limit, ILLEGAL) == "illegal_memory_access"
+
+
+def test_a_lost_node_explains_what_its_peers_said_before():
+    lost = FATAL["job_cancelled"][0]
+    assert kind(FATAL["collective_timeout"][0], DEAD, lost) == "job_cancelled"
+    assert kind(ILLEGAL, lost) == "illegal_memory_access"
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "failed to create fsnotify watcher: too many open files",
+        'failed to watch file "/var/log/pods/a/0.log": no space left on device',
+    ],
+)
+def test_the_kubelets_trouble_with_following_a_log_is_not_the_engines(complaint):
+    assert kind(complaint) is None
+    assert classify([complaint, DEAD]) == classify([complaint + DEAD]) == crash_of("engine_death", DEAD)
+
+
+def test_failed_health_checks_are_a_hang_unless_the_engine_recovers():
+    assert kind(NO_HEARTBEAT, "SIGTERM received. Draining requests") == "hang"
+    assert kind(NO_HEARTBEAT, "Decode batch, gen throughput (token/s): 91.0") is None
+    assert classify([NO_HEARTBEAT], only_fatal=True) is None
+
+
+def test_an_outage_of_the_hub_explains_the_abort_that_follows():
+    thrown = "terminate called after throwing an instance of 'std::runtime_error'"
+    assert (
+        kind(thrown, f"  what():  {FATAL['hub_unreachable'][1]}", "Aborted (core dumped)")
+        == "hub_unreachable"
+    )
+
+
+def test_a_core_dump_names_its_kernel():
+    dump = [
+        f"{DUMP}WARP_ILLEGAL_ADDRESS (14)",
+        *["[01:02:03.5] coredump: SM 1/132 has finished state collection"] * 600,
+        "[01:02:03.6] coredump:   #0\t0x7f00\t_Z9my_kernelPi",
+        "[01:02:03.6] coredump:   #1\t0x7f10\t_Z6callerv",
+        "Aborted (core dumped)",
+    ]
+    line = f"{dump[0]} #0 0x7f00 _Z9my_kernelPi"
+    assert classify(dump, only_fatal=True) == crash_of("illegal_memory_access", line)
+
+
+def test_a_dead_event_loop_is_fatal_though_its_server_still_answers():
+    died = "[TRT-LLM] [E] Error in event loop: "
+    assert classify([died, "AssertionError", SERVED], only_fatal=True).line == "AssertionError"
+    assert classify([f"{died}CUDA out of memory", READY], only_fatal=True).kind == "device_out_of_memory"
 
 
 def test_an_idle_statistics_line_is_no_sign_of_life():

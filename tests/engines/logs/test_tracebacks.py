@@ -21,6 +21,31 @@ def test_a_log_that_ends_in_an_uncaught_exception_names_it(prefix, exception):
     assert classify(lines, only_fatal=True) is None
 
 
+INVALID = "pydantic_core.ValidationError: 1 validation error for Config"
+
+
+@pytest.mark.parametrize(
+    ("before", "prefix"),
+    [([], ""), ([], "[rank0]: "), (["EngineCore failed to start."], "(pid=9) ERROR 03:04:05 [core.py:1] ")],
+)
+@pytest.mark.parametrize(
+    ("first", "more", "reason"),
+    [
+        (
+            INVALID,
+            ["  Value error, no such net [type=value_error, input_value=1]"],
+            "Value error, no such net",
+        ),
+        (INVALID, ["dtype", "  Input should be 'auto' [type=literal_error]"], "dtype Input should be 'auto'"),
+        ("RuntimeError: Error(s) in loading Net:", ["", "\tMissing key: head"], "Missing key: head"),
+    ],
+)
+def test_a_reason_on_a_later_line_is_shown(before, prefix, first, more, reason):
+    a_second_later = prefix.replace(":05", ":06")
+    rest = [a_second_later + line for line in [*more, "    For further information, see the manual"]]
+    assert classify([*before, *traceback(first, prefix), *rest]).line == f"{prefix}{first} {reason}"
+
+
 def test_dockers_json_log_is_read_too():
     assert EXCEPTION in classify(json.dumps({"log": f"{line}\n"}) for line in traceback()).line
 

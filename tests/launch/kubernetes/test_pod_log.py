@@ -31,3 +31,22 @@ def test_a_stalled_stream_is_read_anew_and_no_line_comes_twice():
     cluster.wakes.set()
     log.finish()
     assert written == [f"[node rank 1] line {second}\n".encode() for second in range(3)]
+
+
+class OutOfWatchers:
+    """The kubelet gives what it has so far, and then its own error."""
+
+    streams = 0
+
+    def follow_log(self, pod, container):
+        self.streams += 1
+        yield from LINES[: self.streams]
+        yield "failed to create fsnotify watcher: too many open files"
+
+
+def test_the_kubelets_own_error_stays_out_of_the_engines_log():
+    written = []
+    log = PodLog(OutOfWatchers(), "pod", "engine", 0, written.append)
+    wait_for(lambda: len(written) > 1)
+    log.finish()
+    assert written == [f"line {second}\n".encode() for second in range(3)]

@@ -12,9 +12,11 @@ from tokendyno.engines.logs.echoes import MANY_LINES, NEXT_ENTRY, without_echoes
 from tokendyno.engines.logs.scan import blocks, excerpt, find_lines, matching
 from tokendyno.engines.logs.signatures import (
     ASKED_TO_STOP,
+    CANCELLED,
     CARRYING_ON,
     HANDLED,
     KINDS,
+    KUBELET_ERROR,
     NO_REPORT,
     QUOTING,
     READY,
@@ -22,7 +24,7 @@ from tokendyno.engines.logs.signatures import (
     STARTING,
     Kind,
 )
-from tokendyno.engines.logs.tracebacks import LINES_NEEDED, final_exception
+from tokendyno.engines.logs.tracebacks import LINES_NEEDED, continued, final_exception, rest_of
 
 
 class _Rank(IntEnum):
@@ -54,18 +56,23 @@ def _signatures() -> list[_Signature]:
     groups = [(name, _rank_of_causes(kind), kind.causes) for name, kind in KINDS.items()]
     groups += [(name, _Rank.SYMPTOM, kind.symptoms) for name, kind in KINDS.items()]
     groups += [(name, _Rank.AFTERMATH, kind.aftermath) for name, kind in KINDS.items()]
-    return [
+    signatures = [
         _Signature(name, rank, "|".join(patterns), KINDS[name].survivable)
         for name, rank, patterns in groups
         if patterns
     ]
+    for name, kind in KINDS.items():
+        signatures += [_Signature(name, _Rank.SYMPTOM, pattern, survivable=True) for pattern in kind.passing]
+    return signatures
 
 
 _SIGNATURES = _signatures()
 _PATTERNS = tuple(signature.pattern for signature in _SIGNATURES)
 _BEYOND_DOUBT = tuple(one for one in _SIGNATURES if one.rank < _Rank.SYMPTOM and not one.survivable)
 # Once the engine is known to be dead, the exception that ends the next traceback says more than that.
-_EXCEPTION = _Signature("engine_death", _Rank.SYMPTOM, r"\b\w+(?:Error|Exception): \S|what\(\): +\S")
+_EXCEPTION = _Signature(
+    "engine_death", _Rank.SYMPTOM, r"\b\w+(?:Error|Exception): \S|(?:^|\] )\w+Error$|what\(\): +\S"
+)
 _TRACEBACKS_READ = 1_000  # later ones are those of the requests that were open
 _TAIL_BYTES = 1 << 18  # kept of a block, in case the log ends there
 
@@ -96,12 +103,15 @@ class CrashReader:
         self._stopping = False
         self._in_echo = False
         self._tracebacks = 0
+        self._rest: tuple[str, ...] = ()  # the line that the crash's own goes on in
         self._last_blocks: deque[bytes] = deque(maxlen=2)
 
     def read(self, block: bytes) -> None:
         self._last_blocks.append(block[-_TAIL_BYTES:])
         for line in find_lines(block, self._wanted):
-            own_words = without_echoes(line)
+            own_words = re.sub(KUBELET_ERROR, "", without_echoes(line))
+            if self._crash and self._rest and matching(self._rest, own_words):
+                self._name(self._crash.kind, excerpt(continued(self._crash.line, own_words)))
             self._in_echo = bool(matching(MANY_LINES, own_words))
             if not matching(QUOTING, own_words):
                 self._read_line(own_words)
@@ -117,9 +127,10 @@ class CrashReader:
     def _wanted(self) -> tuple[str, ...]:
         if self._in_echo:
             return NEXT_ENTRY
+        wanted = self._rest + MANY_LINES + (() if self.fatal else CANCELLED)
         if self._stopping:  # processes that are told to stop die noisily, but do not fault on a device
-            return tuple(one.pattern for one in _BEYOND_DOUBT) + STARTING + READY + MANY_LINES
-        wanted = _better_than(self._rank, or_fatal=not self.fatal) + MANY_LINES
+            return wanted + tuple(one.pattern for one in _BEYOND_DOUBT) + STARTING + READY
+        wanted += _better_than(self._rank, or_fatal=not self.fatal)
         if not self.fatal:
             wanted += ASKED_TO_STOP
         if self._can_be_outlived:
@@ -150,6 +161,8 @@ class CrashReader:
                 self._note(reported[0], line)
                 self._stopping = False
                 self.fatal |= not all(signature.survivable for signature in reported)
+        elif not self.fatal and matching(CANCELLED, line):
+            self._cancel(line)
         elif self._stopping:
             self._stopping = not matching(STARTING + READY, line)
         elif self._wants_exception and matching((_EXCEPTION.pattern,), line):
@@ -157,20 +170,31 @@ class CrashReader:
         elif not self.fatal and matching(ASKED_TO_STOP, line):
             self._stopping = True
         elif not self.fatal and matching(READY + CARRYING_ON, line):
-            self._crash, self._rank = None, _Rank.NOTHING
+            self._crash, self._rank, self._rest = None, _Rank.NOTHING, ()
         elif self._can_be_outlived and matching(READY + CARRYING_ON + SERVED, line):
             self._give_way()
 
     def _note(self, signature: _Signature, line: str) -> None:
         if signature.rank < self._rank:
-            self._crash = crash_of(signature.kind, excerpt(line, _position(signature, line)))
+            self._name(signature.kind, excerpt(line, _position(signature, line)))
             self._rank = signature.rank
-            self._outlived = False
+
+    def _name(self, kind: str, line: str) -> None:
+        self._crash = crash_of(kind, line)
+        self._rest = rest_of(line)
+        self._outlived = False
+
+    def _cancel(self, line: str) -> None:
+        """An engine that has shown no life since an error may have hung on it until its time was up."""
+        if self._outlived or not self._crash:
+            self._name("job_cancelled", excerpt(line))
+            self._rank = _Rank.SYMPTOM
+        self.fatal = self._stopping = True
 
     def _give_way(self) -> None:
         """The engine outlived the line, which may still be why requests failed. A later crash wins."""
         assert self._crash
-        self._outlived = True
+        self._outlived, self._rest = True, ()
         if self.fatal:  # a fault of the hardware
             self._rank = _Rank.CAUSE
         elif self._crash.runner_fault:

@@ -10,6 +10,7 @@ class Kind(NamedTuple):
     causes: tuple[str, ...] = ()
     symptoms: tuple[str, ...] = ()  # say how a process ended, but perhaps not why
     aftermath: tuple[str, ...] = ()  # say only that it did
+    passing: tuple[str, ...] = ()  # symptoms that an engine can outlive, of a kind that is otherwise fatal
     runner_fault: bool = False
     survivable: bool = False  # engines also log these lines and carry on
     secondary: bool = False  # also what the other ranks log when one has run out of memory
@@ -31,6 +32,8 @@ _HARDWARE_XID = "|".join(map(str, sorted(HARDWARE_XIDS)))
 # How engines and libraries begin to report an error of a device's runtime.
 _RUNTIME = r"\b(?:CUDA|HIP|ROCm|Vulkan|XPU|SYCL|cuBLAS|cuDNN|rocBLAS|hipBLAS(?:Lt)?)"
 _RUNTIME_ERROR = rf"{_RUNTIME}(?: runtime| driver| kernel)?(?: API| call)? (?:error|failure)\b"
+_DUMP = r"Detected an exception of type CUDBG_EXCEPTION_"  # CUDA's driver, as it dumps core
+_OUTAGE = r"(?:\w+ error ')?(?:429|5\d\d)\b"  # an HTTP status, as requests and httpx word it
 
 # Where one line matches two kinds, the earlier kind wins.
 KINDS = {
@@ -41,7 +44,14 @@ KINDS = {
             r"fallen off the bus|GPU is lost\b|GPU requires reset",
             r"uncorrectable (?:ECC|NVLink) error (?:encountered|detected)",
             r"(?:cuda|hip)_?Error_?(?:ECC|NVLink)_?(?:Un|Not)correctable",
+            r"amdgpu.* [1-9]\d* (?:new )?uncorrectable hardware errors",
         ),
+        runner_fault=True,
+    ),
+    "job_cancelled": Kind(
+        "run again; if Slurm keeps ending the job, raise its `--time` or choose another partition",
+        # The other ranks fail before Slurm misses a node. CANCELLED, below, has its other reasons.
+        causes=(r"CANCELLED AT \S+ DUE TO NODE FAILURE", r"srun: error: Node failure on "),
         runner_fault=True,
     ),
     "shared_memory_full": Kind(
@@ -70,6 +80,7 @@ KINDS = {
     "gated_model": Kind(
         "accept the model's licence on the Hub, and set HF_TOKEN on the runner to a token of that account",
         causes=(r"trying to access a gated repo", r"Cannot access gated repo", r"GatedRepoError: "),
+        symptoms=(r"error from HF API, response code: 40[13]\b",),
         runner_fault=True,
         survivable=True,
     ),
@@ -79,7 +90,9 @@ KINDS = {
             r"Error: We couldn't connect to 'https://huggingface\.co'",
             r"(?:LocalEntryNotFoundError|OfflineModeIsEnabled|IncompleteSnapshotError): ",
             r"is not available in the local cache and Hugging Face Hub is in offline mode",
-            r"HfHubHTTPError: (?:429|5\d\d) ",
+            rf"(?:HfHubHTTPError|error from HF API, response code): {_OUTAGE}",
+            rf"HTTP(?:Status)?Error: {_OUTAGE}.*huggingface\.co|huggingface\.co\S*: status code {_OUTAGE}",
+            r"\w(?:Error|Timeout): .{0,40}HTTPSConnectionPool\(host=\W+(?:huggingface|\S+\.hf)\.co\b",
         ),
         runner_fault=True,
         survivable=True,
@@ -140,25 +153,31 @@ KINDS = {
         survivable=True,
     ),
     "illegal_memory_access": Kind(
-        "a kernel bug: run again with CUDA_LAUNCH_BLOCKING=1 in `env` to name the kernel, and bisect",
+        "a kernel bug: bisect; a CUDA core dump names the kernel, as docs/crashes.md shows",
         causes=(
             r"illegal memory access",
             rf"{_RUNTIME_ERROR}.*(?:misaligned address|an illegal instruction)",
             r"\[(?:CUDA|HIP)\]: (?:misaligned address|an illegal instruction)",
             r"(?:cuda|hip)_?Error_?(?:Illegal_?(?:Address|Instruction)|Misaligned_?Address)",
             r"HSA_STATUS_ERROR_(?:MEMORY_APERTURE_VIOLATION|ILLEGAL_INSTRUCTION)",
+            rf"{_DUMP}\w+_(?:ADDRESS|ILLEGAL_INSTRUCTION)",
         ),
     ),
     "device_assert": Kind(
-        "often an index or token id out of range: run again with CUDA_LAUNCH_BLOCKING=1 in `env`",
+        "often an index or token id out of range; a core dump names the kernel, as docs/crashes.md shows",
         # Without "triggered" this would match a hint that follows every CUDA error.
-        causes=(r"device-side assert triggered", r"thread: \[\d+,\d+,\d+\] Assertion .* failed"),
+        causes=(
+            r"device-side assert triggered",
+            r"thread: \[\d+,\d+,\d+\] Assertion .* failed",
+            rf"{_DUMP}WARP_ASSERT",
+        ),
     ),
     "no_room_for_kv": Kind(
-        "lower `context_length`, give the engine a larger share of device memory, or use more devices",
+        "lower `context_length` or the batch size, or give the engine more memory or more devices",
         causes=(
             r"No available memory for the cache blocks",
             r"larger than the available KV cache memory",
+            r"Error: .*(?:exceeds|larger than) (?:the )?available \w+ cache",  # such as Mamba's
             r"larger than the maximum number of tokens that can be stored in KV cache",
             r"leave no GPU memory for the KV cache",
             r"Not enough memory\. Please try to increase --mem-fraction-static",
@@ -210,6 +229,9 @@ KINDS = {
             r"HW Exception by GPU",
             r"\bGPU Hang\b",
             r"NVRM: Xid \(",
+            _DUMP,
+            r"amdgpu.*(?:\] (?:no-retry |retry )?page fault|GPU fault detected)",
+            r"amdgpu.*(?:ring \S+ timeout|GPU reset begin)",
             rf"{_RUNTIME_ERROR}.*(?:unspecified launch failure|launch timed out)",
             r"aborting with error ?: HSA_STATUS_ERROR_(?:EXCEPTION|MEMORY_FAULT)",
             r"Error_?Device_?Lost|DeviceLostError|device lost on Vulkan",
@@ -255,6 +277,7 @@ KINDS = {
     "hang": Kind(
         "see where the engine waits with `py-spy dump`; if it is only slow, raise `deadlines.progress_s`",
         symptoms=(r"RPC call to \w+ timed out", r"Engine iteration timed out", r"watchdog timeout \("),
+        passing=(r"Health check failed\. Server couldn't get a response",),
     ),
     "engine_death": Kind(
         "read the engine's log up to the crash; if signal 9 ended it, look for the OOM killer in `dmesg`",
@@ -266,6 +289,10 @@ KINDS = {
             r"(?:terminated with|exited on) signal (?:SIG(?:SEGV|ABRT|KILL|BUS|ILL)|(?:4|6|7|9|11)\b)",
             r"terminate called without an active|terminating (?:due to|with) uncaught exception",
             r"GGML_ASSERT[:(]|\.(?:c|cpp|cu):\d+: fatal error",
+            r":\d+: .*: Assertion \W.* failed|Assertion failed: .* \(\S+: \w+: \d+\)",  # glibc's, musl's
+            r"(?:^|\] |\) )(?:\w+\(\): (?:invalid|corrupted|double free)|double free or corruption)",
+            r"^corrupted (?:size vs|double-linked list)",
+            r"\*\*\* (?:stack smashing|buffer overflow) detected",
             r"error loading model: ",
             r"died unexpectedly|ActorDiedError: ",
             r"pid \d+ died, exit code: (?:[1-9]|-[4-9]|-11)\b",  # -15 ends every orderly shutdown
@@ -286,6 +313,7 @@ KINDS = {
             r"text_generation_\w*client.*Server error: (?:error trying to connect|transport error)",
             r"Scheduler hit an exception|Received sigquit from a child process|SIGQUIT received",
             r"Capture cuda graph failed",
+            r"Error in event loop:|Failed to initialize executor|Executor worker returned error",
             r"exiting due to model loading error",
             r"scheduler is dead|Child process unexpectedly failed",
             r"terminate called after throwing",  # the next line says what
@@ -329,6 +357,14 @@ ASKED_TO_STOP = (
     r"SIGTERM received(?:\.| at)",
     r"Throughput: [\d.]+ requests/s",  # the last words of vLLM's offline benchmark
     r"Terminating webserver|signal received, starting graceful shutdown",
+)
+# Slurm ends the job. That explains what follows, but no crash before it. A cancellation without one of these
+# reasons is our own `stop`, or follows from a task that failed.
+CANCELLED = (r"CANCELLED AT \S+ DUE TO (?:PREEMPTION|TIME LIMIT|JOB REQUEUE)",)
+# The kubelet puts its own trouble with following a log into that log, and ends it with no line break.
+KUBELET_ERROR = (
+    r'failed to (?:create fsnotify watcher|watch file "[^"]*"): '
+    r"(?:too many open files|no space left on device)"
 )
 # Lines that hold a signature but report no failure: source code in a traceback, and a hint that follows one.
 QUOTING = (r"(?:^|\] |: |\) ) {2,}(?:raise|except|return|if) ", r"Search for `\w+' in http")

@@ -1,4 +1,4 @@
-"""Finds the uncaught exception that a log ends in."""
+"""Finds the uncaught exception that a log ends in, and the rest of a message that takes several lines."""
 
 import re
 from collections.abc import Sequence
@@ -30,6 +30,28 @@ _ROUTINE = re.compile(
 )
 _EXITING = re.compile(r"shut ?down|shutting down|exiting|finished server process|terminat", re.IGNORECASE)
 
+# The ends of lines that only announce their reason, each with the later line that gives it.
+_RESTS = {
+    r"\w:$": r"\S",
+    r"validation errors? for \S+(?: [\w.]+)?$": r"\S",  # pydantic's, which may name a field first
+    r"CUDBG_EXCEPTION_\w+ \(\d+\)$": r"coredump: +#0\s",  # the innermost frame names the kernel
+}
+_BEFORE_EXCEPTION = re.compile(r"(.*?)[\w.]+(?:Error|Exception):")
+_NOT_THE_REASON = re.compile(r"^.*coredump: +| \[type=.*")  # pydantic goes on to quote its whole input
+
+
+def rest_of(line: str) -> tuple[str, ...]:
+    """The pattern of the line that this one goes on in, if it does."""
+    return tuple(rest for ending, rest in _RESTS.items() if re.search(ending, line))
+
+
+def continued(line: str, rest: str) -> str:
+    """The two as one line, without the rank or time that begins both."""
+    if before := _BEFORE_EXCEPTION.match(line):
+        same_but_for_numbers = re.sub(r"\d+", r"\\d+", re.escape(before[1].strip()))
+        rest = re.sub(rf"^\s*{same_but_for_numbers}", "", rest)
+    return " ".join([line, *_NOT_THE_REASON.sub("", rest).split()])
+
 
 def final_exception(tail: Sequence[str]) -> str | None:
     """The line that names the exception, unless the engine went on after it."""
@@ -40,7 +62,11 @@ def final_exception(tail: Sequence[str]) -> str | None:
     after = lines[index + 1 :]
     if len(after) > _MOST_LINES_AFTER or any(map(_shows_life, after)):
         return None
-    return lines[index]
+    exception = lines[index]
+    for line in after:
+        if rest_of(exception):
+            exception = continued(exception, line)
+    return exception
 
 
 def _last_uncaught(lines: Sequence[str]) -> int | None:

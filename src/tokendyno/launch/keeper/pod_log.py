@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from tokendyno.common.errors import RunnerError
 from tokendyno.engines.logs.ranks import rank_prefix
+from tokendyno.engines.logs.signatures import KUBELET_ERROR
 from tokendyno.launch.kubernetes.api import Cluster
 
 _STAMP = re.compile(r"\d{4}-\d\d-\d\dT\S+ ")
@@ -58,6 +59,8 @@ class PodLog:
         seen, is_new = self._last_stamp, not self._last_stamp
         for line in self._cluster.follow_log(*self._source):
             if self._reader is not threading.current_thread():
+                return
+            if re.match(KUBELET_ERROR, line):  # the stream ends here, and is opened again
                 return
             stamp = _STAMP.match(line)  # a progress bar's later states have none
             is_new = is_new or bool(stamp and stamp[0] > seen)

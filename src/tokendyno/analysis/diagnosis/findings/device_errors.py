@@ -24,5 +24,5 @@ def find(record: Record) -> Finding | None:
             "suspect the device before the build: read the host's kernel log, and repeat on another runner"
         )
     else:
-        remedy = "a faulty kernel usually raises this: repeat with CUDA_LAUNCH_BLOCKING=1 to find which"
+        remedy = "a faulty kernel usually raises this: a CUDA core dump names it, as docs/crashes.md shows"
     return Finding(kind="device_errors", message="; ".join(seen), advice=remedy)
