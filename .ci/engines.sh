@@ -53,11 +53,13 @@ install_registry() {
   )
 }
 
-# Only its option parser and request models are used. They run in vLLM's environment.
+# A folder for PYTHONPATH. It borrows torch and the rest from vLLM's environment, which stays as it is.
 install_sglang() {
-  [ -e "$1/.installed" ] && return
-  "$2/bin/uv" pip install --quiet --python "$2" --target "$1" --no-deps sglang==1.0.1 meteorjson==3.13.0
-  touch "$1/.installed"
+  local folder=$1 env=$2
+  cmp -s .ci/sglang.txt "$folder/.installed" && return
+  rm -rf "$folder"
+  "$env/bin/uv" pip install --quiet --python "$env" --target "$folder" --no-deps --requirement .ci/sglang.txt
+  cp .ci/sglang.txt "$folder/.installed"
 }
 
 # Everything but Docker's daemon, under one folder.
@@ -71,7 +73,7 @@ install_tools() {
   install_registry "$tools/registry"
   KUBE_TOOLS=$tools/kubernetes .ci/kube.sh install
   install_vllm "$tools/vllm"
-  install_sglang "$tools/sglang-1.0.1" "$tools/vllm"
+  install_sglang "$tools/sglang" "$tools/vllm"
 }
 
 # Tells the tests where it all is. Only the named programs go on PATH, not what their environments bring along.
@@ -87,5 +89,5 @@ use_tools() {
   export TOKENDYNO_TEST_OLLAMA=$tools/ollama-0.24/bin/ollama
   export TOKENDYNO_TEST_PODMAN=$tools/clients/bin/podman
   export TOKENDYNO_TEST_KUBERNETES=$tools/kubernetes
-  export TOKENDYNO_TEST_SGLANG=$tools/sglang-1.0.1
+  export TOKENDYNO_TEST_SGLANG=$tools/sglang
 }

@@ -3,15 +3,9 @@
 import argparse
 import json
 import sys
-from unittest.mock import MagicMock
 
-import transformers.utils  # noqa: F401  (it must find torchvision absent before the next lines fake it)
-
-for name in ("", ".io", ".transforms", ".transforms.v2", ".transforms.functional"):
-    sys.modules[f"torchvision{name}"] = MagicMock()
-
-from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest, CompletionRequest  # noqa: E402
-from sglang.srt.server_args import ServerArgs  # noqa: E402
+from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest, CompletionRequest
+from sglang.srt.server_args import ServerArgs
 
 parser = argparse.ArgumentParser()
 ServerArgs.add_cli_args(parser)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.real import ROOT, need
+from tests.support.real import ROOT, sglang_python
 from tokendyno.data.launch import Build, Site
 from tokendyno.data.specs import Sampling
 from tokendyno.engines import ENGINES
@@ -85,8 +85,8 @@ def test_real_vllm_parses_every_shipped_entry(matrix, vllm_program):
 
 @pytest.mark.real
 @pytest.mark.slow
-def test_real_sglang_parses_every_shipped_command_and_request(matrix, vllm_program):
-    need(os.environ.get("TOKENDYNO_TEST_SGLANG"), "set TOKENDYNO_TEST_SGLANG to a folder that holds SGLang")
+def test_real_sglang_parses_every_shipped_command_and_request(matrix):
+    python, env = sglang_python()
     engine = ENGINES["sglang"]
     site = Site(port=1, container=True, model="org/m", hub_cache="/h")
     target = next(case.target for case in matrix.cases if case.target.engine == "sglang")
@@ -101,9 +101,9 @@ def test_real_sglang_parses_every_shipped_command_and_request(matrix, vllm_progr
     bodies = [dialect.body("a prompt", 8, sampling) for dialect in dialects for sampling in samplings]
     given = {"commands": [*commands, ("--no-such",)], "bodies": [*bodies, bodies[0] | {"no_such": 1}]}
     done = subprocess.run(
-        [vllm_program.with_name("python"), Path(__file__).with_name("sglang_parser.py")],
+        [python, Path(__file__).with_name("sglang_parser.py")],
         input=json.dumps(given),
-        env=os.environ | {"PYTHONPATH": os.environ["TOKENDYNO_TEST_SGLANG"]},
+        env=os.environ | env,
         capture_output=True,
         text=True,
     )

@@ -19,6 +19,8 @@ MODELS = cache_folder("test-models")
 VLLM_ENV = {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 VLLM_ARGS = ["--enforce-eager", "--dtype", "bfloat16"]
 VLLM_TWO_LAYERS = ["--hf-overrides", '{"num_hidden_layers":2}']
+# One thread, since several spin for each other when the machine is busy.
+SGLANG_ENV = {"SGLANG_USE_CPU_ENGINE": "1", "SGLANG_HOST_IP": "127.0.0.1", "OMP_NUM_THREADS": "1"}
 
 
 def need(condition, reason):
@@ -40,6 +42,30 @@ def vllm_program():
     program = os.environ.get("TOKENDYNO_TEST_VLLM") or shutil.which("vllm")
     need(program, "no vLLM: set TOKENDYNO_TEST_VLLM to the `vllm` program of a CPU build")
     return Path(program)
+
+
+def sglang_python():
+    """A Python that can import SGLang, and the variables with which it can."""
+    folder = os.environ.get("TOKENDYNO_TEST_SGLANG")
+    need(folder, "no SGLang: set TOKENDYNO_TEST_SGLANG to a folder that holds the packages of .ci/sglang.txt")
+    path = os.pathsep.join((str(ROOT / "tests/support/sglang_on_cpu"), folder))
+    return vllm_program().with_name("python"), {"PYTHONPATH": path}
+
+
+def sglang_target(*, cache_tokens=16384, real_weights=False):
+    """SGLang's own scheduler, cache, streams, metrics and log. Its speed on a CPU says nothing."""
+    python, env = sglang_python()
+    args = ["--attention-backend", "torch_native", "--disable-overlap-schedule", "--sleep-on-idle"]
+    two_layers = [] if real_weights else ["--json-model-override-args", '{"num_hidden_layers":2}']
+    return {
+        "engine": "sglang",
+        "command": [str(python), "-m", "sglang.launch_server"],
+        "model": MODEL,
+        "dummy_weights": not real_weights,
+        "args": [*args, "--max-total-tokens", str(cache_tokens), *two_layers],
+        "env": env | SGLANG_ENV,
+        "hardware": "cpu",
+    }
 
 
 def program(name, variable=None):
