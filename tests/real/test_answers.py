@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import real
 from tests.support.project import Project
 from tests.support.real_answers import HELD_OUT, TUNED_ON, Subject, raised
 
@@ -32,4 +33,13 @@ def test_the_same_holds_behind_a_chat_template(dyno_project, llamacpp_bin):
     )
     assert (harmless["outcome"], raised(harmless)) == ("pass", [])
     assert "log-probabilities moved" in harmless["answers_checked"]
+    assert (harmful["outcome"], raised(harmful)[0]) == ("failed", "wrong_answers")
+
+
+def test_speculating_changes_no_answer_and_hides_no_fault(subject):
+    drafting = ["--model-draft", str(real.gguf_model("Q4_0")), "--spec-type", "draft-simple"]
+    drafting += ["--spec-draft-p-min", "0"]
+    harmless, harmful = (subject.run(args=drafting, rope_base=base) for base in (None, 100))
+    assert (harmless["outcome"], raised(harmless)) == ("pass", [])
+    assert "by text" in harmless["answers_checked"]
     assert (harmful["outcome"], raised(harmful)[0]) == ("failed", "wrong_answers")

@@ -45,7 +45,9 @@ class KnownAnswers(Spec):
 
     alone: Replies
     padded: Replies = ()
-    noise: Noise = Noise()
+    noise: Noise = Noise()  # between starts, or between two askings
+    batch_noise: Noise = Noise()  # between alone and in a batch. A file without it passed the least limits
+    batched: bool = True  # False if no batch was asked, so that nothing is known of one
 
 
 class Work(Spec):

@@ -58,3 +58,10 @@ def test_an_unknown_form_leaves_the_text(logprobs):
 def test_a_broken_stream_gives_no_reply():
     assert reply_of([completions(*STEPS[0])], ending=b"") is None
     assert reply_of([completions(*STEPS[0]), {"error": {"message": "out of memory"}}]) is None
+
+
+def test_an_answer_with_a_drafted_token_is_unscored():
+    drafted = reply_of([chat(*STEPS[0]), chat(".", 0.0, {})])
+    assert (drafted.text, drafted.logprobs) == (" Rome.", ())
+    certain = reply_of([chat(*STEPS[0]), chat(".", 0.0, {".": 0.0, ",": -20.0})])
+    assert certain.logprobs == (-0.25, 0)

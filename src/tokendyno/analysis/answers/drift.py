@@ -63,12 +63,14 @@ class Drift:
         parted, words = _partings(self.pairs)
         return Noise(distance=round(self.distance, 3), parting=round(parted / max(words, 1), 3))
 
-    def level(self, noise: Noise) -> Level:
+    def level(self, noise: Noise, in_a_batch: Noise | None = None) -> Level:
+        """What is usual `in_a_batch` widens the limits, but excuses no unrelated answers."""
         parting = _least_rate(*_partings(self._by_text))
+        usual = louder(noise, in_a_batch or noise)
 
         def beyond(distance: float, rate: float, noises: int) -> bool:
-            far = self.distance > max(distance, noises * noise.distance)
-            return far or parting > max(rate, noises * noise.parting)
+            far = self.distance > max(distance, noises * usual.distance)
+            return far or parting > max(rate, noises * usual.parting)
 
         # A fault may hit only some requests of a batch, which a mean would hide.
         unthinkable = sum(pair.unrelated for pair in self._scored)
@@ -89,6 +91,10 @@ class Drift:
         if not self._scored:
             return f"{differing}; by text, as there are no log-probabilities"
         return f"{differing}; log-probabilities moved by {self.distance:.2f}"
+
+
+def louder(one: Noise, other: Noise) -> Noise:
+    return Noise(distance=max(one.distance, other.distance), parting=max(one.parting, other.parting))
 
 
 def is_quiet(noise: Noise) -> bool:

@@ -3,9 +3,16 @@
 from collections.abc import Sequence
 from statistics import median_low
 
-from tokendyno.analysis.answers.drift import Drift, Level, Pair
-from tokendyno.analysis.answers.own import always_alike, louder, own_noise, why_unusable, why_useless
-from tokendyno.analysis.answers.verdict import AnswerVerdict, example, finding_of, unchecked
+from tokendyno.analysis.answers.drift import Drift, Level, Pair, louder
+from tokendyno.analysis.answers.own import (
+    always_alike,
+    batch_noise,
+    judge_batch,
+    own_noise,
+    why_unusable,
+    why_useless,
+)
+from tokendyno.analysis.answers.verdict import AnswerVerdict, example, finding_of, gravest, unchecked
 from tokendyno.common.formatting import counted
 from tokendyno.data.answers import Answers, KnownAnswers, Noise, Replies
 
@@ -21,12 +28,22 @@ def known_from(starts: Sequence[Answers]) -> KnownAnswers | None:
         return None
     chosen = min(asked, key=lambda one: sum(_gap(one, other) for other in asked))
     others = [Drift(chosen.alone, one.alone).noise for one in asked if one is not chosen] or [Noise()]
-    between = Noise(  # medians, so that one broken start cannot pass its fault off as noise
-        distance=median_low(noise.distance for noise in others),
-        parting=median_low(noise.parting for noise in others),
+    in_batches = [noise for one in asked if (noise := batch_noise(one))]
+    return KnownAnswers(
+        alone=_brief(chosen.alone),
+        padded=_brief(chosen.padded),
+        noise=louder(_median(others), own_noise(chosen)),
+        batch_noise=_median(in_batches or [Noise()]),
+        batched=bool(in_batches),
     )
-    noise = louder(between, own_noise(chosen))
-    return KnownAnswers(alone=_brief(chosen.alone), padded=_brief(chosen.padded), noise=noise)
+
+
+def _median(noises: Sequence[Noise]) -> Noise:
+    """So that one broken start cannot pass its fault off as noise."""
+    return Noise(
+        distance=median_low(noise.distance for noise in noises),
+        parting=median_low(noise.parting for noise in noises),
+    )
 
 
 def _gap(one: Answers, other: Answers) -> float:
@@ -48,7 +65,12 @@ def joined(old: KnownAnswers | None, new: KnownAnswers | None) -> KnownAnswers |
         return new
     asked = {reply.prompt for reply in old.alone}
     added = [reply for reply in new.alone if reply.prompt not in asked]
-    return old.replace(alone=[*old.alone, *added], padded=old.padded or new.padded)
+    return old.replace(
+        alone=[*old.alone, *added],
+        padded=old.padded or new.padded,
+        batch_noise=(old if old.batched else new).batch_noise,
+        batched=old.batched or new.batched,
+    )
 
 
 def why_no_successor(old: KnownAnswers | None, new: KnownAnswers | None) -> str:
@@ -73,7 +95,9 @@ def judge_against(known: KnownAnswers, answers: Answers, whose: str) -> AnswerVe
     level, worst, evidence = max(signs, key=lambda sign: sign[0])
     extent = "are not those of" if level is Level.WRONG else "moved further than rounding explains from"
     message = f"the answers {extent} {whose} ({evidence}){example(worst, 'before', 'now')}"
-    verdict = AnswerVerdict(finding_of(level, message, _ADVICE), checked=f"against {whose} ({drift})")
+    in_a_batch = judge_batch(answers, known.batch_noise, whose).finding if known.batched else None
+    finding = gravest(finding_of(level, message, _ADVICE), in_a_batch)
+    verdict = AnswerVerdict(finding, checked=f"against {whose} ({drift})")
     added = len(answers.alone) - len(drift.pairs)
     if added and not always_alike(known.alone):
         why = f"{whose} lacks them; the next accept adds them"

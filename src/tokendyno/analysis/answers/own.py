@@ -2,14 +2,16 @@
 
 from statistics import mean
 
-from tokendyno.analysis.answers.drift import WRONG_DISTANCE, Drift, Level
-from tokendyno.analysis.answers.verdict import AnswerVerdict, example, finding_of, lines, unchecked
+from tokendyno.analysis.answers.drift import WRONG_DISTANCE, Drift, Level, louder
+from tokendyno.analysis.answers.verdict import AnswerVerdict, example, finding_of, gravest, lines, unchecked
 from tokendyno.data.answers import Answers, Noise, Replies, Reply
 
 _FLAT = -4.0  # a trained model gives its likeliest token far more than these 2%
 _UNSTEADY_PARTING = 0.2
 # A batch changes the order of sums, which an engine that is asked twice alone does not show.
-_BATCH_NOISE = Noise(distance=0.05, parting=0.07)
+_LEAST_BATCH_NOISE = Noise(distance=0.05, parting=0.07)
+# Where scales span the batch, an answer depends on its neighbours. Three times this is a gross fault.
+MOST_BATCH_NOISE = _LEAST_BATCH_NOISE.replace(distance=0.25)
 _FEWEST = 3  # replies that can show anything
 _BISECT = "run again with smaller batches or without CUDA graphs to narrow it down, and bisect"
 
@@ -18,8 +20,10 @@ def own_noise(answers: Answers) -> Noise:
     return Drift(answers.alone, answers.repeated).noise
 
 
-def louder(one: Noise, other: Noise) -> Noise:
-    return Noise(distance=max(one.distance, other.distance), parting=max(one.parting, other.parting))
+def batch_noise(answers: Answers) -> Noise | None:
+    """How far the answers in a batch lie from those given alone. None unless half of them came."""
+    drift = Drift(answers.alone, answers.loaded)
+    return drift.noise if drift.pairs and 2 * len(drift.pairs) >= len(answers.alone) else None
 
 
 def why_unusable(replies: Replies, noise: Noise) -> str:
@@ -47,7 +51,7 @@ def why_unjudged(answers: Answers) -> str:
     return answers.unasked or why_useless(answers.alone, own_noise(answers))
 
 
-def judge_own(answers: Answers) -> AnswerVerdict:
+def judge_own(answers: Answers, usual_in_a_batch: Noise = _LEAST_BATCH_NOISE) -> AnswerVerdict:
     if answers.broke_on:
         advice = "look for the cause in the log; these are short, greedy requests for log-probabilities"
         return AnswerVerdict(finding_of(Level.WRONG, f"the server broke on {answers.broke_on}", advice))
@@ -58,23 +62,27 @@ def judge_own(answers: Answers) -> AnswerVerdict:
         advice = "suspect the quantization, the dtype or a kernel; for random weights, set `answers: false`"
         message = f"every answer is the same, with no word in it{shown}"
         return AnswerVerdict(finding_of(Level.WRONG, message, advice))
-    verdicts = (_in_a_batch(answers), _in_long_prompts(answers))
-    findings = sorted((one.finding for one in verdicts if one.finding), key=lambda one: not one.fails)
+    verdicts = (judge_batch(answers, usual_in_a_batch), _in_long_prompts(answers))
     return AnswerVerdict(
-        finding=findings[0] if findings else None,
+        finding=gravest(*(one.finding for one in verdicts)),
         checked="; ".join(one.checked for one in verdicts if one.checked),
         unchecked="; ".join(one.unchecked for one in verdicts if one.unchecked),
     )
 
 
-def _in_a_batch(answers: Answers) -> AnswerVerdict:
+def judge_batch(answers: Answers, usual: Noise, whose: str = "") -> AnswerVerdict:
+    """`usual` is how far a batch moves this model's answers when nothing is wrong, as `whose` showed."""
     if answers.streams == 1:
         return AnswerVerdict()
     drift, where = Drift(answers.alone, answers.loaded), f"at {answers.streams:,} streams"
-    if 2 * len(drift.pairs) < len(answers.alone):
+    if not batch_noise(answers):
         return unchecked("most of the questions failed there", f"the answers {where}")
-    level = drift.level(louder(own_noise(answers), _BATCH_NOISE))
-    message = f"the answers {where} are not those given alone ({drift}){example(drift.worst, 'alone', where)}"
+    level = drift.level(own_noise(answers), louder(usual, _LEAST_BATCH_NOISE))
+    evidence = str(drift)
+    if whose and level is Level.WRONG and drift.distance:
+        evidence += f", and in {whose} by {usual.distance:.2f}"
+    shown = example(drift.worst, "alone", where)
+    message = f"the answers {where} are not those given alone ({evidence}){shown}"
     return AnswerVerdict(finding_of(level, message, _BISECT), checked=f"{where} against alone ({drift})")
 
 

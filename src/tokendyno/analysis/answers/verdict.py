@@ -26,6 +26,11 @@ def finding_of(level: Level, message: str, advice: str) -> Finding | None:
     return Finding(kind=kind, message=message, advice=advice, fails=level is Level.WRONG)
 
 
+def gravest(*findings: Finding | None) -> Finding | None:
+    """The first that fails, or else the first."""
+    return max(filter(None, findings), key=lambda finding: finding.fails, default=None)
+
+
 def example(pair: Pair, before: str, after: str) -> str:
     """A prompt and both answers, on lines of their own."""
     return lines({"prompt": pair.before.prompt, before: pair.before.text, after: pair.after.text})

@@ -21,7 +21,7 @@ from tokendyno.common.errors import DynoError
 from tokendyno.common.formatting import counted
 from tokendyno.data.catalog import GATED_BY_DEFAULT, label
 from tokendyno.data.records import Arm
-from tokendyno.data.verdicts import LimitVerdict, MetricVerdict, Outcome, Sample, medians
+from tokendyno.data.verdicts import Finding, LimitVerdict, MetricVerdict, Outcome, Sample, medians
 
 _WEAKER = (
     "judged against stored samples, with no reference build beside it. This is weaker: a slower runner "
@@ -285,6 +285,11 @@ class CaseTrial(Trial):
         caveats += [caveat for judge, _ in judges if (caveat := judge.gain_caveat())]
         return caveats
 
+    def _findings(self, sample: Sample) -> tuple[Finding, ...]:
+        """Each once: a start may show by itself what the baseline shows too."""
+        compared = self._output.findings
+        return (*compared, *(finding for finding in sample.findings if finding not in compared))
+
     def _remedies(self, outcome: Outcome) -> tuple[str, ...]:
         """For a verdict that the noise has prevented."""
         noisy = any(status.outcome is Outcome.INCONCLUSIVE and status.confirmed for status in self._statuses)
@@ -310,7 +315,7 @@ class CaseTrial(Trial):
             reason=reason,
             crash=broken.crash if broken else None,
             metrics=medians([sample.values for sample in measured or self.samples[:1]]),
-            findings=broken.findings if broken else (*self._output.findings, *measured[0].findings),
+            findings=broken.findings if broken else self._findings(measured[0]),
             verdicts=verdicts,
             limits=tuple(verdict for verdict, _ in self._limits),
             caveats=tuple(self._all_caveats(verdicts)),

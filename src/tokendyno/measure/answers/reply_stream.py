@@ -31,7 +31,10 @@ class ReplyStream(KeptStream):
             steps = [step for event in events for step in _steps(json.loads(event))]
         except (ValueError, TypeError, LookupError, AttributeError):  # a form that we do not know
             return reply
-        tokens, logprobs, likeliest = zip(*steps, strict=True) if steps else ((), (), ())
+        # Speculating llama.cpp scores no drafted token: it calls each certain, and lists no others.
+        if not steps or any(logprob == 0 and not others for _, logprob, others in steps):
+            return reply
+        tokens, logprobs, likeliest = zip(*steps, strict=True)
         return reply.replace(tokens=tokens, logprobs=logprobs, likeliest=likeliest)
 
 
