@@ -200,3 +200,40 @@ def test_repeats_whose_lengths_vary_with_the_seed_stay_together(tmp_path, compar
         for number, file in enumerate(sorted(repeats(tmp_path / side).iterdir())):
             changed(file, file, total_input_tokens=250 + 15 * number)
     assert headings(compare(tmp_path / "a", tmp_path / "b")[1]) == [("PASS", "2 at once")]
+
+
+def sweep(folder, lengths, slower=1):
+    for length in lengths:
+        counts = {"completed": 100, "total_input_tokens": round(100 * length), "total_output_tokens": 1600}
+        repeats(folder / str(length), slower * length / 10_000, **counts)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [(10_240, 12_288, 14_336), (30_000, 31_000, 32_000), (14_335.2, 15_359.4), (9_216.3, 11_050.7, 12_909.1)],
+)
+def test_close_steps_of_a_sweep_are_no_repeats(tmp_path, compare, lengths):
+    _, output = compare(sweep(tmp_path / "a", lengths), sweep(tmp_path / "b", lengths, 1.15))
+    assert sorted(headings(output)) == sorted(
+        ("REGRESSED", f"2 at once, {length:.0f} tokens in") for length in lengths
+    )
+
+
+def test_a_step_is_paired_with_its_nearest_on_the_other_side_only(tmp_path, compare):
+    sides = sweep(tmp_path / "a", (10_000, 11_000)), sweep(tmp_path / "b", (10_030, 11_030, 12_030))
+    assert [outcome for outcome, _ in headings(compare(*sides)[1])] == ["INCOMPARABLE", "PASS", "PASS"]
+
+
+@pytest.mark.parametrize(("slower", "status"), [(1, 0), (1.3, 1)])
+def test_text_that_splits_into_a_few_tokens_fewer_is_no_less_work(tmp_path, compare, slower, status):
+    before = repeats(tmp_path / "a", source=SGLANG, total_output_tokens_retokenized=112)
+    after = repeats(tmp_path / "b", slower, source=SGLANG, total_output_tokens_retokenized=105)
+    result, output = compare(before, after)
+    assert (result, "less work" in output) == (status, False)
+
+
+def test_the_retokenized_count_does_not_hide_a_fall_in_the_servers_own(tmp_path, compare):
+    before = repeats(tmp_path / "a", source=SGLANG)
+    status, output = compare(before, repeats(tmp_path / "b", source=SGLANG, total_output_tokens=112))
+    assert (status, "answers got shorter, 16.0 -> 14.0" in output) == (3, True)

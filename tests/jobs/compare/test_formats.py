@@ -123,9 +123,20 @@ ROW = json.loads(LLAMA_BENCH.read_text())[0] | {"gpu_info": FOUR_GPUS}
         (LLAMA_BENCH, {"split_mode": "none"}, 1),
         (LLAMA_BENCH, {"devices": "CUDA0/CUDA1"}, 2),
         (LLAMA_BENCH, {"tensor_split": "10.00/0.00/0.50"}, 2),
+        (LLAMA_BENCH, {"gpu_info": "Intel(R) UHD Graphics 770 (ADL-S GT1), NVIDIA GeForce RTX 4090"}, 1),
+        (LLAMA_BENCH, {"gpu_info": "AMD Radeon RX 7600M XT (RADV NAVI33), AMD Radeon 780M Graphics"}, 1),
+        (LLAMA_BENCH, {"gpu_info": "Intel(R) Arc(TM) A770 Graphics, Intel(R) Arc(TM) B580 Graphics"}, 2),
+        (LLAMA_BENCH, {"gpu_info": "AMD Radeon(TM) Graphics"}, 1),
+        (LLAMA_BENCH, {"gpu_info": "AMD Radeon Graphics, NVIDIA L4", "devices": "Vulkan0/Vulkan1"}, 2),
     ],
 )
 def test_the_device_count_is_read_where_a_file_tells_it(tmp_path, source, keys, devices):
     content = ROW if source is LLAMA_BENCH else json.loads(source.read_text())
     (tmp_path / "a.json").write_text(json.dumps(content | keys))
     assert only_run(tmp_path).devices == devices
+
+
+def test_an_idle_integrated_gpu_is_no_part_of_the_device(tmp_path):
+    row = ROW | {"gpu_info": "NVIDIA L4, Intel(R) Iris(R) Xe Graphics"}
+    (tmp_path / "a.json").write_text(json.dumps(row))
+    assert only_run(tmp_path).device == "NVIDIA L4"

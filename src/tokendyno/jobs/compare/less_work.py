@@ -6,10 +6,15 @@ from statistics import median
 from tokendyno.jobs.compare.likeness import CLEARLY_OTHER_LENGTH
 from tokendyno.jobs.compare.reading import ToolRun
 
+# Text does not split into the tokens that made it, and how far it is off depends on what the model wrote.
+_CLEARLY_LESS_TEXT = 1.15
+
 
 def less_work(before: Sequence[ToolRun], after: Sequence[ToolRun]) -> str | None:
     """The evidence, if it did. Neither side may be empty."""
+    texts = [run.retokenized for run in before], [run.retokenized for run in after]
     drop = _drop([run.answered for run in before], [run.answered for run in after])
+    drop = drop or _drop(*texts, _CLEARLY_LESS_TEXT)
     if drop:
         return f"the answers got shorter, {drop} tokens a request"
     if before[0].tool != after[0].tool:
@@ -24,12 +29,14 @@ def less_work(before: Sequence[ToolRun], after: Sequence[ToolRun]) -> str | None
     return None
 
 
-def _drop(before: Sequence[float | None], after: Sequence[float | None]) -> str | None:
+def _drop(
+    before: Sequence[float | None], after: Sequence[float | None], ratio: float = CLEARLY_OTHER_LENGTH
+) -> str | None:
     old, new = [length for length in before if length], [length for length in after if length]
     if not (old and new):
         return None
     # A median alone would hide one short run.
     for was, now in ((median(old), median(new)), (min(old), min(new))):
-        if was / now > CLEARLY_OTHER_LENGTH:
+        if was / now > ratio:
             return f"{was:,.1f} -> {now:,.1f}"
     return None

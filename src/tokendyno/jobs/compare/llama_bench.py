@@ -3,6 +3,7 @@
 A row is one run. Its repetitions share a process, so they say nothing of the spread from start to start.
 """
 
+import re
 from pathlib import PureWindowsPath
 from statistics import fmean, median
 
@@ -15,6 +16,12 @@ _NO_SETTING = (
     *("avg_", "stddev_", "samples_", "test_time"),
     *("n_prompt", "n_gen", "n_depth"),
     *("build_", "model_", "cpu_info", "gpu_info"),
+)
+
+# Its list does not say which GPUs are integrated, so they are known by Intel's and AMD's names for them.
+_INTEGRATED = re.compile(
+    r"Intel (?:U?HD |Iris |Xe |Arc )?Graphics|Intel Iris (?:Xe|Plus|Pro) Graphics"
+    r"|Intel Arc (?:\d{3}[TV]|B3\d0)|Radeon (?:Graphics|Vega \d{1,2} Graphics|\d{3}M|80\d0S)|Ryzen"
 )
 
 
@@ -31,7 +38,7 @@ def read(row: Document) -> list[ToolRun]:
     # One call may sweep any of these, models included, so they tell its rows apart.
     settings = {key: str(value) for key, value in row.content.items() if not key.startswith(_NO_SETTING)}
     model = PureWindowsPath(row.text("model_filename") or "").name  # takes either kind of slash
-    gpus = [name for name in (row.text("gpu_info") or "").split(", ") if name]
+    gpus = _gpus(row)
     cpu = (row.text("cpu_info") or "").split(", ")[-1]  # a BLAS library may be listed before it
     run = ToolRun(
         "llama-bench",
@@ -66,6 +73,15 @@ def _test_name(prompt: int, generated: int, depth: float | None) -> str:
     """As in its own table, such as `pp512`, `tg128 @ d512` or `pp512+tg128`."""
     name = "+".join(f"{kind}{tokens}" for kind, tokens in (("pp", prompt), ("tg", generated)) if tokens)
     return f"{name} @ d{depth:.0f}" if depth else name
+
+
+def _gpus(row: Document) -> list[str]:
+    """Unless devices are named, llama.cpp uses an integrated GPU only where there is no other."""
+    listed = [name for name in (row.text("gpu_info") or "").split(", ") if name]
+    if (row.text("devices") or "auto") != "auto":
+        return listed
+    discrete = [name for name in listed if not _INTEGRATED.search(re.sub(r"(?i)\((?:R|TM)\)", "", name))]
+    return discrete or listed
 
 
 def _gpus_used(row: Document, visible: int) -> int:

@@ -1,7 +1,8 @@
 """Finds, for the runs of one side, those of the other side that measured the same thing."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
@@ -10,8 +11,10 @@ from tokendyno.common.errors import InputError
 from tokendyno.jobs.compare.likeness import changes, obstacles
 from tokendyno.jobs.compare.reading import ToolRun
 
-# Mean lengths further apart are steps of a sweep. Closer ones may be the same dataset under another seed.
-_NEXT_LENGTH = 1.2
+# Ratios of mean lengths, beyond which they are steps of a sweep. Fixed lengths repeat almost exactly.
+# Drawn ones move with the seed, by between the other two ratios: the fewer the requests, the further.
+_SAME_LENGTH, _SEED_LENGTH, _NEXT_LENGTH = 1.02, 1.1, 1.2
+_REQUEST_SPREAD = 1.5  # of one request's length in a chat dataset, relative to the mean
 
 
 class Pair(NamedTuple):
@@ -47,7 +50,7 @@ def _groups(runs: Sequence[ToolRun], by_case: bool) -> dict[str, list[ToolRun]]:
 
 def _split(pair: Pair) -> list[Pair]:
     """One load may hold a sweep. Whatever varies within a side becomes part of the name."""
-    traits = _traits([*pair.before, *pair.after])
+    traits = _traits(pair)
     old, new = traits[: len(pair.before)], traits[len(pair.before) :]
     swept = dict.fromkeys([*_varying(pair.before, old), *_varying(pair.after, new)])
 
@@ -62,32 +65,64 @@ def _split(pair: Pair) -> list[Pair]:
     return list(parts.values())
 
 
-def _traits(runs: Sequence[ToolRun]) -> list[dict[str, str]]:
+def _traits(pair: Pair) -> list[dict[str, str]]:
     """For each run, words for what a sweep may vary. Runs that are alike in a trait get the same words."""
-    inputs = _typical_lengths([run.input_tokens for run in runs])
-    outputs = _typical_lengths([run.output_tokens for run in runs])
+    inputs = _typical_lengths(pair, lambda run: run.input_tokens)
+    outputs = _typical_lengths(pair, lambda run: run.output_tokens)
     traits = []
-    for run in runs:
+    for run, tokens_in, tokens_out in zip([*pair.before, *pair.after], inputs, outputs, strict=True):
         own = {name: f"{name} {value}" for name, value in run.settings.items()}
-        if run.input_tokens:
-            own["input length"] = f"{inputs[run.input_tokens]:.0f} tokens in"
-        if run.output_tokens:
-            own["output length"] = f"{outputs[run.output_tokens]:.0f} tokens out"
+        if tokens_in:
+            own["input length"] = f"{tokens_in:.0f} tokens in"
+        if tokens_out:
+            own["output length"] = f"{tokens_out:.0f} tokens out"
         if run.devices:
             own["device count"] = f"device count {run.devices}"
         traits.append(own)
     return traits
 
 
-def _typical_lengths(lengths: Sequence[float | None]) -> dict[float, float]:
-    """From each length to the median of those near it."""
-    known = sorted(length for length in lengths if length)
-    bands = [known[:1]]
-    for shorter, longer in pairwise(known):
-        if longer / shorter > _NEXT_LENGTH:
+def _typical_lengths(pair: Pair, length_of: Callable[[ToolRun], float | None]) -> list[float | None]:
+    """For each run, the length of its step. Two steps that are nearest to each other take the first's."""
+    old, new = _steps(pair.before, length_of), _steps(pair.after, length_of)
+    matches = {}
+    for step in new.values():
+        match = _nearest(step, old.values())
+        matches[step] = match if _nearest(match, new.values()) == step else step
+    new = {length: matches[step] for length, step in new.items()}
+    return [
+        length and steps.get(length, _nearest(length, [*old.values(), *new.values()]))
+        for runs, steps in ((pair.before, old), (pair.after, new))
+        for length in map(length_of, runs)
+    ]
+
+
+def _steps(runs: Sequence[ToolRun], length_of: Callable[[ToolRun], float | None]) -> dict[float, float]:
+    """From the length of each whole run to the median of those that repeat it."""
+    whole = [(length, run.completed) for run in runs if (length := length_of(run)) and not run.why_broken]
+    if not whole:
+        return {}
+    lengths, requests = zip(*sorted(whole), strict=True)
+    by_seed = 1 + _REQUEST_SPREAD / math.sqrt(min(requests))
+    gap = _SAME_LENGTH if all(map(_is_fixed, lengths)) else min(max(by_seed, _SEED_LENGTH), _NEXT_LENGTH)
+    bands = [[lengths[0]]]
+    for shorter, longer in pairwise(lengths):
+        if longer / shorter > gap:
             bands.append([])
         bands[-1].append(longer)
     return {length: median(band) for band in bands for length in band}
+
+
+def _is_fixed(mean: float) -> bool:
+    """A mean of drawn lengths is hardly ever whole, or a token or two from a round number."""
+    return mean == round(mean) or any(abs(mean - unit * round(mean / unit)) <= 2 for unit in (500, 512))
+
+
+def _nearest(length: float, others: Iterable[float]) -> float:
+    """The length itself, if no other is near."""
+    ratios = {other: max(other / length, length / other) for other in others}
+    near = [other for other, ratio in ratios.items() if ratio <= _NEXT_LENGTH]
+    return min(near, key=lambda other: ratios[other], default=length)
 
 
 def _varying(runs: Sequence[ToolRun], traits: Sequence[dict[str, str]]) -> Iterator[str]:

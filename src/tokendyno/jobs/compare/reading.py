@@ -103,9 +103,10 @@ class ToolRun(NamedTuple):
     key: MeasurementKey | None = None
     device: str | None = None
     devices: int | None = None
-    input_tokens: float | None = None  # per request, like the next two
+    input_tokens: float | None = None  # per request, like the rest
     output_tokens: float | None = None
     answer_tokens: float | None = None  # what came back, where `output_tokens` may be only what was asked for
+    retokenized: float | None = None  # the answer's text, counted again by the tool
 
     @property
     def answered(self) -> float | None:
@@ -123,7 +124,7 @@ class ToolRun(NamedTuple):
             return self.fault
         if not self.completed:
             return "no request was completed"
-        if self.answered == 0:
+        if 0 in (self.answered, self.retokenized):
             return "every answer was empty"
         return None
 

@@ -27,7 +27,7 @@ def read(result: Document) -> list[ToolRun]:
         model=servers[0].text("model_path"),
         devices=sum(device_count(server) or 0 for server in servers) or None,
         # Where a server reports no usage, `total_output_tokens` is only what was asked for.
-        answer_tokens=per_request(result.number("total_output_tokens_retokenized"), completed),
+        retokenized=per_request(result.number("total_output_tokens_retokenized"), completed),
     )
     if not listed:
         run = run._replace(counts_failures=False, caveats=(*run.caveats, _NO_DETAILS))
