@@ -1,6 +1,7 @@
 """A model's attention layers by type: their parameters, and what they cache and read for each token."""
 
 from collections import Counter
+from collections.abc import Mapping
 from math import inf
 from typing import NamedTuple
 
@@ -14,11 +15,15 @@ class Attention(NamedTuple):
     """Some layers of one type. All but `layers` is of one layer."""
 
     layers: int
-    parameters: int
+    matrices: Mapping[str, int]  # their parameters, by their names in a checkpoint
     kv_width: int = 0  # cached values per token
     flops: int = 0  # for one token attending to one other
     kept: float = inf  # the most tokens that the cache holds
     read: float = inf  # and the most that a new token is sure to read
+
+    @property
+    def parameters(self) -> int:
+        return sum(self.matrices.values())
 
 
 def attention_of(config: Config, family: Family, layers: int, hidden: int) -> tuple[Attention, ...]:
@@ -59,9 +64,14 @@ def _grouped(config: Config, family: Family, kind: str, layers: int, hidden: int
         head_size = size(config, "global_head_dim")
         if config.get("attention_k_eq_v"):  # one matrix makes both keys and values
             kv_heads, kv_matrices = size(config, "num_global_key_value_heads"), 1
-    query_matrices = 3 if family.gated_attention else 2  # with the output's
-    parameters = hidden * head_size * (query_matrices * heads + kv_matrices * kv_heads)
-    whole = Attention(layers, parameters, kv_matrices * kv_heads * head_size, 4 * heads * head_size)
+    per_head = hidden * head_size
+    matrices = {
+        "self_attn.q_proj": per_head * heads * (2 if family.gated_attention else 1),
+        "self_attn.k_proj": per_head * kv_heads,
+        "self_attn.v_proj": per_head * kv_heads * (kv_matrices - 1),
+        "self_attn.o_proj": per_head * heads,
+    }
+    whole = Attention(layers, matrices, kv_matrices * kv_heads * head_size, 4 * heads * head_size)
     if kind == "chunked_attention":  # the first token of a chunk reads no other
         return whole._replace(kept=size(config, "attention_chunk_size"), read=0)
     if kind == "sliding_attention":
@@ -78,12 +88,18 @@ def _latent(config: Config, layers: int, hidden: int) -> Attention:
     plain, rotary, value = (size(config, f"{part}_head_dim") for part in ("qk_nope", "qk_rope", "v"))
     queries = heads * (plain + rotary)
     rank = size(config, "q_lora_rank", default=0)
-    parameters = rank * (hidden + queries) if rank else hidden * queries
-    parameters += hidden * (latent + rotary) + latent * heads * (plain + value) + heads * value * hidden
+    matrices = {
+        "self_attn.q_proj": 0 if rank else hidden * queries,
+        "self_attn.q_a_proj": hidden * rank,
+        "self_attn.q_b_proj": rank * queries,
+        "self_attn.kv_a_proj_with_mqa": hidden * (latent + rotary),
+        "self_attn.kv_b_proj": latent * heads * (plain + value),
+        "self_attn.o_proj": heads * value * hidden,
+    }
     chosen = size(config, "index_topk", default=0)
     if chosen:
-        parameters += _indexer(config, layers, hidden, rank)
-    return Attention(layers, parameters, latent + rotary, 2 * (queries + heads * value), read=chosen or inf)
+        matrices["self_attn.indexer"] = _indexer(config, layers, hidden, rank)
+    return Attention(layers, matrices, latent + rotary, 2 * (queries + heads * value), read=chosen or inf)
 
 
 def _indexer(config: Config, layers: int, hidden: int, query_rank: int) -> int:
@@ -99,4 +115,11 @@ def _linear(config: Config, layers: int, hidden: int) -> Attention:
     value_heads = size(config, "linear_num_value_heads")
     keys = size(config, "linear_num_key_heads") * size(config, "linear_key_head_dim")
     values = value_heads * size(config, "linear_value_head_dim")
-    return Attention(layers, hidden * (2 * keys + 3 * values + 2 * value_heads))
+    matrices = {
+        "linear_attn.in_proj_qkv": hidden * (2 * keys + values),
+        "linear_attn.in_proj_z": hidden * values,
+        "linear_attn.in_proj_a": hidden * value_heads,
+        "linear_attn.in_proj_b": hidden * value_heads,
+        "linear_attn.out_proj": values * hidden,
+    }
+    return Attention(layers, matrices)

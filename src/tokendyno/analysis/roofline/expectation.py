@@ -21,7 +21,8 @@ def expectation(roofline: Roofline, work: Work, memory_gb: float | None) -> Iter
     active = f", {_count(shape.active_parameters)} active" if shape.routed else ""
     bound = "" if shape.attention else "at least "  # tensors that may lie idle were not counted
     yield "parameters", f"{bound}{_count(shape.parameters)}{active}"
-    yield "weights", f"{bound}{gigabytes(model.weight_bytes)} at {model.routed_bits:.3g} bits"
+    bits = model.routed_bits if shape.routed else model.shared_bits
+    yield "weights", f"{bound}{gigabytes(model.weight_bytes)} at {bits:.3g} bits"
     context = work.input_tokens + work.output_tokens
     cache = gigabytes(work.batch * model.kv_bytes(context))
     if shape.attention:

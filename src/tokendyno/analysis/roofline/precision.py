@@ -88,4 +88,6 @@ def _grouped_bits(settings: Config, key: str) -> float | None:
     bits, group = settings.get(key), settings.get("group_size")
     if not (isinstance(bits, int | float) and 0 < bits <= 16):
         return None
-    return bits + (min(0.25, 16 / group) if isinstance(group, int) and group > 0 else 0)
+    if not (isinstance(group, int) and group > 0):
+        return bits
+    return bits + (8 if group <= 32 else 16) / group

@@ -17,6 +17,7 @@ from tokendyno.analysis.roofline.precision import (
     stored_scheme,
 )
 from tokendyno.analysis.roofline.shapes import ModelShape, counted_shape, shape_of
+from tokendyno.analysis.roofline.unquantized import unquantized
 from tokendyno.data.evidence import Facts
 from tokendyno.data.records import ModelInfo
 from tokendyno.data.specs import Target
@@ -30,7 +31,7 @@ _FEWEST_BITS, _MOST_BITS = 1.5, 34  # of a weight in a file; outside them, the c
 @dataclass(frozen=True)
 class ServedModel:
     shape: ModelShape
-    shared_bits: float
+    shared_bits: float  # a mean, where some layers are left unquantized; like the next
     routed_bits: float
     embedding_bits: float
     kv_bits: float
@@ -95,8 +96,12 @@ def served_model(target: Target, model: ModelInfo, facts: Facts | None = None) -
         return ServedModel(shape, file_bits, file_bits, file_bits, min(kv_bits, 8), arithmetic)
     if scheme is None:
         return None
-    shared_bits = plain if scheme.experts_only and shape.routed else scheme.bits
-    return ServedModel(shape, shared_bits, scheme.bits, plain, kv_bits, scheme.arithmetic)
+    left = unquantized(shape, stored)
+    shared_bits = scheme.bits + (plain - scheme.bits) * left.shared / max(shape.shared, 1)
+    routed_bits = scheme.bits + (plain - scheme.bits) * left.routed / max(shape.routed, 1)
+    if scheme.experts_only and shape.routed:
+        shared_bits = plain
+    return ServedModel(shape, shared_bits, routed_bits, plain, kv_bits, scheme.arithmetic)
 
 
 def _scheme_asked_for(target: Target, plain: int) -> Scheme | None:

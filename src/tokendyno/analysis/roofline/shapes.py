@@ -5,8 +5,10 @@ linear-attention model has the same keys as a plain transformer and other costs.
 thousandth of the parameters, are left out.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokendyno.analysis.roofline.attention import Attention, attention_of
 from tokendyno.analysis.roofline.config import (
@@ -25,6 +27,15 @@ from tokendyno.data.records import Tensors
 _NOT_READ = ("hidden_size_per_layer_input", "num_kv_shared_layers", "per_layer_config", "mlp_only_layers")
 
 
+class Mlp(NamedTuple):
+    """One part of the feed-forward block of some layers."""
+
+    name: str  # in a checkpoint
+    layers: Sequence[int]
+    parameters: int  # in each of them
+    routed: bool = False
+
+
 @dataclass(frozen=True)
 class ModelShape:
     """Counts of values, not bytes."""
@@ -37,6 +48,7 @@ class ModelShape:
     tables: int  # embeddings that are only looked up, never read whole
     # Empty where only the tensors are known: the cache then costs nothing.
     attention: tuple[Attention, ...] = ()
+    mlps: tuple[Mlp, ...] = ()
 
     @property
     def parameters(self) -> int:
@@ -82,46 +94,48 @@ def _shape(config: Config, family: Family) -> ModelShape:
     layers = size(config, "num_hidden_layers", "n_layer")
     hidden = size(config, "hidden_size", "n_embd")
     attention = attention_of(config, family, layers, hidden)
-    mlp, routed, routed_share = _feed_forward(config, family, layers, hidden)
+    mlps = _feed_forward(config, family, layers, hidden)
+    routed = sum(len(one.layers) * one.parameters for one in mlps if one.routed)
+    mlp = sum(len(one.layers) * one.parameters for one in mlps if not one.routed)
+    experts = experts_in(config)
     head = size(config, "vocab_size") * size(config, "word_embed_proj_dim", default=hidden)
     positions = size(config, "n_positions", "max_position_embeddings") if family.learned_positions else 0
     return ModelShape(
         layers=layers,
         shared=sum(one.layers * one.parameters for one in attention) + mlp,
         routed=routed,
-        routed_share=routed_share,
+        routed_share=min(1, experts_per_token(config) / experts) if experts else 0,
         head=head,
         tables=positions * hidden + (0 if config.get("tie_word_embeddings", family.tied) else head),
         attention=attention,
+        mlps=mlps,
     )
 
 
-def _feed_forward(config: Config, family: Family, layers: int, hidden: int) -> tuple[int, int, float]:
-    """All layers' shared parameters, their routed ones, and the share of those that a token uses."""
+def _feed_forward(config: Config, family: Family, layers: int, hidden: int) -> tuple[Mlp, ...]:
     per_width = family.mlp_matrices * hidden
     usual = 4 * hidden if family.learned_positions else None
     experts = experts_in(config)
     if not experts:
-        return (
-            layers * per_width * size(config, "intermediate_size", "n_inner", "ffn_dim", default=usual),
-            0,
-            0,
-        )
+        width = size(config, "intermediate_size", "n_inner", "ffn_dim", default=usual)
+        return (Mlp("mlp", range(layers), per_width * width),)
     expert_width = size(config, "moe_intermediate_size", "intermediate_size")
-    sparse_layers = _sparse_layers(config, layers)
-    shared = sparse_layers * (per_width * _always_on(config, expert_width) + hidden * experts)
-    if sparse_layers < layers:
-        dense_width = size(config, "intermediate_size_mlp", "intermediate_size")
-        shared += (layers - sparse_layers) * per_width * dense_width
-    routed = sparse_layers * experts * per_width * expert_width
-    return shared, routed, min(1, experts_per_token(config) / experts)
+    sparse = _sparse_layers(config, layers)
+    dense = [layer for layer in range(layers) if layer not in sparse]
+    dense_width = size(config, "intermediate_size_mlp", "intermediate_size") if dense else 0
+    return (
+        Mlp("mlp", dense, per_width * dense_width),
+        Mlp("mlp.gate", sparse, hidden * experts),
+        Mlp("mlp.shared_expert", sparse, per_width * _always_on(config, expert_width)),
+        Mlp("mlp.experts.0", sparse, experts * per_width * expert_width, routed=True),
+    )
 
 
-def _sparse_layers(config: Config, layers: int) -> int:
+def _sparse_layers(config: Config, layers: int) -> range:
     if size(config, "decoder_sparse_step", "moe_layer_freq", default=1) > 1:
         raise NotUnderstoodError
-    after_dense = max(0, layers - size(config, "first_k_dense_replace", default=0))
-    return after_dense // size(config, "interleave_moe_layer_step", default=1)
+    step = size(config, "interleave_moe_layer_step", default=1)
+    return range(size(config, "first_k_dense_replace", default=0) + step - 1, layers, step)
 
 
 def _always_on(config: Config, expert_width: int) -> int:
