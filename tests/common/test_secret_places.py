@@ -13,6 +13,7 @@ from tokendyno.common.progress import Progress
 from tokendyno.common.secret_places import hide, in_script, is_secret_name
 from tokendyno.data.measurement_key import MeasurementKey
 from tokendyno.data.redaction import hidden_arguments, redacted
+from tokendyno.data.specs import Hardware
 from tokendyno.jobs.run.stored_secrets import with_secrets_of
 from tokendyno.matrix.secrets import secrets_of
 
@@ -26,9 +27,10 @@ def _forget_secrets(monkeypatch):
 
 def test_names():
     secret = "HF_TOKEN OPENAI_KEY PGPASSWORD GITLAB_PAT DB_PASS --api-keys accessToken apiKey X-API-Key"
+    secret += " AccountKey masterKey TOKENDYNO_WEBHOOK --webhook-url"
     plain = (
         "MAX_TOTAL_TOKENS TOKENIZERS_PARALLELISM IGNORE_EOS_TOKEN --tokenizer --api-key-file stop_token "
-        "prompt_cache_key custom_post_pass --no-auth PATH PWD"
+        "prompt_cache_key promptCacheKey custom_post_pass --no-auth PATH PWD"
     )
     assert [name for name in f"{secret} {plain}".split() if is_secret_name(name)] == secret.split()
 
@@ -48,6 +50,8 @@ def test_names():
         'serve --config "{\\"password\\": \\"<K>\\"}"',
         "{'apiKey': '<K>'}",
         "curl -H 'Authorization: Basic <K>' -H \"X-API-Key: <K>\" host",
+        "mount 'AccountName=a;AccountKey=<K>;EndpointSuffix=core.windows.net'",
+        "connect 'Server=db;Uid=me;Pwd=<K>;Encrypt=yes' 'host=db password=<K> port=1'",
         "git clone https://<K>@host/a.git",
         "curl 'https://host/a?b=1&token=<K>&c=2' https://host/?X-Amz-Signature=<K>",
     ],
@@ -64,6 +68,8 @@ def test_only_the_secret_of_a_script_is_hidden(script):
     "line",
     [
         "--use-auth-token --port 8000 --max-total-tokens 12345678 --tokenizer gpt2-large",
+        "PWD=/home/somebody hf_oauth_expiration_minutes flask-app-with-a-very-long-name-of-its-own",
+        "'Server=db;Password=${PASSWORD};Uid=me'",
         "--ssl-key {checkout}/key.pem --require-auth true",
         "sh -c 'serve --api-key \"$KEY\" --hf-token ${HF_TOKEN} --password $(cat file)'",
         "'Authorization: Bearer ${KEY}' https://me:${PASSWORD}@host https://host/?token=${KEY}",
@@ -163,3 +169,72 @@ def test_a_script_whose_secret_is_gone_is_not_started_with_a_wrong_one():
     old = factories.target(command=["sh", "-c", "x --api-key K1"])
     with pytest.raises(RunnerError, match="after `--api-key`"):
         with_secrets_of(factories.target(command=["x", "--hf-token", "N1"]), redacted(old), Progress())
+
+
+JWT = "eyJtYWRlIjoidXAifQ.eyJub3QiOiJyZWFsIn0.made-up_signature"
+
+
+@pytest.mark.parametrize(
+    ("line", "key"),
+    [
+        ("got <K> from the job", f"ghs_123456_{JWT}"),
+        ("got <K> from the job", "ghs_" + "m4" * 18),
+        ("token '<K>'", f"hf_oauth_{JWT}"),
+        ("token '<K>'", f"hf_jwt_{JWT}"),
+        ("token '<K>'", "hf_oauth_" + "m4" * 16),
+        ('{"id": "<K>"}', JWT),
+        ("upstream refused <K>", "sk-proj-" + "m4_" * 12),
+        ("login <K> failed", "nvapi-" + "m4-" * 12),
+        ("POST https://hooks.slack.com/<K> 200", "services/T0MADEUP/B0MADEUP/madeUp0001"),
+        ("{'STORE': 'AccountName=a;AccountKey=<K>;EndpointSuffix=b'}", "made/Up+0001=="),
+        ("Endpoint=sb://a/;SharedAccessKeyName=root;SharedAccessKey=<K>", "made/Up+0001="),
+        ("BlobEndpoint=b;SharedAccessSignature=<K>&sp=r&sig=<K>", "made%2FUp0001"),
+        ("Driver=x;UID=me;PWD=<K>;Encrypt=yes", "{made;up}"),
+        ("cannot connect: host=db password=<K>, with Args(ssl_password=None, port=1)", "made,up"),
+    ],
+)
+def test_a_log_loses_a_secret_that_only_its_form_gives_away(line, key):
+    assert secrets.scrub(line.replace("<K>", key)) == line.replace("<K>", "[secret]")
+
+
+def test_the_key_inside_a_variable_of_the_runner_is_a_secret_by_itself():
+    environ = {"STORE": f"AccountName=public-name;AccountKey={KEY}", "PWD": "/home/somebody"}
+    assert secrets.environment_secrets(environ) == {KEY}
+
+
+def with_pod(key, level="1"):
+    variables = [
+        {"name": "VLLM_API_KEY", "value": f"{key}-variable"},
+        {"name": "STORE", "value": f"AccountName=a{level};AccountKey={key}-store"},
+        {"name": "LEVEL", "value": level},
+        {"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": "hub-login", "key": "read-only"}}},
+    ]
+    probe = {"httpGet": {"port": 80, "httpHeaders": [{"name": "X-API-Key", "value": f"{key}-header"}]}}
+    spec = {
+        "containers": [
+            {"name": "engine", "env": variables},
+            {"name": "proxy", "args": ["--level", level, "--token", f"{key}-option"], "livenessProbe": probe},
+        ],
+        "initContainers": [{"name": "login", "command": ["sh", "-c", f"DB_PASS={key}-script login {level}"]}],
+        "tolerations": [{"key": "nvidia.com/gpu", "value": "present"}, {"key": "other"}],
+        "volumes": [{"name": "tls", "secret": {"secretName": "engine-certificate"}}],
+        "automountServiceAccountToken": False,
+    }
+    pod = {"metadata": {"annotations": {"example.com/api-key": f"{key}-annotation"}}, "spec": spec}
+    return factories.target(hardware=Hardware(name="gpu", accelerator="nvidia", kubernetes={"pod": pod}))
+
+
+def test_a_pod_is_stored_with_all_but_its_secrets():
+    target = with_pod(KEY)
+    keys = {f"{KEY}-{place}" for place in ("variable", "store", "header", "option", "script", "annotation")}
+    assert secrets_of([factories.case(target=target)], {}).hidden == keys
+    expected = target.model_dump_json()
+    for key in keys:
+        expected = expected.replace(key, "[secret]")
+    assert redacted(target).model_dump_json() == expected
+    assert redacted(redacted(target)) == redacted(target)
+
+
+def test_a_stored_pod_gets_todays_secrets_and_nothing_else_of_today():
+    stored = redacted(with_pod("old-key", level="1"))
+    assert with_secrets_of(with_pod("new-key", level="2"), stored, Progress()) == with_pod("new-key", "1")

@@ -11,8 +11,9 @@ Span = tuple[int, int]
 # Names count by their last word, so that MAX_TOTAL_TOKENS and TOKENIZERS_PARALLELISM stay visible.
 _SECRET_NAME = re.compile(
     r"(?i:token|secret|password|passwd|passphrase|credentials?|authorization|cookie|(api|access|private|secret)_?keys?"
-    r"|(^|_)(key|pat|auth))$|_PASS$"
+    r"|(^|_)(key|pat|auth)|webhook(_url)?)$|_PASS$"
 )
+_BETWEEN_NAME_WORDS = re.compile(r"[.-]|(?<=[a-z])(?=[A-Z])")
 # Engines have tokens and keys of their own, which change what is measured.
 _ENGINE_NAME = re.compile(
     r"(?i)(^|_)((eos|bos|pad|unk|mask|stop|start|end|image|special|first|per)_?token"
@@ -24,9 +25,18 @@ _REFERENCE = re.compile(r"([\w-]+[ :])?((\$\{\w+\}|\$[A-Z_][A-Z0-9_]*):?)+|\$(\(
 
 # These mean a secret in any text. Each begins with fixed characters, which keeps a large log quick to search.
 _SHAPES = [
-    re.compile(r"(hf_[A-Za-z0-9]{20,})"),
-    re.compile(r"(gh[pousr]_[A-Za-z0-9]{30,})"),
+    re.compile(r"(hf_(?:[A-Za-z0-9]{20,}|(?:oauth|jwt)_[\w.-]{20,}))"),
+    re.compile(r"(gh[pousr]_(?:\d+_[\w.-]{20,}|[A-Za-z0-9]{30}[\w.-]*))"),  # an app's id and a JWT, or plain
     re.compile(r"(github_pat_\w{30,})"),
+    re.compile(r"(eyJ(?<![A-Za-z0-9]eyJ)[\w-]{8,2000}+\.eyJ[\w-]{8,}\.[\w-]*)"),  # any JWT
+    re.compile(r"(sk-(?<![\w-]sk-)[\w-]{32,})"),  # OpenAI's, and those of gateways that follow it
+    re.compile(r"(nvapi-[\w-]{30,})"),
+    re.compile(r"hooks\.slack\.com/(\w+/[\w/-]{20,})"),
+    # In a connection string. PWD is also the shell's folder, so it counts only after another part.
+    re.compile(
+        r"=(?i:(?<=password=)|(?<=;pwd=)|(?<=; pwd=)|(?<=accountkey=)|(?<=accesskey=)|(?<=accesssignature=))"
+        r"""(\{[^\s{}"]*\}|(?:[^\s;,&"'`\\()<>]|,(?=\w))+)"""
+    ),
     re.compile(r"Bearer ([\w.~+/=-]{12,})"),
     re.compile(r"uthorization.{1,8}?(?i:basic|bearer|token) ([\w.~+/=-]+)"),
     re.compile(r"""://(?!git@)([^\s/:"]*:[^\s/"]+|[^\s/:"'?]+)@"""),
@@ -46,8 +56,8 @@ _NO_VALUE = re.compile(r"--|-\w{1,6}([=.]|$)|[@#]")  # another option, a file of
 
 def is_secret_name(name: str) -> bool:
     """Of a variable, an option, a header or a JSON key."""
-    name = name.replace("-", "_").replace(".", "_")
-    return bool(_SECRET_NAME.search(name)) and not _ENGINE_NAME.search(name)
+    words = _BETWEEN_NAME_WORDS.sub("_", name)
+    return bool(_SECRET_NAME.search(words) or _SECRET_NAME.search(name)) and not _ENGINE_NAME.search(words)
 
 
 def is_literal(value: str) -> bool:
@@ -68,9 +78,9 @@ def hide(text: str, spans: Iterable[Span]) -> str:
 
 
 def in_any_text(text: str) -> list[Span]:
-    """Tokens of a known form, `Authorization` headers, and the credentials in a URL."""
+    """Tokens of a known form, `Authorization` headers, and the credentials in a URL or connection string."""
     spans = [found.span(1) for shape in _SHAPES for found in shape.finditer(text)]
-    if "?" in text:
+    if "?" in text or "&sig=" in text:
         for found in _QUERY.finditer(text):
             if is_secret_name(found[1]) or _SIGNATURE.search(found[1]):
                 spans.append(found.span(2))

@@ -13,8 +13,14 @@ from urllib.parse import quote, quote_plus
 
 from tokendyno.common.secret_places import HIDDEN, Span, hide, in_any_text, is_literal, is_secret_name
 
-__all__ = ["HIDDEN", "environment_secrets", "hide_values", "never_hide", "remember", "remembered", "scrub"]
+__all__ = [
+    "HIDDEN", "WEBHOOK", "environment_secrets", "hide_values", "never_hide", "remember", "remembered",
+    "scrub", "without_own_secrets",
+]  # fmt: skip
 
+WEBHOOK = "TOKENDYNO_WEBHOOK"
+# With these the harness and its job write to the repository and the chat.
+_OWN = (WEBHOOK, "GITHUB_TOKEN", "GH_TOKEN", "ACTIONS_RUNTIME_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")
 _SHORTEST = 8  # hiding "1" or "true" everywhere would ruin the text and protect nothing
 _PLAIN_WORD = re.compile(r"[a-z]{1,15}")
 _known: set[str] = set()
@@ -22,7 +28,15 @@ _names: set[str] = set()  # secret values that are also the name of something
 
 
 def environment_secrets(environ: Mapping[str, str]) -> set[str]:
-    return {value for name, value in environ.items() if is_secret_name(name)}
+    """Also the secret part of any other variable, which a program may log by itself."""
+    named = {value for name, value in environ.items() if is_secret_name(name)}
+    return named | {value[start:end] for value in environ.values() for start, end in in_any_text(value)}
+
+
+def without_own_secrets(environ: Mapping[str, str], command: Iterable[str]) -> dict[str, str]:
+    """What the code under test inherits. It gets a secret of the harness only if its command names it."""
+    withheld = set(_OWN) - set(re.findall(r"\w+", " ".join(command)))
+    return {name: value for name, value in environ.items() if name not in withheld}
 
 
 def remember(value: str | None) -> None:

@@ -1,6 +1,6 @@
 """Hides the secrets in data field by field, so that what a stored file means is never touched."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -20,7 +20,7 @@ from tokendyno.common.secret_places import (
 from tokendyno.common.secrets import hide_values, scrub
 from tokendyno.data.evidence import Facts
 from tokendyno.data.records import Provenance
-from tokendyno.data.specs import Recipe, Reference, Sampling, Target, Workload
+from tokendyno.data.specs import Kubernetes, Recipe, Reference, Sampling, Target, Workload
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -63,6 +63,8 @@ def _field(model: BaseModel, name: str, value: Any) -> Any:
             return scrub(hide(value, in_script(value))) if isinstance(value, str) else hidden_arguments(value)
         if name in ("env", "build_args", "headers"):
             return {variable: hidden_variable(variable, text) for variable, text in value.items()}
+    if isinstance(model, Kubernetes) and name == "pod":
+        return _in_pod(value, lambda text, spans: scrub(hide(text, spans)))
     if isinstance(model, Sampling):
         return _request_field(name, value)
     if isinstance(model, Provenance) and name in ("launch", "facts"):
@@ -125,6 +127,45 @@ def _request_field(name: str, value: JsonValue) -> JsonValue:
     return hidden_address(value) if isinstance(value, str) else value
 
 
+def _in_pod(part: JsonValue, change: Callable[[str, list[Span]], str], key: str = "") -> JsonValue:
+    """A copy with each text changed, given the secrets in it.
+
+    Kubernetes' own keys mark none: `key` and `secretName` hold names. The names that a user chooses do.
+    """
+
+    def named(name: JsonValue, value: JsonValue) -> JsonValue:
+        if value is None or isinstance(value, dict | list):
+            return _in_pod(value, change)
+        changed = change(str(value), in_variable(str(name), str(value)))
+        return value if changed == str(value) else changed
+
+    if isinstance(part, dict):
+        names = {inner: inner if key == "annotations" else "" for inner in part}
+        names["value"] = str(part.get("name", ""))  # of a variable, or of a probe's header
+        return {
+            inner: named(names[inner], value) if names[inner] else _in_pod(value, change, inner)
+            for inner, value in part.items()
+        }
+    if isinstance(part, list) and key in ("command", "args"):
+        words = list(map(str, part))
+        changed = map(change, words, in_arguments(words))
+        return [item if new == word else new for item, word, new in zip(part, words, changed, strict=True)]
+    if isinstance(part, list):
+        return [_in_pod(item, change) for item in part]
+    return change(part, in_script(part)) if isinstance(part, str) else part
+
+
+def _pod_places(pod: JsonValue) -> list[tuple[str, list[Span]]]:
+    places = []
+
+    def note(text: str, spans: list[Span]) -> str:
+        places.append((text, spans))
+        return text
+
+    _in_pod(pod, note)
+    return places
+
+
 def written_secrets(spec: Target | Workload) -> set[str]:
     """What stands in the places that `redacted` hides, as it is written."""
     places = _target_places(spec) if isinstance(spec, Target) else _workload_places(spec)
@@ -149,6 +190,8 @@ def _target_places(target: Target) -> Iterator[tuple[str, list[Span]]]:
             yield from zip(script, in_arguments(script), strict=True)
     for address in filter(None, (target.model, target.tokenizer, target.route, recipe.repo)):
         yield address, in_any_text(address)
+    if target.hardware.kubernetes:
+        yield from _pod_places(target.hardware.kubernetes.pod)
 
 
 def _workload_places(workload: Workload) -> Iterator[tuple[str, list[Span]]]:

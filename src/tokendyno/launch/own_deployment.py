@@ -9,6 +9,7 @@ from pathlib import Path
 from tokendyno.common import web
 from tokendyno.common.errors import RunnerError
 from tokendyno.common.folders import cache_folder
+from tokendyno.common.secrets import without_own_secrets
 from tokendyno.data.base import Spec
 
 _GONE_LIMIT_S = 120  # `scancel` and `helm uninstall` return before the server has ended
@@ -38,7 +39,7 @@ class OwnDeployment(Spec):
         try:
             status = subprocess.run(
                 self.stop,
-                env=os.environ | self.env,
+                env=without_own_secrets(os.environ, self.stop) | self.env,
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=output,

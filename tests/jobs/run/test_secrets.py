@@ -13,6 +13,7 @@ import pytest
 
 from tests.support.histories import History
 from tests.support.project import CHAT, Project
+from tokendyno.launch.runtimes.host import free_port
 
 pytestmark = pytest.mark.slow
 # Every key holds the word "planted". An engine logs each by itself, so only its value can give it away.
@@ -272,3 +273,42 @@ def test_a_key_in_the_name_of_a_failing_test_is_hidden(dyno_project):
     project.pytest("-k", "test_key", expect=1)
     assert "test_key[" in project.summary["failed_tests"][0]["id"]
     assert [name for name, text in written(project.folder / "results").items() if "planted" in text] == []
+
+
+def test_what_is_under_test_gets_a_secret_of_the_harness_only_by_naming_it(dyno_project, tmp_path):
+    project, history, port = dyno_project, History(tmp_path / "engine"), free_port()
+    project.env |= {
+        "TOKENDYNO_WEBHOOK": "https://chat.invalid/planted-webhook",
+        "GITHUB_TOKEN": "planted-github",
+        "GH_TOKEN": "planted-named",
+        "HF_TOKEN": "planted-hub",
+        "TOKENDYNO_CACHE": str(tmp_path / "cache"),
+    }
+    history.commit(flags="")
+    target = project.scripted(baseline_starts=1, build={"repo": str(history.folder)})
+    server = shlex.join(target.pop("command"))
+
+    def telling(name):
+        return f": $GH_TOKEN; env | tee {tmp_path}/{name}.env"
+
+    process = {"command": ["sh", "-c", f"{telling('process')}; exec {server} @{{checkout}}/flags"]}
+    process["build"] = target.pop("build") | {"command": telling("build")}
+    process["track"] = {"branch": "main"}
+    scripts = {
+        "url": f"http://127.0.0.1:{port}",
+        "start": f"{telling('start')}; {server.replace('{port}', str(port))} & echo $! >{tmp_path}/pid",
+        "stop": f"{telling('stop')}; kill $(cat {tmp_path}/pid)",
+    }
+    pod = {"spec": {"containers": [{"name": "proxy", "args": ["--api-key", "planted-pod"]}]}}
+    hardware = {"cpu": {"accelerator": "cpu"}, "far": {"accelerator": "cpu", "kubernetes": {"pod": pod}}}
+    store = {"env": {"STORE": "AccountName=a;AccountKey=planted-store"}}
+    targets = {"process": target | process | store, "scripts": target | scripts | {"hardware": "far"}}
+    project.write(targets, hardware=hardware)
+    output = project.tokendyno("run", "--accept") + report_and_bundle(project, "process/cpu/chat")
+
+    assert set(project.outcomes.values()) == {"accepted"}
+    for name in ("build", "process", "start", "stop"):
+        given = set(re.findall(r"planted-\w+", (tmp_path / f"{name}.env").read_text()))
+        assert given - {"planted-store"} == {"planted-named", "planted-hub"}, name
+    texts = written(project.folder) | {"": output}
+    assert [name for name, text in texts.items() if "planted" in text] == []

@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from pydantic import JsonValue
+
 from tokendyno.common.errors import RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.common.secret_places import HIDDEN
-from tokendyno.data.redaction import redacted
+from tokendyno.data.redaction import hidden_arguments, redacted
 from tokendyno.data.specs import Target
 
 Secrets = dict[str, list[str]]  # by the name before them, in order
@@ -36,7 +38,39 @@ def with_secrets_of(now: Target, then: Target, progress: Progress) -> Target:
             (env[name],) = _filled([stored], _secrets([now.env[name]], [hidden_now.env[name]]))
     command = _filled(_without_lost_options(then.command, secrets, progress), secrets)
     args = _filled(_without_lost_options(then.args, secrets, progress), secrets)
-    return then.replace(command=command, args=args, env=env)
+    hardware = then.hardware
+    if hardware.kubernetes and now.hardware.kubernetes:
+        pod = _filled_pod(hardware.kubernetes.pod, now.hardware.kubernetes.pod)
+        hardware = hardware.replace(kubernetes=hardware.kubernetes.replace(pod=pod))
+    return then.replace(command=command, args=args, env=env, hardware=hardware)
+
+
+def _filled_pod(stored: JsonValue, today: JsonValue) -> JsonValue:
+    """Each secret comes from the same place in today's Pod. One that has gone from there is left out."""
+    if HIDDEN not in str(stored):
+        return stored
+    if isinstance(stored, dict):
+        now = today if isinstance(today, dict) else {}
+        return {
+            key: _filled_pod(value, now.get(key))
+            for key, value in stored.items()
+            if value != HIDDEN or key in now
+        }
+    items = today if isinstance(today, list) else []
+    if isinstance(stored, list) and all(isinstance(item, dict) for item in stored):
+        by_name = {_name_of(item): item for item in items}
+        return [_filled_pod(item, by_name.get(_name_of(item))) for item in stored]
+    if stored == HIDDEN:
+        return today
+    words = [str(word) for word in (items or [today])]
+    secrets = _option_values(words) | _secrets(words, hidden_arguments(words))
+    if isinstance(stored, list):  # a command line
+        return [*_filled([str(word) for word in stored], secrets)]
+    return _filled([str(stored)], secrets)[0]
+
+
+def _name_of(item: JsonValue) -> str:
+    return str(item.get("name")) if isinstance(item, dict) else ""
 
 
 def _labels(hidden_words: Sequence[str]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from tokendyno.common.errors import BuildError, RunnerError
 from tokendyno.common.formatting import duration
 from tokendyno.common.git import environment
 from tokendyno.common.progress import Progress
-from tokendyno.common.secrets import scrub
+from tokendyno.common.secrets import scrub, without_own_secrets
 from tokendyno.launch.builds.runner_faults import FaultReader
 
 _LONGEST_S = 6 * 3600
@@ -29,7 +29,7 @@ def run_step(argv: Sequence[str], folder: Path, log: Path, what: str, progress: 
     # When our end of its input closes, by choice or by SIGKILL, the keeper ends the build.
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", "tokendyno.launch.builds.keeper", str(folder), *argv],
-        env=environment(),
+        env=without_own_secrets(environment(), argv),
         start_new_session=True,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

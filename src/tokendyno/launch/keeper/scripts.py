@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokendyno.common.errors import RunnerError
+from tokendyno.common.secrets import without_own_secrets
 from tokendyno.launch.keeper.process import adopt_orphans, end_descendants
 from tokendyno.launch.own_deployment import OwnDeployment, note_of
 
@@ -26,7 +27,7 @@ class Scripts:
         try:
             self._child = subprocess.Popen(
                 self._start,
-                env=os.environ | self._deployment.env | self._mark,
+                env=without_own_secrets(os.environ, self._start) | self._deployment.env | self._mark,
                 cwd=self._deployment.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=self._writing,

@@ -16,6 +16,7 @@ import psutil
 
 from tokendyno.common.errors import BuildError, RunnerError
 from tokendyno.common.installation import with_origin
+from tokendyno.common.secrets import without_own_secrets
 from tokendyno.data.launch import Build, Command, Launch
 from tokendyno.data.redaction import hidden_arguments
 from tokendyno.data.specs import Target
@@ -35,8 +36,9 @@ _DEATH_LIMIT_S = 30
 class ProcessServer(HostServer):
     def _order(self) -> dict[str, Any]:
         launch = self.launch
+        inherited = without_own_secrets(os.environ, launch.argv)
         # Python buffers a pipe, which would hold back the lines that explain a hang.
-        env = {"PYTHONUNBUFFERED": "1", **os.environ, **environment(launch), owner.VARIABLE: owner.own_mark()}
+        env = {"PYTHONUNBUFFERED": "1", **inherited, **environment(launch), owner.VARIABLE: owner.own_mark()}
         env[_START] = str(self.log.absolute())
         cwd = launch.cwd and str(launch.cwd)
         limits = {"cpuset": launch.limits.cpuset, "open_files": launch.open_files}
