@@ -93,6 +93,7 @@ def test_stability_runs_last_and_counts_towards_the_demand(load_target):
     [
         ("prompts: 100, concurrency: 8", 8),
         ("prompts: 4, concurrency: 8", 4),
+        ("prompts: 4, concurrency: 1, sampling: {extra: {n: 3}}", 3),
         ("prompts: 100, rate: 2", 100),
         ("prompts: 100, sweep: {concurrency: [1, 16]}", 16),
         ("duration_s: 60, concurrency: 8", 8),

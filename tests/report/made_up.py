@@ -38,6 +38,8 @@ def load(random, concurrency=16, requests=64, tokens=32, slower=1.0, began=ZERO,
         **dict.fromkeys(("asked_input", "asked_output", "input_tokens", "output_tokens"), counts),
         cached_tokens=np.zeros_like(counts),
         turn=np.zeros_like(counts),
+        hidden_tokens=np.zeros_like(counts),
+        later_choices=counts[:0],
         chunk_times=chunks.ravel(),
         chunk_offsets=np.arange(requests + 1) * tokens,
     )

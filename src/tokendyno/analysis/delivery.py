@@ -1,14 +1,33 @@
 """Whether a load's counts and chunk times can be believed. What cannot gives no number."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from tokendyno.data.timings import Counts, Flags, Timings
+from tokendyno.data.timings import Counts, Flags, Times, Timings
 
 # Engines differ by a token or two on whether an end token counts, and a proxy may split a few.
 _SLACK_TOKENS, _SLACK_SHARE = 2, 0.1
 # No engine makes a token in this time. Speculative decoding has bursts too, but its first token is alone.
 SHORTEST_STEP_S = 2.5e-4
 _FEWEST_HELD, _MOST_HELD = 4, 10  # chunks at the head of an answer
+
+
+class Choices(NamedTuple):
+    """One entry for each choice that had a chunk. Most requests have one choice."""
+
+    request: Counts
+    begin: Counts  # its chunks are those from `begin` up to `end`
+    end: Counts
+    first: Times
+    last: Times
+
+
+def choices(timings: Timings) -> Choices:
+    edges = np.union1d(timings.chunk_offsets, timings.later_choices)
+    begin, end = edges[:-1], edges[1:]
+    request = np.searchsorted(timings.chunk_offsets, begin, side="right") - 1
+    return Choices(request, begin, end, timings.chunk_times[begin], timings.chunk_times[end - 1])
 
 
 def chunks(timings: Timings) -> Counts:
@@ -35,11 +54,12 @@ def is_miscounted(timings: Timings) -> bool:
 
 def held_back(timings: Timings) -> Flags:
     """The first token came together with the next ones, so something on the way had kept it."""
-    head = np.minimum(chunks(timings), _MOST_HELD)
-    held = timings.ok & (head >= _FEWEST_HELD)
-    firsts, steps = timings.chunk_offsets[:-1][held], head[held] - 1
-    held[held] = timings.chunk_times[firsts + steps] - timings.chunk_times[firsts] < steps * SHORTEST_STEP_S
-    return held
+    each = choices(timings)
+    steps = np.minimum(each.end - each.begin, _MOST_HELD) - 1
+    together = timings.chunk_times[each.begin + steps] - each.first < steps * SHORTEST_STEP_S
+    held = np.zeros_like(timings.ok)
+    held[each.request[together & (steps + 1 >= _FEWEST_HELD)]] = True
+    return held & timings.ok
 
 
 def is_buffered(timings: Timings) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokendyno.analysis import shares
-from tokendyno.analysis.delivery import is_buffered, is_miscounted
+from tokendyno.analysis.delivery import choices, is_buffered, is_miscounted
 from tokendyno.data.catalog import METRICS, STATISTICS
 from tokendyno.data.evidence import Counter, DeviceSample
 from tokendyno.data.records import Record
@@ -71,7 +71,7 @@ def load_values(timings: Timings, goodput: Goodput | None = None) -> Values:
 
 def ttft_ms(timings: Timings) -> Times:
     """By request, like the next two; NaN where it failed or the value is undefined."""
-    return np.where(timings.ok, 1e3 * (timings.first - timings.sent), np.nan)
+    return np.where(timings.ok & (timings.hidden_tokens == 0), 1e3 * (timings.first - timings.sent), np.nan)
 
 
 def e2e_ms(timings: Timings) -> Times:
@@ -79,10 +79,13 @@ def e2e_ms(timings: Timings) -> Times:
 
 
 def tpot_ms(timings: Timings) -> Times:
-    defined = timings.ok & (timings.output_tokens > 1) & (timings.last > timings.first)
+    """Each choice is timed from its own first token to its own last, and a request's choices are pooled."""
+    each, requests = choices(timings), timings.ok.size
+    decode_s = np.bincount(each.request, each.last - each.first, requests)
+    gaps = timings.output_tokens - timings.hidden_tokens - np.bincount(each.request, minlength=requests)
+    defined = timings.ok & (gaps > 0) & (decode_s > 0)
     defined &= not (is_miscounted(timings) or is_buffered(timings))
-    gaps = np.maximum(timings.output_tokens - 1, 1)
-    return np.where(defined, 1e3 * (timings.last - timings.first) / gaps, np.nan)
+    return np.where(defined, 1e3 * decode_s / np.maximum(gaps, 1), np.nan)
 
 
 def input_tokens(timings: Timings) -> int:
@@ -124,7 +127,8 @@ def highest_good_load(loads: Sequence[Timings], goodput: Goodput) -> float:
 
 
 def _good(timings: Timings, goodput: Goodput) -> Flags:
-    too_slow = ttft_ms(timings) > (goodput.ttft_ms or np.inf)
+    """A reader also waits through hidden reasoning, so the limit on TTFT applies to the first token seen."""
+    too_slow = 1e3 * (timings.first - timings.sent) > (goodput.ttft_ms or np.inf)
     too_slow |= tpot_ms(timings) > (goodput.tpot_ms or np.inf)
     answered: Flags = timings.ok & ~np.isnan(timings.first)
     return answered & ~too_slow
@@ -136,8 +140,9 @@ def _known(numbers: Times) -> Times:
 
 def _gaps_ms(timings: Timings) -> NDArray[np.float32]:
     """In single precision, which is ample for a difference and halves the largest array of all."""
-    starts, ends = timings.chunk_offsets[:-1], timings.chunk_offsets[1:]
-    wanted = timings.ok & (ends - starts > 1) & (not is_buffered(timings))
+    each = choices(timings)
+    starts, ends = each.begin, each.end
+    wanted = timings.ok[each.request] & (ends - starts > 1) & (not is_buffered(timings))
     gaps = np.empty((ends - starts - 1)[wanted].sum(), np.float32)
     at = 0
     for start, end in zip(starts[wanted], ends[wanted], strict=True):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokendyno.analysis.delivery import SHORTEST_STEP_S, is_buffered, is_miscounted
+from tokendyno.analysis.delivery import SHORTEST_STEP_S, choices, chunks, is_buffered, is_miscounted
 from tokendyno.analysis.metrics import heaviest
 from tokendyno.data.records import Record
 from tokendyno.data.timings import Times, Timings
@@ -13,7 +13,10 @@ _LEAST_COMPLETED = 0.9  # with more failures, the finished requests are not what
 
 
 class Streams(NamedTuple):
-    """Of the successful requests. Lengths are means, and so are counts of streams, over the busy time."""
+    """Of the successful requests, whose every choice counts as a request and a stream of its own.
+
+    Lengths are means, and so are counts of streams, over the busy time.
+    """
 
     requests: int
     input_tokens: float
@@ -37,14 +40,19 @@ def _streams(load: Timings) -> Streams | None:
     good = load.ok & np.isfinite(load.sent + load.first + load.last) & (load.output_tokens > 0)
     if not good.any() or good.sum() < _LEAST_COMPLETED * np.isfinite(load.sent).sum():
         return None
-    if is_miscounted(load):
+    if is_miscounted(load) or load.hidden_tokens[good].any():
         return None
-    sent, first, last = load.sent[good], load.first[good], load.last[good]
+    each = choices(load)
+    kept = good[each.request]
+    request = each.request[kept]
+    sent, first, last = load.sent[request], each.first[kept], each.last[kept]
     busy_s = _covered_s(sent, last)
     if busy_s <= 0:
         return None
-    inputs = np.where(load.input_tokens > 0, load.input_tokens, load.asked_input)[good]
-    outputs = load.output_tokens[good]
+    inputs = np.where(load.input_tokens > 0, load.input_tokens, load.asked_input)[request]
+    outputs = load.output_tokens[request] * (each.end - each.begin)[kept] / chunks(load)[request]
+    # An engine reads a prompt once for all its choices.
+    cached = np.where(np.isin(each.begin[kept], load.later_choices), inputs, load.cached_tokens[request])
     decode_s = float((last - first).sum())
     streamed = (
         decode_s > SHORTEST_STEP_S * (outputs - 1).sum() and outputs.max() > 1 and not is_buffered(load)
@@ -55,7 +63,7 @@ def _streams(load: Timings) -> Streams | None:
         requests=len(sent),
         input_tokens=float(np.maximum(inputs, 0).mean()),
         output_tokens=float(outputs.mean()),
-        cached_tokens=float(np.maximum(load.cached_tokens[good], 0).mean()),
+        cached_tokens=float(np.maximum(cached, 0).mean()),
         busy_s=busy_s,
         most_open=int((np.arange(1, len(sent) + 1) - finished_before).max()),
         open=float((last - sent).sum()) / busy_s,

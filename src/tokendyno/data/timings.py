@@ -14,7 +14,14 @@ Times = NDArray[np.float64]
 Counts = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 # What each request gets where a stored record lacks the array. Every array that is added goes here.
-OPTIONAL_ARRAYS = {"due": np.nan, "input_tokens": -1, "cached_tokens": -1, "turn": 0}
+OPTIONAL_ARRAYS = {
+    "due": np.nan,
+    "input_tokens": -1,
+    "cached_tokens": -1,
+    "turn": 0,
+    "hidden_tokens": 0,
+    "later_choices": None,  # it is not by request, and so stays empty
+}
 
 
 class ClientLag(Spec):
@@ -96,6 +103,9 @@ class Timings:
     chunk_times: Times  # of all token-bearing chunks; request i has [chunk_offsets[i], chunk_offsets[i + 1])
     chunk_offsets: Counts
     turn: Counts  # within its conversation, from 0
+    hidden_tokens: Counts  # of the output tokens: reasoning that was counted, but not streamed as it was made
+    # A request's chunks are grouped by choice. These are the places where its second and later ones begin.
+    later_choices: Counts
 
 
 def completed_in(loads: Iterable[Timings]) -> int:

@@ -79,7 +79,7 @@ def _label(value: float | Range) -> str:
 
 def demand_of(workloads: Sequence[Workload]) -> Demand:
     demand = Demand(
-        open_requests=max(map(_open_requests, workloads)),
+        open_requests=max(_open_requests(one) * _most_choices(one) for one in workloads),
         cache_counts=any(one.shares_prefixes for one in workloads),
     )
     if any(map(_hides_lengths, workloads)):
@@ -102,6 +102,12 @@ def _longest_prompt(workload: Workload) -> int:
         return message
     exchange = message + longest(workload.output_tokens) + _TEMPLATE_TOKENS
     return workload.shared_prefix_tokens + (workload.turns - 1) * exchange + message
+
+
+def _most_choices(workload: Workload) -> int:
+    """An engine serves each choice of a request as it would a request, and llama.cpp needs a slot for it."""
+    asked = (sampling.extra.get(name) for sampling in workload.sampling for name in ("n", "n_cmpl"))
+    return max((count for count in asked if isinstance(count, int) and count > 0), default=1)
 
 
 def _open_requests(workload: Workload) -> int:

@@ -32,6 +32,8 @@ def timings(sent, first, last, input_tokens=128, output_tokens=128, cached_token
         output_tokens=each(output_tokens),
         cached_tokens=each(cached_tokens),
         turn=each(0),
+        hidden_tokens=each(0),
+        later_choices=np.empty(0, np.int64),
         chunk_times=np.linspace(first, last, output_tokens, axis=1).ravel(),
         chunk_offsets=np.arange(len(sent) + 1) * output_tokens,
     )

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.measure.load.replay import replay
-from tests.measure.load.wire_server import DONE, delta, serve, usage
+from tests.measure.load.wire_server import DONE, delta, event, serve, usage
 from tokendyno.cli import main
 from tokendyno.measure.traffic.validity import AnswerChecks, demands_in
 
@@ -71,6 +71,19 @@ def test_a_schema_that_cannot_be_applied_counts_neither_way_and_nothing_is_fetch
             found = judged(formatted(schema), said("1e999"))
             assert (found.valid, found.invalid, len(found.unjudged)) == (0, {}, 1)
     assert not server.connections
+
+
+def test_every_choice_must_be_valid():
+    def pair(*texts):
+        return [event(choices=[{"index": at, "text": text}]) for at, text in enumerate(texts)]
+
+    assert judged(formatted(), pair('{"bay": 2}', '{"bay": 3}')).valid == 1
+    assert judged(formatted(), pair('{"bay": 2}', "two")).invalid == {"no JSON in the text": 1}
+
+
+def test_content_in_parts_is_judged_without_its_reasoning():
+    parts = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": '{"bay": 2}'}]
+    assert judged(formatted(), [delta("stop", content=parts)]).valid == 1
 
 
 def test_a_tool_call_holds_as_much_text_however_it_is_cut():

@@ -9,6 +9,7 @@ from tokendyno.analysis.diagnosis.findings import (
     degenerate_output,
     device_errors,
     estimated_tokens,
+    hidden_reasoning,
     impossible_token_count,
     invalid_answers,
     kv_pressure,
@@ -41,6 +42,7 @@ FINDINGS = (
     client_suspended,
     client_limited,
     buffered_stream,
+    hidden_reasoning,
     throttled_device,
     device_errors,
     # The engine gets worse as it runs.

@@ -60,7 +60,8 @@ def write_record(results: Path, record: Record) -> None:
 
 def _array(arrays: Mapping[str, Any], step: int, name: str) -> Any:
     if name in OPTIONAL_ARRAYS and f"{step}.{name}" not in arrays:
-        return np.full(len(arrays[f"{step}.ok"]), OPTIONAL_ARRAYS[name])
+        each = OPTIONAL_ARRAYS[name]
+        return np.empty(0, np.int64) if each is None else np.full(len(arrays[f"{step}.ok"]), each)
     return arrays[f"{step}.{name}"]
 
 

@@ -1,7 +1,7 @@
 """The JSON of one event: OpenAI's completions and chat, and TGI's native stream. Other fields are skipped."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -13,9 +13,10 @@ _LONGEST_MESSAGE = 500
 
 
 class Delta(msgspec.Struct, gc=False):
-    content: str | None = None
+    content: str | list[Any] | None = None  # Mistral's reasoning models send a list of parts
     reasoning: str | None = None
     reasoning_content: str | None = None
+    reasoning_details: Any = None  # OpenRouter's and MiniMax's list of parts
     refusal: str | None = None
     tool_calls: Any = None
     function_call: Any = None
@@ -31,10 +32,15 @@ class PromptDetails(msgspec.Struct, gc=False):
     cached_tokens: Count | None = None
 
 
+class CompletionDetails(msgspec.Struct, gc=False):
+    reasoning_tokens: Count | None = None
+
+
 class Usage(msgspec.Struct, gc=False):
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
     prompt_tokens_details: PromptDetails | None = None
+    completion_tokens_details: CompletionDetails | None = None
 
 
 class LlamaTimings(msgspec.Struct, gc=False):
@@ -63,15 +69,30 @@ class Event(msgspec.Struct, gc=False):
     details: TgiDetails | None = None
 
 
+AnEvent = TypeVar("AnEvent", bound=Event)
 decode = msgspec.json.Decoder(Event).decode
 
 
-def decode_leniently(data: bytes) -> Event | None:
+def decode_leniently(data: bytes, kind: type[AnEvent]) -> AnEvent | None:
     """For what strict JSON forbids and engines send: half a character, a logprob of -Infinity."""
     try:
-        return msgspec.convert(json.loads(data.decode(errors="replace")), Event)
+        return msgspec.convert(json.loads(data.decode(errors="replace")), kind)
     except (ValueError, RecursionError, msgspec.ValidationError):
         return None
+
+
+def text_of_parts(parts: object) -> str:
+    """Of a list of content or reasoning parts, which may hold further parts. An encrypted part has none."""
+    texts, unread = [], [parts]
+    while unread:
+        part = unread.pop()
+        if isinstance(part, str):
+            texts.append(part)
+        elif isinstance(part, list):
+            unread += reversed(part)
+        elif isinstance(part, dict):
+            unread.append(part.get("text") or part.get("thinking") or part.get("summary"))
+    return "".join(texts)
 
 
 def error_message(data: bytes) -> str:

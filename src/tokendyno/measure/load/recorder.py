@@ -8,6 +8,7 @@ import numpy as np
 from tokendyno.common.text import encodable
 from tokendyno.data.timings import ErrorKind, LoadInfo, Times, Timings
 from tokendyno.measure.load.endpoint import UNTIMED, Request
+from tokendyno.measure.load.stream import Stream
 
 _SHORTEST_JUDGED = 16  # a few tokens may well be all punctuation
 _LONGEST_LOOP = 3  # tokens
@@ -22,9 +23,10 @@ class Recorder:
         self._drafts = self._accepted_drafts = 0
         self._example = ""
         self._token_lengths = array("f")
-        self._early: dict[int, Request] = {}  # finished before an earlier request; rows are in request order
+        # Finished before an earlier request, each with its hidden tokens. Rows are in request order.
+        self._early: dict[int, tuple[Request, int]] = {}
         self._times, self._counts = array("d"), array("q")
-        self._offsets = array("q", [0])
+        self._offsets, self._later_choices = array("q", [0]), array("q")
         # Grows in place. On the heap, each enlargement leaves a hole behind that still counts as memory.
         self._chunks = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE)
 
@@ -44,29 +46,42 @@ class Recorder:
             if stream.output_tokens < 0 or (stream.times and not stream.output_tokens):
                 stream.output_tokens = len(stream.times)
                 self._estimated += 1
-            if stream.output_tokens:
-                self._token_lengths.append(sum(map(len, stream.texts)) / stream.output_tokens)
-            if stream.output_tokens >= _SHORTEST_JUDGED and _degenerate(stream.texts):
-                self._degenerate += 1
-                self._example = self._example or "".join(stream.texts[:40])[:40]
-            elif len(stream.texts) >= _SHORTEST_JUDGED and len(set(stream.texts[1:])) <= _LONGEST_LOOP:
-                self._looping += 1
-        request.wire, request.then, stream.texts = b"", None, []
-        self._early[request.index] = request
+            self._judge_text(stream)
+        self._early[request.index] = request, stream.hidden_tokens
+        request.wire, request.then = b"", None
+        for choice in stream.choices:
+            choice.texts, choice.thoughts = [], []
         while ready := self._early.pop(len(self._offsets) - 1, None):
-            self._write_row(ready)
+            self._write_row(*ready)
 
-    def _write_row(self, request: Request) -> None:
+    def _judge_text(self, stream: Stream) -> None:
+        """A request counts as its worst choice."""
+        answers = [choice.texts for choice in stream.choices]
+        if stream.output_tokens:
+            characters = sum(sum(map(len, texts)) for texts in answers)
+            self._token_lengths.append(characters / stream.output_tokens)
+        long_enough = stream.output_tokens - stream.hidden_tokens >= _SHORTEST_JUDGED * len(answers)
+        if long_enough and (degenerate := list(filter(_degenerate, answers))):
+            self._degenerate += 1
+            self._example = self._example or "".join(degenerate[0][:40])[:40]
+        elif any(map(_looping, answers)):
+            self._looping += 1
+
+    def _write_row(self, request: Request, hidden_tokens: int) -> None:
         stream = request.stream
         first, last = (stream.times[0], stream.times[-1]) if stream.times else (np.nan, np.nan)
         self._times.extend((request.due, request.sent, first, last))
         self._counts.extend((request.turn, request.asked_input, request.asked_output))
-        self._counts.extend((stream.input_tokens, stream.output_tokens, stream.cached_tokens))
-        self._offsets.append(self._offsets[-1] + len(stream.times))
-        size = stream.times.itemsize * self._offsets[-1]
-        if size > len(self._chunks):
-            self._chunks.resize(2 * size)
-        self._chunks.write(stream.times)
+        self._counts.extend((stream.input_tokens, stream.output_tokens, stream.cached_tokens, hidden_tokens))
+        begin = end = self._offsets[-1]
+        for times in (choice.times for choice in stream.choices if choice.times):
+            if end > begin:
+                self._later_choices.append(end)
+            end += len(times)
+            if times.itemsize * end > len(self._chunks):
+                self._chunks.resize(2 * times.itemsize * end)
+            self._chunks.write(times)
+        self._offsets.append(end)
 
     @property
     def chunk_times(self) -> Times:
@@ -75,8 +90,8 @@ class Recorder:
     def timings(self, info: LoadInfo, zero: float) -> Timings:
         """`zero` is the clock's reading at the start of the load. The recorder's memory is handed over."""
         due, sent, first, last = np.frombuffer(self._times).reshape(-1, 4).T
-        counts = np.frombuffer(self._counts, np.int64).reshape(-1, 6)
-        turn, asked_input, asked_output, inputs, outputs, cached = counts.T
+        counts = np.frombuffer(self._counts, np.int64).reshape(-1, 7)
+        turn, asked_input, asked_output, inputs, outputs, cached, hidden = counts.T
         chunks = self.chunk_times
         for readings in (sent, first, last, chunks):
             readings -= zero
@@ -111,7 +126,13 @@ class Recorder:
             chunk_times=chunks,
             chunk_offsets=np.frombuffer(self._offsets, np.int64),
             turn=turn,
+            hidden_tokens=hidden,
+            later_choices=np.array(self._later_choices, np.int64),
         )
+
+
+def _looping(texts: list[str]) -> bool:
+    return len(texts) >= _SHORTEST_JUDGED and len(set(texts[1:])) <= _LONGEST_LOOP
 
 
 def _degenerate(texts: list[str]) -> bool:

@@ -11,12 +11,13 @@ from tokendyno.common.text import encodable
 from tokendyno.data.specs import Workload
 from tokendyno.data.timings import Timings
 from tokendyno.measure.load.arrivals import due_times
+from tokendyno.measure.load.choices import ChoicesStream
 from tokendyno.measure.load.endpoint import Endpoint, Request
 from tokendyno.measure.load.stream import KeptStream
 from tokendyno.measure.traffic.conversations import Conversations
 from tokendyno.measure.traffic.prompts import Prompts, call_for
 from tokendyno.measure.traffic.replay import Replay
-from tokendyno.measure.traffic.script import Body, Call, Script, single
+from tokendyno.measure.traffic.script import Body, Call, Script, choices_in, prompts_in, single
 from tokendyno.measure.traffic.validity import AnswerChecks, demands_in
 
 
@@ -65,7 +66,9 @@ class Scripted(Schedule):
     def _request(self, script: Script, call: Call, index: int, turn: int) -> Request:
         request, demands = self._endpoint.request(call, index), demands_in(call.body)
         request.turn = turn
-        if demands:
+        if choices_in(call.body) > 1:
+            request.stream = ChoicesStream(prompts_in(call.body), keeps_events=bool(demands))
+        elif demands:
             request.stream = KeptStream()
         if demands or turn + 1 < script.turns:
             request.then = partial(self._after, script, demands)
@@ -73,12 +76,12 @@ class Scripted(Schedule):
 
     def _after(self, script: Script, demands: Body, request: Request) -> Request | None:
         stream = request.stream
-        if isinstance(stream, KeptStream) and not stream.error:
+        if demands and isinstance(stream, KeptStream) and not stream.error:
             self._checks.add(demands, stream.events)
             stream.events = []
         if request.turn + 1 == script.turns:
             return None
-        answer = encodable("".join(stream.texts))
+        answer = encodable("".join(stream.choices[0].texts))
         return self._request(script, script.calls.send(answer), request.index + 1, request.turn + 1)
 
 

@@ -1,37 +1,66 @@
 """One response: when its tokens came, how many the server counted, and whether it ended properly."""
 
 from array import array
+from collections.abc import Sequence
+from math import nan
 
 from msgspec import DecodeError
 
 from tokendyno.data.timings import ErrorKind
-from tokendyno.measure.load.events import Event, decode, decode_leniently, error_message
+from tokendyno.measure.load.events import Delta, Event, decode, decode_leniently, error_message, text_of_parts
 from tokendyno.measure.load.sse import EventReader, EventTooLargeError
 
 _FAILED_ENDINGS = ("error", "abort")
+_RETURN = ord("\r")
+_FEWEST_HIDDEN = 5  # tokens. An empty thought is counted as a few, for its markers
 
 
 class Stream:
     __slots__ = (
-        "_reader", "accepted_drafts", "cached_tokens", "done", "drafts", "ending", "error", "error_kind",
-        "input_tokens", "output_tokens", "texts", "times",
+        "_reader", "accepted_drafts", "cached_tokens", "done", "drafts", "ended_at", "ending", "error",
+        "error_kind", "input_tokens", "output_tokens", "reasoning_tokens", "texts", "thoughts", "times",
     )  # fmt: skip
 
     def __init__(self) -> None:
         self.times = array("d")  # of the token-bearing chunks
         self.texts: list[str] = []
+        self.thoughts: list[str] = []  # those of the texts that are reasoning
+        self.reasoning_tokens = 0  # as the server counts them, among the output tokens
         self.input_tokens = self.output_tokens = self.cached_tokens = -1
         self.drafts = self.accepted_drafts = 0  # speculative tokens
         self.ending: str | None = None  # the finish reason
+        self.ended_at = nan
         self.done = False
         self.error: str | None = None
         self._reader = EventReader()
 
+    @property
+    def choices(self) -> Sequence["Stream"]:
+        """The answers that the response holds, each with its own times and texts."""
+        return (self,)
+
+    @property
+    def hidden_tokens(self) -> int:
+        """The output tokens that were generated unseen before the first chunk, as reasoning may be."""
+        counted, choices = self.reasoning_tokens, self.choices
+        if not _FEWEST_HIDDEN * len(choices) <= counted <= self.output_tokens:
+            return 0
+        if len(self.times) > self.output_tokens - counted / 2:  # too many chunks for the answer alone
+            return 0
+        thoughts = [thought for choice in choices for thought in choice.thoughts]
+        if len(thoughts) > len(choices):
+            # Under a character a token, they are a summary. Then no chunk has a known place in the count.
+            return self.output_tokens if sum(map(len, thoughts)) < counted else 0
+        if any("</think>" in "".join(choice.texts) for choice in choices):  # it came as content
+            return 0
+        return counted - len(thoughts)  # reasoning that comes in one piece marks its own last token
+
     def feed(self, chunk: bytes, now: float) -> None:
         # Nearly every chunk is exactly one `data:` line and a blank one. This runs once a token.
-        lines = chunk.splitlines()
-        if len(lines) == 2 and not lines[1] and self._reader.at_rest and chunk[:5] == b"data:":
-            self._take(lines[0][5:], now)
+        line, _, rest = chunk.partition(b"\n")
+        one_line = rest in (b"\n", b"\r\n") and (_RETURN not in line or line.find(_RETURN) == len(line) - 1)
+        if one_line and self._reader.at_rest and line[:5] == b"data:":
+            self._take(line[5:], now)
             return
         try:
             for kind, data in self._reader.feed(chunk):
@@ -57,32 +86,36 @@ class Stream:
             instead = error_message(self._reader.leftover)
             no_stream = f"the reply is not an event stream: {instead}"
             self.fail(no_stream if instead else "the stream had no tokens")
+        elif self.hidden_tokens:  # the limit came before the reasoning was over
+            self.times.append(self.ended_at)
 
-    def _take(self, data: bytes, now: float) -> None:
-        try:
-            event = decode(data)
-        except (DecodeError, ValueError, RecursionError):
-            lenient = self._take_irregular(data)
-            if lenient is None:
-                return
-            event = lenient
+    def _take(self, data: bytes, now: float, event: Event | None = None) -> None:
+        """`event` is the part of `data` that concerns this stream, where that has been sorted out."""
+        if event is None:
+            try:
+                event = decode(data)
+            except (DecodeError, ValueError, RecursionError):
+                event = self._take_irregular(data)
+                if event is None:
+                    return
         if event.error:
             self.fail(f"error event: {error_message(data)}")
         elif choices := event.choices:
             choice = choices[0]
-            text = choice.text
             delta = choice.delta
-            if delta is not None:
-                text = delta.content or delta.reasoning or delta.reasoning_content or delta.refusal
-                if not text and (delta.tool_calls or delta.function_call):
-                    text = _text_of_calls(delta.tool_calls or [{"function": delta.function_call}])
+            if delta is None:
+                text = choice.text
+            elif type(content := delta.content) is str and content:
+                text = content
+            else:
+                text = self._other_text(delta)
             if text:
                 self.times.append(now)
                 self.texts.append(text)
             elif self._count_grew(event, finishing=bool(choice.finish_reason)):
                 self.times.append(now)
             if choice.finish_reason:
-                self.ending = choice.finish_reason
+                self.ending, self.ended_at = choice.finish_reason, now
                 if self.ending in _FAILED_ENDINGS:
                     self.fail(f"the engine ended the request with finish reason '{self.ending}'")
         elif event.token is not None:
@@ -98,15 +131,32 @@ class Stream:
             details = usage.prompt_tokens_details
             if details and details.cached_tokens is not None:
                 self.cached_tokens = details.cached_tokens
+            if usage.completion_tokens_details:
+                self.reasoning_tokens = usage.completion_tokens_details.reasoning_tokens or 0
             if timings := event.timings:  # llama.cpp sends them with the usage
                 self.drafts, self.accepted_drafts = timings.draft_n, timings.draft_n_accepted
                 self.cached_tokens = self.cached_tokens if timings.cache_n is None else timings.cache_n
+
+    def _other_text(self, delta: Delta) -> str | None:
+        """Of a chat chunk whose `content` is no plain text."""
+        thought = delta.reasoning or delta.reasoning_content or text_of_parts(delta.reasoning_details)
+        said = ""
+        for part in delta.content or ():
+            if isinstance(part, dict) and part.get("type") in ("thinking", "reasoning"):
+                thought += text_of_parts(part)
+            else:
+                said += text_of_parts(part)
+        if thought:
+            self.thoughts.append(thought)
+        if not (thought or said) and (delta.tool_calls or delta.function_call):
+            return _text_of_calls(delta.tool_calls or [{"function": delta.function_call}])
+        return thought + said or delta.refusal
 
     def _take_irregular(self, data: bytes) -> Event | None:
         if data.strip() == b"[DONE]":
             self.done = True
         elif data.strip():
-            if event := decode_leniently(data):
+            if event := decode_leniently(data, Event):
                 return event
             self.fail(f"unreadable event: {error_message(data)}")
         return None
@@ -146,6 +196,6 @@ class KeptStream(Stream):
         super().__init__()
         self.events: list[bytes] = []
 
-    def _take(self, data: bytes, now: float) -> None:
+    def _take(self, data: bytes, now: float, event: Event | None = None) -> None:
         self.events.append(data)
-        super()._take(data, now)
+        super()._take(data, now, event)

@@ -84,12 +84,7 @@ class Replay:
         if self._most_output and not output_limit(body, 0):
             body[self._dialect.limit_field] = self._most_output
         path = self._dialect.path if request.api == self._dialect.api else PATHS[request.api]
-        prompts: Any = body.get("prompt")
-        several = (
-            request.api == "completions" and isinstance(prompts, list) and not isinstance(prompts[0], int)
-        )
-        limit = output_limit(body, 0) * (len(prompts) if several else 1)
-        return Call(path, self._kept_apart(body), request.input_tokens, limit)
+        return Call(path, self._kept_apart(body), request.input_tokens, output_limit(body, 0))
 
     def _of_conversation(self, conversation: RecordedConversation, sampling: Sampling) -> Calls:
         messages: list[Body] = []

@@ -39,6 +39,17 @@ def as_count(value: object) -> int:
 
 def output_limit(fields: Mapping[str, Any], otherwise: int) -> int:
     """A user's own fields may set another limit, or ask for several answers."""
-    numbers = {name: count for name in (*LIMIT_FIELDS, "n") if (count := as_count(fields.get(name)))}
-    limit = next((numbers[name] for name in LIMIT_FIELDS if name in numbers), otherwise)
-    return limit * numbers.get("n", 1)
+    limits = (as_count(fields.get(name)) for name in LIMIT_FIELDS)
+    return next(filter(None, limits), otherwise) * choices_in(fields)
+
+
+def prompts_in(fields: Mapping[str, Any]) -> int:
+    """A list is several prompts, unless it is one prompt's token ids."""
+    prompt = fields.get("prompt")
+    several = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)
+    return len(fields["prompt"]) if several and not fields.get("messages") else 1
+
+
+def choices_in(fields: Mapping[str, Any]) -> int:
+    """How many answers a request asks for. `n_cmpl` is llama.cpp's own name for `n`."""
+    return (as_count(fields.get("n_cmpl")) or as_count(fields.get("n")) or 1) * prompts_in(fields)

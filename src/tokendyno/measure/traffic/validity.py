@@ -59,7 +59,8 @@ class AnswerChecks:
             for _ in range(self._count):
                 demands, events = pickle.load(file)
                 try:
-                    _check(demands, _answer_in(events))
+                    for answer in _answers_in(events):
+                        _check(demands, answer)
                 except _Invalid as why:
                     invalid[str(why)] += 1
                 except _Unjudged as why:
@@ -91,21 +92,30 @@ def _schema_in(demands: Body) -> Any:
     return next((schema for schema in places if schema is not None), None)
 
 
-def _answer_in(events: Sequence[bytes]) -> _Answer:
-    """The first choice, without its reasoning."""
-    text = ending = ""
-    calls: dict[str, list[str]] = defaultdict(lambda: ["", ""])
+def _answers_in(events: Sequence[bytes]) -> list[_Answer]:
+    """One for each choice."""
+    chunks = defaultdict(list)
     for data in events:
         event = json.loads(data.decode(errors="replace")) if data.lstrip().startswith(b"{") else None
-        for choice in _list(_at(event, "choices")):
-            if _at(choice, "index"):
-                continue
-            text += str(_at(choice, "text") or _at(choice, "delta", "content") or "")
-            ending = str(_at(choice, "finish_reason") or ending)
-            for piece in _list(_at(choice, "delta", "tool_calls")):
-                call = calls[str(_at(piece, "index"))]
-                call[0] = call[0] or str(_at(piece, "function", "name") or "")
-                call[1] += str(_at(piece, "function", "arguments") or "")
+        for chunk in _list(_at(event, "choices")):
+            chunks[str(_at(chunk, "index") or 0)].append(chunk)
+    return [_answer_of(choice) for choice in chunks.values() or [[]]]
+
+
+def _answer_of(chunks: Sequence[Any]) -> _Answer:
+    """Without its reasoning."""
+    text = ending = ""
+    calls: dict[str, list[str]] = defaultdict(lambda: ["", ""])
+    for chunk in chunks:
+        content = _at(chunk, "text") or _at(chunk, "delta", "content") or ""
+        if isinstance(content, list):
+            content = "".join(str(_at(part, "text")) for part in content if _at(part, "type") == "text")
+        text += str(content)
+        ending = str(_at(chunk, "finish_reason") or ending)
+        for piece in _list(_at(chunk, "delta", "tool_calls")):
+            call = calls[str(_at(piece, "index"))]
+            call[0] = call[0] or str(_at(piece, "function", "name") or "")
+            call[1] += str(_at(piece, "function", "arguments") or "")
     return _Answer(text, [(name, arguments) for name, arguments in calls.values()], ending)
 
 
