@@ -1,5 +1,6 @@
 """Watches one engine from its launch until it is gone, and decides whether it crashed, and of what."""
 
+import re
 from collections import deque
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ from tokendyno.launch.runtimes.base import Ending, Server
 from tokendyno.measure.client import Refusal
 
 _TAIL_LINES = 15
+_OUR_POLLING = re.compile(r'\bGET +"?/(?:metrics|health|v1/models)\b')  # a dying engine still logs it
 _LAST_WORDS_S = 3  # an engine fails its streams first, and logs the cause and exits a moment later
 _UNEXPLAINED = ("engine_death", "hang", "no_generation", "uncaught_exception")
 
@@ -91,7 +93,8 @@ class Watch:
             return crash
         recent = read_lines(log, max(0, log.stat().st_size - (1 << 16)))
         recent = recent if rank is None else lines_of_rank(recent, rank)
-        return crash.replace(log_tail=[line[:300] for line in deque(filter(str.strip, recent), _TAIL_LINES)])
+        own_words = (line[:300] for line in recent if line.strip() and not _OUR_POLLING.search(line))
+        return crash.replace(log_tail=list(deque(own_words, _TAIL_LINES)))
 
 
 def _cause_of(ending: Ending, logged: Crash | None) -> Crash:

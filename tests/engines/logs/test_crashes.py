@@ -330,6 +330,23 @@ def test_failed_health_checks_are_a_hang_unless_the_engine_recovers():
     assert classify([NO_HEARTBEAT], only_fatal=True) is None
 
 
+def test_sglangs_soft_watchdog_only_reports():
+    soft, hard = (
+        f"Scheduler watchdog timeout (self.watchdog_timeout=30.0, self.soft={s})" for s in (True, False)
+    )
+    assert classify([soft], only_fatal=True) is None
+    assert kind(soft, "Decode batch, gen throughput (token/s): 91.0") is None
+    assert classify([soft, hard], only_fatal=True) == crash_of("hang", soft)
+
+
+def test_of_a_killed_scheduler_the_line_with_its_exit_code_is_shown():
+    killed = "Subprocess scheduler_0 (pid=7) crashed with exit code -9. Triggering SIGQUIT for cleanup..."
+    after = "SIGQUIT received. signum=None, frame=None. It usually means one child failed."
+    assert classify([killed, after]) == crash_of("engine_death", killed)
+    thrown = "ValueError: shapes differ"
+    assert classify(["Scheduler hit an exception: Traceback", thrown, killed, after]).line == thrown
+
+
 def test_an_outage_of_the_hub_explains_the_abort_that_follows():
     thrown = "terminate called after throwing an instance of 'std::runtime_error'"
     assert (

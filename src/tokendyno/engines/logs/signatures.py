@@ -276,8 +276,15 @@ KINDS = {
     ),
     "hang": Kind(
         "see where the engine waits with `py-spy dump`; if it is only slow, raise `deadlines.progress_s`",
-        symptoms=(r"RPC call to \w+ timed out", r"Engine iteration timed out", r"watchdog timeout \("),
-        passing=(r"Health check failed\. Server couldn't get a response",),
+        symptoms=(
+            r"RPC call to \w+ timed out",
+            r"Engine iteration timed out",
+            r"watchdog timeout \([^,)]*(?:\)|, self\.soft=False)",
+        ),
+        passing=(
+            r"Health check failed\. Server couldn't get a response",
+            r"watchdog timeout \(.*self\.soft=True",  # it only reports
+        ),
     ),
     "engine_death": Kind(
         "read the engine's log up to the crash; if signal 9 ended it, look for the OOM killer in `dmesg`",
@@ -295,6 +302,7 @@ KINDS = {
             r"\*\*\* (?:stack smashing|buffer overflow) detected",
             r"error loading model: ",
             r"died unexpectedly|ActorDiedError: ",
+            r"Subprocess \S+ \(pid=\d+\) crashed with exit code (?:[1-9]|-[4-9]|-11)",
             r"pid \d+ died, exit code: (?:[1-9]|-[4-9]|-11)\b",  # -15 ends every orderly shutdown
             r"^Killed$|line \d+: +\d+ Killed ",
             r"Shard process was signaled to shutdown with signal",
