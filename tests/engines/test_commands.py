@@ -7,8 +7,9 @@ import pytest
 from tests.support import factories
 from tokendyno.common.errors import InputError
 from tokendyno.data.launch import Build, Site
-from tokendyno.data.specs import Demand, Hardware, Sampling
+from tokendyno.data.specs import Demand, Hardware, Sampling, Workload
 from tokendyno.engines import ENGINES
+from tokendyno.matrix.workloads import demand_of
 
 SHA = "a" * 40
 GAUDI = Hardware(name="gaudi2", accelerator="gaudi")
@@ -118,6 +119,41 @@ def test_trtllm_keeps_its_images_entrypoint_and_takes_the_longest_prompt():
         == "trtllm-serve org/m --host 127.0.0.1 --port 4321 --max_seq_len 32768 --max_num_tokens 16128 "
     )
     assert body(long, sampling={"top_k": -1})["top_k"] == 0
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"image": "lmsysorg/sglang:v0.5.9"},
+        {"hardware": Hardware(name="mi300x", accelerator="amd")},
+        {"args": ("--quantization", "gptq_marlin")},
+    ],
+)
+def test_sglang_takes_gptq_where_it_has_the_kernel(fields):
+    gptq = target("sglang", **{"hardware": factories.H100, "quantization": "gptq"} | fields)
+    ENGINES["sglang"].check(gptq, [])
+    assert "--quantization gptq" in line(gptq)
+
+
+CHAT = {"prompts": 256, "input_tokens": 128, "output_tokens": 128, "concurrency": 32}
+LONG = {"prompts": 64, "input_tokens": 4096, "output_tokens": 128, "concurrency": 8}
+BURST = {"prompts": 1024, "input_tokens": 128, "output_tokens": 128, "stability": True}
+
+
+@pytest.mark.parametrize(
+    ("workloads", "slots", "length"),
+    [
+        ([CHAT], 32, 512),
+        ([CHAT, BURST], 64, 512),
+        ([CHAT, LONG], 32, 4352),
+        ([{"prompts": 8, "prompt_file": "prompts.jsonl", "output_tokens": 8}], 8, 32_768),
+    ],
+)
+def test_ollama_reserves_what_the_workloads_need_and_not_the_whole_context(workloads, slots, length):
+    demand = demand_of([Workload(**one) for one in workloads])
+    sized = target("ollama", model="/m.gguf", context_length=32_768, demand=demand)
+    env = ENGINES["ollama"].command(sized, site()).env
+    assert (env["OLLAMA_NUM_PARALLEL"], env["OLLAMA_CONTEXT_LENGTH"]) == (str(slots), str(length))
 
 
 def test_ollama_admits_the_largest_burst_and_asks_a_running_server_by_its_own_name():
@@ -266,6 +302,8 @@ def test_an_image_of_an_unknown_server_keeps_its_entrypoint():
         ("ollama", {"model": "/m.gguf", "env": {"OLLAMA_HOST": "0.0.0.0"}}, {}, "each start has its own"),
         ("trtllm", {"hardware": factories.CPU}, {}, "does not run on cpu"),
         ("sglang", {}, {"offline": True}, "no offline benchmark"),
+        ("sglang", {"hardware": factories.H100, "quantization": "gptq"}, {}, "only Marlin's kernel"),
+        ("sglang", {"hardware": factories.H100, "args": ("--quantization=gptq",)}, {}, "only Marlin's"),
     ],
 )
 def test_what_an_engine_cannot_do_is_refused_before_a_start(engine, fields, workload, complaint):

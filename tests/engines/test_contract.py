@@ -19,7 +19,7 @@ from tokendyno.launch.runtimes import runtime_of
 
 TOPICS = {
     "batching", "prefill_budget", "kv_capacity", "graphs", "prefix_cache", "cpu", "tokenizer",
-    "quantization_kernel", "moe", "tensor_parallel",
+    "quantization_kernel", "moe", "tensor_parallel", "offload",
 }  # fmt: skip
 NEEDS = {
     "llamacpp": {"model_file": "m.gguf"},

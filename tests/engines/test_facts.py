@@ -105,6 +105,44 @@ def test_of_sglangs_launch_arguments_only_the_chosen_ones_are_kept():
 
 
 @pytest.mark.parametrize(
+    ("said", "off"),
+    [
+        ("Cuda graph is disabled because of using torch Flex Attention backend", True),
+        ("server_args={'cuda_graph_config': {'decode': {'backend': 'disabled', 'max_bs': 32}}}", True),
+        ("server_args={'cuda_graph_config': {'decode': {'backend': 'full', 'max_bs': 32}}}", False),
+        ("Disable prefill CUDA graph because the capture size is not set", False),
+    ],
+)
+def test_sglang_is_eager_when_it_decodes_without_graphs_for_any_reason(said, off):
+    found = facts("sglang", f"[2030-01-02 03:04:05 TP0] {said}")
+    assert ("eager_mode" in found.slow_paths, found.choices.get("graphs") == "off") == (off, off)
+
+
+def test_sglangs_warnings_are_known_by_their_wording():
+    warnings = [
+        "Using default MoE kernel config. Performance might be sub-optimal!",
+        "KV cache pool is full. Retract requests.",
+        "Fail to set RLIMIT_NOFILE: current limit exceeds maximum limit",
+    ]
+    routine = [
+        "server_args={'skip': False, 'on_timeout': 'ignore'}",
+        "Attention backend not specified. Use fa3 backend by default.",
+        "Load weight begin. avail mem=21.27 GB",
+        "Decode batch, #running-req: 4, token usage: 0.10, cuda graph: False, #queue-req: 0",
+        'INFO:     127.0.0.1:44832 - "GET /health HTTP/1.1" 503 Service Unavailable',
+        "Receive: obj=GenerateReqInput(text='this may not be kept')",
+    ]
+    log = "\n".join(f"[2030-01-02 03:04:05 DP1 TP1] {said}" for said in (*routine, *warnings))
+    assert list(facts("sglang", log).warnings) == warnings
+
+
+@pytest.mark.parametrize("engine", ["ollama", "llamacpp"])
+@pytest.mark.parametrize(("layers", "slow_paths"), [("20/33", ["partial_offload"]), ("33/33", [])])
+def test_layers_that_stay_on_the_cpu_are_a_slow_path(engine, layers, slow_paths):
+    assert list(facts(engine, f"load_tensors: offloaded {layers} layers to GPU").slow_paths) == slow_paths
+
+
+@pytest.mark.parametrize(
     "line",
     [
         "(Worker pid={n}) WARNING 12-25 04:09:{n} [cpu.py:{n}] Waited {n}.5s for port {n}00",

@@ -32,6 +32,7 @@ def target(engine, devices, args="", **fields):
         ("sglang", 8, "--pipeline-parallel-size 2", (4, 2, 1), "--tp-size 4"),
         ("sglang", 8, "--dp 2", (4, 1, 2), "--tp-size 4"),
         ("sglang", 8, "--dp 8 --enable-dp-attention", (8, 1, 1), "--tp-size 8"),
+        ("sglang", 8, "--attn-dp-size 4", (8, 1, 1), "--tp-size 8"),
         ("trtllm", 4, "--pp_size 2", (2, 2, 1), "--tp_size 2"),
         ("tgi", 2, "", (2, 1, 1), "--num-shard 2"),
         ("llamacpp", 2, "", (1, 2, 1), ""),
@@ -99,6 +100,16 @@ def test_vllms_replicas_share_their_experts_and_sglangs_do_not():
     assert ceiling(target("vllm", 8, "-dp 8"), 512, experts) > 3 * ceiling(
         target("sglang", 8, "--dp 8"), 512, experts
     )
+
+
+@pytest.mark.parametrize("args", ["--attn-dp-size 4", "--dp 4 --enable-dp-attention", "--dp 4"])
+def test_sglangs_attention_groups_each_have_a_cache_as_replicas_do(args):
+    assert parallelism_of(target("sglang", 8, args)).caches == 4
+
+
+def test_attention_groups_must_divide_the_tensor_ranks():
+    with pytest.raises(InputError, match="8 attention groups of a tensor size of 1"):
+        ENGINES["sglang"].check(target("sglang", 1, "--attn-dp-size 8"), [])
 
 
 def test_each_replica_must_hold_the_weights():

@@ -1,13 +1,10 @@
 """The shipped perf tests on real engines: transformers and vLLM as processes."""
 
-import time
-
 import psutil
 import pytest
 
 from tests.support import real
-from tests.support.project import wait_for
-from tests.support.real_runs import BURST, CHAT, WORKLOADS, assert_measured
+from tests.support.real_runs import BURST, CHAT, WORKLOADS, assert_measured, signal_under_load
 
 pytestmark = pytest.mark.real
 
@@ -47,7 +44,7 @@ def test_vllm_as_a_process_and_then_with_its_worker_killed(dyno_project, vllm_pr
         WORKLOADS | {"doomed": doomed},
     )
     with project.begin("pytest", "perf_tests", "-m", "cpu") as harness:
-        signal_vllm_worker_under_load(project, harness, "burst", psutil.Process.kill)
+        signal_under_load(project, harness, "Worker", "burst", psutil.Process.kill)
         output = harness.communicate(timeout=300)[0]
     assert "1 failed, 1 passed, 3 skipped" in output, output
     facts = assert_measured(project, "smol/cpu")["facts"]
@@ -70,21 +67,8 @@ def test_vllm_with_its_worker_stopped_is_a_hang(dyno_project, vllm_program):
         {"chat": CHAT, "doomed": doomed},
     )
     with project.begin("tokendyno", "run") as harness:
-        engine = signal_vllm_worker_under_load(project, harness, "chat", psutil.Process.suspend)
+        engine = signal_under_load(project, harness, "Worker", "chat", psutil.Process.suspend)
         output = harness.communicate(timeout=120)[0]
     assert harness.returncode == 1, output
     assert project.cases["smol/cpu/doomed"]["crash"]["kind"] == "hang"
     assert not any(process.is_running() for process in engine)
-
-
-def signal_vllm_worker_under_load(project, harness, finished_workload, send):
-    def loaded():
-        assert harness.poll() is None, harness.stdout.read()
-        done = any(project.folder.glob(f"results/starts/*/{finished_workload}.json"))
-        return done and len(psutil.Process(harness.pid).net_connections()) > 1000
-
-    wait_for(loaded, seconds=800)
-    time.sleep(3)
-    engine = psutil.Process(harness.pid).children(recursive=True)
-    send(next(process for process in engine if "Worker" in process.name()))
-    return engine

@@ -259,6 +259,7 @@ class Demand(Spec):
     """The most that any of a target's workloads asks, selected or not, so that -k never changes a launch."""
 
     open_requests: int = 1
+    timed_requests: int = 0  # the same without stability workloads, where those open more
     input_tokens: int = 0  # 0 where a file hides it
     total_tokens: int = 0
     cache_counts: bool = False  # whether the engine should tell how much of each prompt was cached

@@ -23,7 +23,7 @@ TEMPLATE_ROOM = 128  # tokens that a chat template may add to a prompt
 
 _DESCRIPTION_FILES = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py")
 EVERY_FILE = ("*",)  # an engine that is given a Hub id while offline refuses a partial copy
-_SLOW = "slow:"
+SLOW = "slow:"  # begins the name of a fact that is a slow path
 _NUMBERED_INSIDE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _VISIBLE_DEVICES = (
     *_NUMBERED_INSIDE, "NVIDIA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HABANA_VISIBLE_DEVICES",
@@ -32,7 +32,7 @@ _VISIBLE_DEVICES = (
 
 
 def slow_path(kind: str, pattern: str) -> Clue:
-    return Clue(_SLOW + kind, pattern, None)
+    return Clue(SLOW + kind, pattern, None)
 
 
 def refuse(target: Target, problem: str, remedy: str) -> NoReturn:
@@ -91,11 +91,13 @@ class Engine(ABC):
     has_offline = False
     ignored_sampling: tuple[str, ...] = ()
     host_option = "--host"
+    layers_option = ""  # how many layers go to the device, where the rest can stay on the CPU
     parallel_options = ParallelOptions()
     several_hosts = ""  # options with which its ranks may be on other hosts
     rank_options = ""  # those that it is given for `nodes`; none where it cannot span them
     other_model_options: Mapping[str, bool] = {}  # those that name a Hub model, and whether its weights count
     admission_s = 0.0  # the most that it spends on each request of a burst before it answers any of them
+    reserves_answers = False  # it admits a request only when the cache has room for the whole answer
     extra = ""  # tokendyno's extra that installs it
     profilers: tuple[str, ...] = ("py-spy", "perf")  # those that can see where its time goes
 
@@ -165,8 +167,8 @@ class Engine(ABC):
             version=found.pop("version", None),
             commit=found.pop("commit", None),
             kv_capacity_tokens=int(capacity) if re.fullmatch("[0-9]{1,15}", capacity) else None,
-            slow_paths={fact.removeprefix(_SLOW): found[fact] for fact in found if fact.startswith(_SLOW)},
-            choices={fact: found[fact] for fact in found if not fact.startswith((_SLOW, "_"))},
+            slow_paths={fact.removeprefix(SLOW): found[fact] for fact in found if fact.startswith(SLOW)},
+            choices={fact: found[fact] for fact in found if not fact.startswith((SLOW, "_"))},
             warnings=tuple(reader.warnings),
         )
 
@@ -177,6 +179,10 @@ class Engine(ABC):
     def torch_profile_request(self, folder: str) -> dict[str, Any]:
         """What is posted to `/start_profile`."""
         return {}
+
+    def admin_key(self, target: Target) -> str | None:
+        """What the profiler's routes demand, where that is not the key of the requests."""
+        return None
 
     def queue_times_ms(self, log: Iterable[str]) -> tuple[float, ...]:
         return ()

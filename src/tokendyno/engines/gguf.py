@@ -1,9 +1,10 @@
 """GGUF files: which engines take them, their parts, and the slots of the engines that serve them."""
 
 import re
+from collections.abc import Mapping
 
 from tokendyno.data.specs import Target
-from tokendyno.engines.base import TEMPLATE_ROOM, refuse
+from tokendyno.engines.base import SLOW, TEMPLATE_ROOM, refuse
 
 
 def gguf_patterns(target: Target) -> tuple[str, ...]:
@@ -27,9 +28,23 @@ def check_gguf(target: Target) -> None:
 
 def slot_length(target: Target) -> int:
     """The tokens that one request may hold. Each slot reserves that many."""
-    demand = target.demand
-    longest = demand.total_tokens + TEMPLATE_ROOM if demand.input_tokens else 4096
-    return target.context_length or padded(longest)
+    return target.context_length or needed_length(target)
+
+
+def needed_length(target: Target) -> int:
+    """A slot that takes the workloads' longest request, or `context_length` where a file hides that."""
+    if not target.demand.input_tokens:
+        return target.context_length or 4096
+    longest = padded(target.demand.total_tokens + TEMPLATE_ROOM)
+    return min(longest, target.context_length or longest)
+
+
+def partial_offload(seen: Mapping[str, str]) -> dict[str, str]:
+    """The slow path of a model that has layers on the CPU."""
+    on_device, _, layers = seen.get("gpu_layers", "").partition("/")
+    if on_device == layers:
+        return {}
+    return {f"{SLOW}partial_offload": f"offloaded {on_device}/{layers} layers to GPU"}
 
 
 def padded(tokens: int) -> int:

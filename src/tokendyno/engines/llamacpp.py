@@ -10,13 +10,14 @@ from tokendyno.data.records import OfflineResult
 from tokendyno.data.specs import Api, Sampling, Target, Workload
 from tokendyno.engines.base import Engine, batch_of, json_page, slow_path
 from tokendyno.engines.bodies import IGNORE_EOS, USAGE, Fields, openai_dialect, sampling_fields
-from tokendyno.engines.gguf import check_gguf, gguf_patterns, padded, slot_length
+from tokendyno.engines.gguf import check_gguf, gguf_patterns, padded, partial_offload, slot_length
 from tokendyno.engines.logs.clues import Clue
 from tokendyno.engines.options import Options, given, given_number, without, written
 from tokendyno.engines.parallelism import Parallelism
 
 _SLOTS = "--parallel -np LLAMA_ARG_N_PARALLEL"
 _CONTEXT = "--ctx-size -c LLAMA_ARG_CTX_SIZE"
+_LAYERS = "--n-gpu-layers -ngl --gpu-layers LLAMA_ARG_N_GPU_LAYERS"
 _MOST_SLOTS = 64  # older builds take no more; further requests wait in the server's queue
 _SPARE_THREADS = 8  # for /metrics and for connections that are closing
 _SERVER_ONLY = (
@@ -32,6 +33,7 @@ class LlamaCpp(Engine):
     install_hint = "install llama.cpp, name its llama-server in `command`, or give the target an `image`"
     program = ("llama-server",)
     has_offline = True
+    layers_option = _LAYERS
     info_paths = ("/props",)
     counters = {
         "prompt_tokens": ("llamacpp:prompt_tokens_total",),
@@ -45,6 +47,7 @@ class LlamaCpp(Engine):
         "graphs": "unset GGML_CUDA_DISABLE_GRAPHS",
         "prefix_cache": "add --no-cache-prompt --cache-ram 0",
         "cpu": "check that --n-gpu-layers covers every layer",
+        "offload": "take --n-gpu-layers out, or give it the layers that are meant to be on the device",
         "quantization_kernel": "try a file of another type: speed depends on the kernels that the build has",
         "tensor_parallel": "try another --split-mode, or fewer devices",
     }
@@ -125,7 +128,8 @@ class LlamaCpp(Engine):
         props = json_page(pages, "/props")
         version = props.get("build_info") or seen.get("version")
         commit = re.search(r"-([0-9a-f]{7,40})$", str(version))
-        return {"version": version, "commit": commit and commit[1], "slots": props.get("total_slots")}
+        told = {"version": version, "commit": commit and commit[1], "slots": props.get("total_slots")}
+        return told | partial_offload(seen)
 
     def _check_launch(self, target: Target) -> None:
         super()._check_launch(target)
@@ -144,7 +148,7 @@ def _slots(target: Target) -> int:
 def _model_options(target: Target, site: Site) -> Options:
     on_device = target.hardware.accelerator != "cpu"
     layers = 999 if on_device else None
-    return {"--model -m": site.model, "--n-gpu-layers -ngl --gpu-layers LLAMA_ARG_N_GPU_LAYERS": layers}
+    return {"--model -m": site.model, _LAYERS: layers}
 
 
 def _beside_server(command: tuple[str, ...]) -> tuple[str, ...]:

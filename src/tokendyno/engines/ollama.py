@@ -7,11 +7,12 @@ from tokendyno.data.launch import Command, Dialect, Site
 from tokendyno.data.specs import Api, Target
 from tokendyno.engines.base import Engine, json_page, refuse, slow_path
 from tokendyno.engines.bodies import USAGE, openai_dialect
-from tokendyno.engines.gguf import check_gguf, gguf_patterns, slot_length
+from tokendyno.engines.gguf import check_gguf, gguf_patterns, needed_length, partial_offload
 from tokendyno.engines.logs.clues import Clue
 from tokendyno.engines.parallelism import Parallelism
 
 _MOST_SLOTS = 64
+_SMALL_CACHE = 32_768  # tokens; so many are worth reserving for a burst that is not timed
 _STORE_IN_CONTAINER = "/root/.ollama"
 # Its arguments are the program, the store, the file, and pairs of `--parameter VALUE`. Each start has its own
 # list of models, so that it is not ready before its import has ended; the large files are shared. The model
@@ -37,6 +38,7 @@ class Ollama(Engine):
     install_hint = "install Ollama, name its program in `command`, or give the target an `image`"
     program = ("ollama",)
     program_position = 4  # in `sh -c SCRIPT sh PROGRAM`
+    layers_option = "--num_gpu"
     info_paths = ("/api/version",)
     admission_s = 0.5  # it reads the model's header for every request: 0.1 s of a core with 49,000 tokens
     ignored_sampling = ("top_k", "repetition_penalty")
@@ -45,6 +47,8 @@ class Ollama(Engine):
         "prefill_budget": "raise --num_batch",
         "kv_capacity": "raise OLLAMA_CONTEXT_LENGTH, or try OLLAMA_KV_CACHE_TYPE=q8_0",
         "cpu": "check that --num_gpu covers every layer",
+        "offload": "lower OLLAMA_NUM_PARALLEL or try OLLAMA_KV_CACHE_TYPE=q8_0 to make it fit; "
+        "if the split is meant, give --num_gpu the layers on the device",
         "quantization_kernel": "try a file of another type: speed depends on the kernels that the build has",
     }
     mark = r"source=(?:routes|sched|server)\.go:\d+"
@@ -69,9 +73,9 @@ class Ollama(Engine):
         env = {
             "OLLAMA_HOST": f"{site.host}:{site.port}",
             # By default it does not batch.
-            "OLLAMA_NUM_PARALLEL": str(min(demand.open_requests, _MOST_SLOTS)),
+            "OLLAMA_NUM_PARALLEL": str(_slots(target)),
             "OLLAMA_MAX_QUEUE": str(max(512, 2 * demand.open_requests)),  # beyond it, HTTP 503
-            "OLLAMA_CONTEXT_LENGTH": str(slot_length(target)),  # a longer prompt is cut without an error
+            "OLLAMA_CONTEXT_LENGTH": str(needed_length(target)),  # a longer prompt is cut without an error
             "OLLAMA_KEEP_ALIVE": "-1",
             "OLLAMA_NOPRUNE": "1",  # or each start would delete the files of the others
             "OLLAMA_NO_CLOUD": "1",
@@ -91,7 +95,7 @@ class Ollama(Engine):
         return (openai_dialect(api, name, USAGE),)
 
     def _told(self, pages: Mapping[str, str], seen: Mapping[str, str]) -> Mapping[str, object]:
-        return {"version": json_page(pages, "/api/version").get("version")}
+        return {"version": json_page(pages, "/api/version").get("version"), **partial_offload(seen)}
 
     def _check_launch(self, target: Target) -> None:
         super()._check_launch(target)
@@ -104,3 +108,10 @@ class Ollama(Engine):
         if len(names) != len(values) or not all(re.fullmatch(r"--[a-z_]+", name) for name in names):
             remedy = "write pairs such as `--num_thread 8`; the server's own settings go in `env`"
             refuse(target, "takes a Modelfile's parameters as `args`", remedy)
+
+
+def _slots(target: Target) -> int:
+    """Each reserves its whole length, and Ollama makes room for them by moving layers to the CPU."""
+    demand = target.demand
+    wanted = max(demand.timed_requests or demand.open_requests, _SMALL_CACHE // needed_length(target))
+    return min(wanted, demand.open_requests, _MOST_SLOTS)

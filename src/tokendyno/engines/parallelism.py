@@ -11,6 +11,12 @@ class Parallelism(NamedTuple):
     pipeline: int = 1  # stages, each with some of the layers
     data: int = 1  # replicas, each with some of the requests
     experts_span_replicas: bool = False  # the replicas share one copy of a model's routed experts
+    attention: int = 1  # groups among the tensor ranks, each with some of the requests
+
+    @property
+    def caches(self) -> int:
+        """KV caches that fill independently."""
+        return self.data * self.attention
 
     @property
     def devices(self) -> int:
@@ -33,6 +39,7 @@ class ParallelOptions(NamedTuple):
     pipeline: str = ""
     data: str = ""
     context: str = ""  # splits each prompt; it takes devices as tensor parallelism does
+    attention: str = ""
 
     def tensor_size(self, target: Target) -> int:
         """As the user gives it, or else the devices that the other degrees leave."""
@@ -45,7 +52,8 @@ class ParallelOptions(NamedTuple):
 
     def read(self, target: Target) -> Parallelism:
         tensor = self.tensor_size(target) * _size(target, self.context)
-        return Parallelism(tensor, _size(target, self.pipeline), _size(target, self.data))
+        pipeline, data = _size(target, self.pipeline), _size(target, self.data)
+        return Parallelism(tensor, pipeline, data, attention=_size(target, self.attention))
 
 
 def _size(target: Target, option: str) -> int:

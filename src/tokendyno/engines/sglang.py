@@ -1,11 +1,13 @@
 """SGLang."""
 
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from tokendyno.data.launch import Command, Dialect, Site
+from tokendyno.common.secrets import remember
+from tokendyno.data.launch import Build, Command, Dialect, Site
 from tokendyno.data.specs import Api, Target
-from tokendyno.engines.base import Engine, json_page, rank_env, slow_path, snapshot_folder
+from tokendyno.engines.base import Engine, json_page, rank_env, refuse, slow_path, snapshot_folder
 from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect
 from tokendyno.engines.logs.clues import Clue
 from tokendyno.engines.options import abbreviated, given, written
@@ -14,17 +16,25 @@ from tokendyno.engines.versions import before
 from tokendyno.engines.vllm import SHARED_CLUES
 
 _MEETING_PORT = 5000  # and the next few; far from the one that it serves on
+_ADMIN_KEY = "SGLANG_ADMIN_API_KEY"
+_NO_GRAPHS = (
+    r"\] Cuda graph is disabled (?:because|for)",
+    r"disable_(?:decode_)?cuda_graph'?(?:=|: )True",
+    r"'cuda_graph_config': \{'decode': \{'backend': 'disabled'",  # whatever has ruled them out
+)
 
 
 class SgLang(Engine):
     install_hint = "pip install sglang, or give the target an `image`"
     program = ("python3", "-m", "sglang.launch_server")  # `sglang serve` is not in older images
     has_dummy_weights = True
+    reserves_answers = True
     profilers = ("torch", "py-spy")
     parallel_options = ParallelOptions(
         tensor=f"--tp-size --tp {abbreviated('--tensor-parallel-size')}",
         pipeline=f"--pp-size --pp {abbreviated('--pipeline-parallel-size')}",
         data=f"--dp-size --dp {abbreviated('--data-parallel-size')}",
+        attention="--attn-dp-size --attn-dp --attention-data-parallel-size",
     )
     several_hosts = "--nnodes"
     rank_options = "--nnodes --node-rank --dist-init-addr --nccl-init-addr"
@@ -51,7 +61,7 @@ class SgLang(Engine):
         "batching": "raise --max-running-requests",
         "prefill_budget": "raise --chunked-prefill-size and --max-prefill-tokens",
         "kv_capacity": "raise --mem-fraction-static, or try --kv-cache-dtype fp8_e4m3",
-        "graphs": "take out the options that disable CUDA graphs",
+        "graphs": "take out the option that disables CUDA graphs, which may be --attention-backend",
         "prefix_cache": "add --disable-radix-cache",
         "cpu": "raise --tokenizer-worker-num or --stream-interval",
         "tokenizer": "use --tokenizer-mode auto and a model that has a tokenizer.json",
@@ -66,7 +76,8 @@ class SgLang(Engine):
         Clue("attention", r"Attention backend not (?:explicitly )?specified\. Use (\S+) backend"),
         Clue("graphs", r"Capture (?:\S+ ){0,3}CUDA graph end", "on"),
         *SHARED_CLUES,
-        slow_path("eager_mode", r"disable_(?:decode_)?cuda_graph'?(?:=|: )True"),
+        *(Clue("graphs", pattern, "off") for pattern in _NO_GRAPHS),
+        *(slow_path("eager_mode", pattern) for pattern in _NO_GRAPHS),
     )
 
     def command(self, target: Target, site: Site) -> Command:
@@ -98,14 +109,24 @@ class SgLang(Engine):
         return self._degrees(target).read(target)
 
     def _degrees(self, target: Target) -> ParallelOptions:
-        """With data-parallel attention, the replicas divide the tensor ranks and take no further devices."""
-        within_tensor = given(target, "--enable-dp-attention") is not None
-        return self.parallel_options._replace(data="") if within_tensor else self.parallel_options
+        options = self.parallel_options
+        if given(target, "--enable-dp-attention") is not None:  # before 1.0, with --dp-size for the groups
+            return options._replace(data="", attention=options.data)
+        return options
 
     def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
         name = given(target, "--served-model-name") or site.model
         takes_salt = not before(site.version, "1.0.1")  # the first in which we have seen it
         return (openai_dialect(api, name, IGNORE_EOS | RUNNING_USAGE, takes_salt=takes_salt),)
+
+    def with_torch_profiler(self, target: Target, version: str | None, folder: str) -> Target:
+        # A variable, since any user can read a command line, and versions that need no key ignore it.
+        key = secrets.token_hex()
+        remember(key)
+        return target.replace(env=target.env | {_ADMIN_KEY: key})
+
+    def admin_key(self, target: Target) -> str | None:
+        return given(target, f"--admin-api-key {_ADMIN_KEY}")
 
     def torch_profile_request(self, folder: str) -> dict[str, Any]:
         return {"output_dir": folder, "with_stack": False, "record_shapes": False}
@@ -123,3 +144,18 @@ class SgLang(Engine):
             "quantization": info.get("quantization"),
             "prefix_caching": None if no_cache is None else "off" if no_cache else "on",
         }
+
+    def _check_launch(self, target: Target) -> None:
+        super()._check_launch(target)
+        plain_gptq = (given(target, "--quantization") or target.quantization) == "gptq"
+        has_kernel = before(self.version_of(target, Build()), "1.0.1")  # the first that we have seen lack it
+        if plain_gptq and target.hardware.accelerator == "nvidia" and not has_kernel:
+            remedy = "use `quantization: marlin` on the same model, or give an older `engine_version`"
+            refuse(target, "has only Marlin's kernel for GPTQ on NVIDIA from 1.0.1", remedy)
+
+    def _check_devices(self, target: Target) -> None:
+        super()._check_devices(target)
+        used = self.parallelism(target)
+        if used.tensor % used.attention:
+            problem = f"cannot make {used.attention} attention groups of a tensor size of {used.tensor}"
+            refuse(target, problem, "choose an --attn-dp-size that divides it, or change `devices`")

@@ -10,6 +10,7 @@ from tests.support import factories
 from tokendyno.analysis import diagnosis
 from tokendyno.data.evidence import DeviceSample, Evidence, ServerSample, UsageSample
 from tokendyno.data.specs import Peaks
+from tokendyno.engines import ENGINES
 
 ARRIVALS = np.arange(200) / 200
 JITTERED = ARRIVALS + np.random.default_rng(0).uniform(0.2, 0.23, 200)
@@ -148,6 +149,48 @@ def test_kv_pressure():
         in findings(made(evidence=Evidence(server=gauges(0.99, 40))))["kv_pressure"].message
     )
     assert findings(made(evidence=Evidence(server=gauges(0.99, 0) + gauges(0.2, 40)))) == {}
+
+
+def reserving(running, capacity, **target):
+    """Sixty-four streams of 256 tokens, of which only `running` are admitted at a time."""
+    first = 0.1 + np.arange(64) // running * 1.4
+    samples = [
+        ServerSample(at=at, gauges={"kv_used": 0.7, "running": running, "waiting": 64 - running})
+        for at in range(10)
+    ]
+    fields = {"facts": {"kv_capacity_tokens": capacity}, "target": {"engine": "sglang"} | target}
+    return findings(made(timings(0, first, first + 1.3), evidence=Evidence(server=samples), **fields))
+
+
+def test_a_cache_that_is_reserved_for_whole_answers_is_full():
+    found = reserving(8, 2100)
+    assert "--mem-fraction-static" in found["kv_pressure"].advice
+    assert "no_batching" not in found
+
+
+@pytest.mark.parametrize(
+    ("capacity", "target"),
+    [(100_000, {}), (2100, {"devices": 4, "args": ("--attn-dp-size", "4")}), (2100, {"engine": "vllm"})],
+)
+def test_requests_that_wait_beside_room_in_the_cache_are_not_batched(capacity, target):
+    assert reserving(8, capacity, **target).keys() & {"kv_pressure", "no_batching"} == {"no_batching"}
+
+
+@pytest.mark.parametrize(
+    ("engine", "args", "log", "fails"),
+    [
+        ("ollama", "", "offloaded 20/33 layers to GPU", True),
+        ("ollama", "--num_gpu 20", "offloaded 20/33 layers to GPU", False),
+        ("ollama", "", 'msg="inference compute" id=cpu library=cpu', True),
+        ("llamacpp", "-ngl auto", "offloaded 20/33 layers to GPU", True),
+        ("llamacpp", "-ngl 20", "offloaded 20/33 layers to GPU", False),
+        ("llamacpp", "-ngl 99", "warning: no usable GPU found", True),
+    ],
+)
+def test_layers_on_the_cpu_fail_a_devices_case_unless_they_were_asked_for(engine, args, log, fails):
+    facts, target = dict(ENGINES[engine].facts([log], {})), {"engine": engine, "args": args.split()}
+    assert findings(made(facts=facts, target=target))["slow_path"].fails == fails
+    assert findings(made(facts=facts, target=target | {"hardware": factories.CPU})) == {}
 
 
 def test_slow_paths_quote_the_log_and_name_the_engines_option():

@@ -13,6 +13,7 @@ from tokendyno.analysis.profiles.names import mirrors_other_work
 from tokendyno.analysis.profiles.profile import profile_of
 from tokendyno.common.errors import RunnerError
 from tokendyno.common.progress import Progress
+from tokendyno.common.secrets import scrub
 from tokendyno.data.profiles import Phase
 from tokendyno.data.specs import Workload
 from tokendyno.data.store.trace_writing import Samples, keep_trace, write_samples
@@ -139,6 +140,15 @@ def test_vllm_is_told_to_profile_in_the_way_of_its_version():
     assert old.env["VLLM_TORCH_PROFILER_DIR"] == "/t"
     assert new.args[:2] == ("--enforce-eager", "--profiler-config")
     assert json.loads(new.args[2])["torch_profiler_dir"] == "/t"
+
+
+def test_sglang_is_profiled_with_a_new_secret_key_unless_its_arguments_have_one():
+    sglang, plain = ENGINES["sglang"], factories.target(engine="sglang")
+    keys = [sglang.admin_key(sglang.with_torch_profiler(plain, None, "/t")) for _ in range(2)]
+    assert keys[0] != keys[1]
+    assert keys[0] not in scrub(f"started with {keys[0]}")
+    own = sglang.with_torch_profiler(plain.replace(args=("--admin-api-key", "its-own")), None, "/t")
+    assert sglang.admin_key(own) == "its-own"
 
 
 @pytest.mark.parametrize("engine", ENGINES)

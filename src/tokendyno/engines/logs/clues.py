@@ -9,8 +9,27 @@ from tokendyno.engines.logs.scan import excerpt, find_lines, matching
 MOST_WARNINGS = 100
 _MOST_WARNING_LINES = 5_000  # looked at; beyond them a log only repeats itself
 
+# SGLang's lines begin with the time and the rank, and carry no level. Only the wording shows a warning.
+_TIME_AND_RANK = r"\[\d{4}-\d\d-\d\d [\d:.]{8,12}(?: [\w ]{1,60})?\] "
+_TROUBLE = (
+    r"\b(?:not|no|cannot|only|but|instead|may|might|fail(?:s|ed|ure)?|error|timeout|timed out|fall\w* ?back"
+    r"|disabl(?:e[ds]?|ing)|ignor(?:e[ds]?|ing)|skip(?:ped|ping)?|overrid\w+|exceed\w*|retract|slow|capped"
+    r"|deprecated|experimental|invalid|missing|corrupted|un(?:able|available|expected|known|supported))\b"
+)
+_ROUTINE = (
+    r"\[?(?:INFO|DEBUG)\b|\[[\w-]+\] \[|server_args=|Attention backend not|(?:Receive|Finish)\b"
+    r"|Endpoint '/get_server_info'"  # we ask for it, for the sake of older versions
+)
+_WORDED_WARNING = re.compile(rf"{_TIME_AND_RANK}(?!{_ROUTINE})(.*{_TROUBLE}.*)", re.IGNORECASE)
+
 # Python logging, Rust tracing, Python warnings, glog and llama.cpp.
-_WARNING_MARKS = (r"\bWARN(?:ING)?\b", r"[a-z]Warning: ", r"\[W\d{3,4} ", r"^[\d.]+ W ")
+_WARNING_MARKS = (
+    r"\bWARN(?:ING)?\b",
+    r"[a-z]Warning: ",
+    r"\[W\d{3,4} ",
+    r"^[\d.]+ W ",
+    f"{_TIME_AND_RANK}.*{_TROUBLE}",
+)
 _WARNING = re.compile(
     r"(?:\bWARN(?:ING)?\b|^warning(?=: )|(?<=[a-z])Warning(?=: )|\[W\d{3,4}(?= )|^[\d.]+ W(?= ))"
     r"(?: [\d:. -]{8,32}\[?[\w./-]+:\d+\])?[\]:\s]*(.+)"
@@ -58,6 +77,6 @@ class ClueReader:
                 self.found[clue] = excerpt(line, match.start()) if value is None else excerpt(value)
 
     def _read_warning(self, line: str) -> None:
-        if self._wants_warnings and (match := _WARNING.search(line)):
+        if self._wants_warnings and (match := _WARNING.search(line) or _WORDED_WARNING.search(line)):
             self.warnings[_VARYING.sub("#", excerpt(match[1], width=2000))[:240]] = None
         self._warning_lines += 1

@@ -171,7 +171,7 @@ def _as_first_released(spec: Spec) -> dict[str, Any]:
     content = spec.model_dump(mode="json")
     for name, field in type(spec).model_fields.items():
         value = getattr(spec, name)
-        if name in _LATER_KEYS and value == field.default:
+        if name == "timed_requests" or (name in _LATER_KEYS and value == field.default):  # nobody asks for it
             del content[name]
         elif isinstance(value, Spec):
             content[name] = _as_first_released(value)

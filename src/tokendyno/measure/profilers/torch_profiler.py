@@ -1,6 +1,7 @@
 """torch's own profiler, which vLLM and SGLang switch on and off over HTTP. It sees kernels and operators."""
 
 import re
+from http import HTTPStatus
 from pathlib import Path
 
 from tokendyno.common import web
@@ -43,7 +44,12 @@ def _traces(scratch: Scratch) -> list[Path]:
 
 
 def _post(start: Start, route: str, content: object) -> None:
-    reply = web.post(start.server.url + route, content, start.client.headers, _WRITING_LIMIT_S)
-    if reply is None or reply.status != 200:
+    target, url, headers = start.client.target, start.server.url + route, start.client.headers
+    key = ENGINES[target.engine].admin_key(target)
+    as_admin = {"Authorization": f"Bearer {key}"} if key else {}
+    reply = web.post(url, content, {**headers, **as_admin}, _WRITING_LIMIT_S)
+    if key and reply and reply.status == HTTPStatus.UNAUTHORIZED:  # an older version takes the usual key
+        reply = web.post(url, content, headers, _WRITING_LIMIT_S)
+    if reply is None or reply.status != HTTPStatus.OK:
         answer = f"was answered with {reply.status}: {last_words(reply.text)}" if reply else "got no answer"
         raise RunnerError(f"{route} {answer}")

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tokendyno.analysis.diagnosis.findings.kv_pressure import waiting_for_the_cache
 from tokendyno.analysis.diagnosis.lookups import advice
 from tokendyno.analysis.roofline.efficiency import efficiency
 from tokendyno.analysis.streams import Streams, streams_of
@@ -32,6 +33,8 @@ def find(record: Record) -> Finding | None:
     signs = (streams and _few_decoding(streams), _queue_climbing(record, streams))
     evidence = [text for text in signs if text]
     if not evidence or ((found := efficiency(record)) and found.flops_share >= _COMPUTE_SATURATED):
+        return None
+    if waiting_for_the_cache(record):  # no limit on the batch would let more in
         return None
     if budget := _tight_budget(record, streams):
         evidence.append(budget)
