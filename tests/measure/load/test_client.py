@@ -144,12 +144,28 @@ def test_a_suspension_at_the_very_end_of_a_load_is_noted(load, monkeypatch):
     finished = Driver.finished
 
     def suspended_first(*arguments):
-        time.sleep(1.2)
+        time.sleep(1.5)
         finished(*arguments)
 
     monkeypatch.setattr(Driver, "finished", suspended_first)
     with serve() as server:
         assert load(server.url, prompts=1).info.suspended_s > 1
+
+
+def test_a_client_that_is_only_busy_was_held_up_and_not_suspended(load, monkeypatch):
+    finished = Driver.finished
+
+    def busy_first(*arguments):
+        until = time.monotonic() + 1.3
+        while time.monotonic() < until:
+            pass
+        finished(*arguments)
+
+    monkeypatch.setattr(Driver, "finished", busy_first)
+    with serve() as server:
+        info = load(server.url, prompts=1).info
+    assert info.suspended_s == 0
+    assert info.client.held_ms > 1000
 
 
 def test_proxy_settings_are_ignored(load, monkeypatch):

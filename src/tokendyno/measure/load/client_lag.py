@@ -2,6 +2,8 @@
 
 import asyncio
 from array import array
+from contextlib import suppress
+from pathlib import Path
 from time import perf_counter, thread_time
 
 import numpy as np
@@ -9,6 +11,14 @@ import numpy as np
 from tokendyno.data.timings import ClientLag, Times
 
 _PERIOD_S = 0.01
+_SCHEDULER_COUNTS = Path("/proc/thread-self/schedstat")
+
+
+def awake_s() -> float:
+    """How long this thread has run, or waited for a core. It stands still while the process is stopped."""
+    with suppress(OSError, ValueError, IndexError):
+        return thread_time() + int(_SCHEDULER_COUNTS.read_bytes().split()[1]) / 1e9
+    return thread_time()
 
 
 class LagMeter:

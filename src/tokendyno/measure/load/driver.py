@@ -13,7 +13,7 @@ from typing import Any
 
 from tokendyno.data.timings import LoadInfo, Timings
 from tokendyno.measure.load.backlog import Backlog, DueQueue
-from tokendyno.measure.load.client_lag import LagMeter
+from tokendyno.measure.load.client_lag import LagMeter, awake_s
 from tokendyno.measure.load.connection import Connection
 from tokendyno.measure.load.endpoint import UNTIMED, Endpoint, Request
 from tokendyno.measure.load.pool import Pool
@@ -24,7 +24,7 @@ Report = Callable[[int, int, float], None]  # finished requests, tokens and seco
 _CONNECT_FIRST_S = 2.0  # well under the 5 s after which servers close an idle connection
 _CONNECT_AHEAD_S = 0.25
 _PATROL_S = 0.1
-_SUSPENDED_S = 1.0  # a patrol this late means that the whole process was stopped
+_SUSPENDED_S = 1.0  # a patrol this late means that the process was stopped, or very busy
 _AFTER_DONE_S = 1.0  # how long a body may stay open after [DONE]
 _RUNAWAY_CHUNKS = 1024  # beyond twice what was asked for
 _HOPELESS_FAILURES = 1000  # in a row; a soak on a dead server would otherwise fail as fast as it can
@@ -234,11 +234,14 @@ class Driver:
         """Returns why the load had to be stopped, or None once it has run out."""
         workload = self._workload
         last_moment = self.zero + self._schedule.span_s + workload.deadlines.total_s
-        now = perf_counter()
+        now, awake = perf_counter(), awake_s()
         while not self._fault:  # one more patrol after the last request, or a late suspension goes unseen
             before, now = now, perf_counter()
+            awake_before, awake = awake, awake_s()
             if now - before > _SUSPENDED_S:  # time in which we did not listen is not the engine's
-                self._suspended_s = max(self._suspended_s, now - before)
+                stopped_s = now - before - (awake - awake_before)  # being busy is the lag meter's to tell
+                if stopped_s > _SUSPENDED_S:
+                    self._suspended_s = max(self._suspended_s, stopped_s)
                 self._resumed_at = self._advanced_at = now
                 last_moment += now - before
             self._patrol(now)
