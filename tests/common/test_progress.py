@@ -1,13 +1,14 @@
 import io
 import re
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
+import numpy as np
 import pytest
 
 from tests.support import factories
 from tokendyno.common import console
 from tokendyno.common.console import ConsoleProgress
-from tokendyno.measure.load.schedule import Schedule
+from tokendyno.measure.load.schedule import Replayed, Schedule
 from tokendyno.measure.load.send import report_load
 
 
@@ -50,6 +51,27 @@ def test_the_first_token_gives_no_guess_at_the_time_left(clock):
         clock[0] = second
         report_load(progress, "burst", burst, 0, tokens, second)
     assert log.getvalue() == "  burst: 0 of 1,024 requests, 1 token, 0/s\n"
+
+
+@pytest.mark.parametrize(
+    ("times_s", "finished", "left"),
+    [
+        ([0, 365 * 86400], 1, "at least 365 days"),
+        ([0, 1, 2, 100], 3, "80 s"),
+        ([0, 98, 99, 100], 1, "80 s"),
+        ([0, 1, 2, 3], 1, "57 s"),
+    ],
+    ids=["a year", "busy at first", "busy at the end", "the server is behind"],
+)
+def test_the_time_left_of_a_replay_follows_its_own_times(clock, times_s, finished, left):
+    lines = len(times_s)
+    recording = MagicMock(times=np.array(times_s), requests=lines, __len__=lambda _: lines)
+    replay = Replayed(factories.workload(), Mock(), Mock(recording=recording))
+    progress = ConsoleProgress(log := io.StringIO())
+    for second in (1, 20):
+        clock[0] = second
+        report_load(progress, "day", replay, finished, 8, second)
+    assert log.getvalue().endswith(f", {left} left\n")
 
 
 def test_a_terminal_gets_a_bar_that_a_note_takes_away(clock):

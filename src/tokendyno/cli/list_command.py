@@ -11,7 +11,7 @@ from pathlib import Path
 from tokendyno.cli.options import add_run_options, add_selection_options, run_options
 from tokendyno.common.console import printable
 from tokendyno.common.errors import Exit, InputError
-from tokendyno.common.formatting import number
+from tokendyno.common.formatting import counted, duration, number
 from tokendyno.data.specs import Case, Matrix, Range, Target, Workload
 from tokendyno.data.store.baselines import read_baseline
 from tokendyno.data.store.history import read_history
@@ -19,6 +19,7 @@ from tokendyno.data.verdicts import Baseline
 from tokendyno.jobs.run.costs import TargetCost, cost_of
 from tokendyno.jobs.run.selection import by_target, choose_cases, comparisons_among, open_matrix
 from tokendyno.launch.runtimes import runtime_of
+from tokendyno.measure.traffic.recording import size_of_recording
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,14 +40,19 @@ def _shape(workload: Workload) -> str:
         workload.rate and f"{workload.rate:g} a second",
         workload.sweep and f"a sweep over {', '.join(f'{step:g}' for step in steps)}",
     ]
-    unit = "lines" if workload.replay else "conversations" if workload.turns else "prompts"
-    unpaced = f"at {workload.replay_speed or 1:g} times its own speed" if workload.replay else "all at once"
+    amount = f"{workload.prompts} {'conversations' if workload.turns else 'prompts'}"
+    if workload.replay:
+        size = size_of_recording(workload)
+        amount = counted(size.lines, "line")
+        if size.span_s and not (workload.rate or (workload.sweep and workload.sweep.rate)):
+            speed = workload.replay_speed or 1
+            pace.append(f"over {duration(size.span_s / speed)} at {speed:g} times its own speed")
     parts = [
-        f"for {workload.duration_s:g} s" if workload.duration_s else f"{workload.prompts or 'all'} {unit}",
+        f"for {workload.duration_s:g} s" if workload.duration_s else amount,
         workload.file and f"from {workload.file.name}",
         workload.turns and f"{workload.turns} turns",
         f"{_length(workload.input_tokens)} tokens in, {_length(workload.output_tokens)} out",
-        *(pace if any(pace) else [unpaced]),
+        *(pace if any(pace) else ["all at once"]),
         workload.offline and "offline",
         workload.stability and "stability",
     ]

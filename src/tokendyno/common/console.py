@@ -38,14 +38,16 @@ class ConsoleProgress(Progress):
         self._label = ""
         self._write(f"{printable(text)}\n")
 
-    def advance(self, label: str, state: str, share: float | None = None) -> None:
+    def advance(self, label: str, state: str, share: float | None = None, least_s: float = 0) -> None:
         now, on_terminal = time.monotonic(), self._stream.isatty()
         if label != self._label:
             self._label, self._began = label, now
         if now - self._shown_at < (_BAR_EVERY_S if on_terminal else _LINE_EVERY_S):
             return
         if share and share >= _ENOUGH_TO_ESTIMATE and now > self._began:
-            state += f", {duration((now - self._began) * (1 - share) / share)} left"
+            state += f", {duration(max(least_s, (now - self._began) * (1 - share) / share))} left"
+        elif least_s > 0:
+            state += f", at least {duration(least_s)} left"
         label = printable(f"{self.stage}, {label}" if self.stage else label)
         if not on_terminal:
             self._write(f"  {label}: {state}\n")

@@ -23,6 +23,10 @@ def gigabytes(size: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    if seconds >= 100 * 3600:
+        return f"{seconds / 86400:,.0f} days"
+    if seconds >= 10 * 3600:
+        return f"{seconds / 3600:.0f} h"
     return f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
 
 

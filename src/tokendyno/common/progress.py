@@ -9,5 +9,8 @@ class Progress:
     def note(self, text: str) -> None:
         """One line that stays."""
 
-    def advance(self, label: str, state: str, share: float | None = None) -> None:
-        """The work in hand, and the share of it that is done. The front end decides how often to show it."""
+    def advance(self, label: str, state: str, share: float | None = None, least_s: float = 0) -> None:
+        """The work in hand, the share of it that is done, and the least time that the rest will take.
+
+        The front end decides how often to show it.
+        """

@@ -1,4 +1,7 @@
+import json
 import re
+
+import pytest
 
 from tests.support import factories as make
 from tests.support.real import ROOT
@@ -46,3 +49,24 @@ def test_list_adds_up_only_what_the_same_options_would_run(capsys):
     assert re.search(r"in all: expected \d+ min \([\d.]+ device-hours\), at worst", output)
     assert "4 of 4 targets' costs rest on a guess" in output
     assert output.count("  cost: expected") > 4
+
+
+@pytest.mark.parametrize(
+    ("gap_ms", "keys", "shape", "minutes"),
+    [
+        (None, {"prompts": 5000}, "200 lines, .* all at once", 2),
+        (3000, {}, "200 lines, .* over 10 min at 1 times", 12),
+        (3000, {"replay_until_s": 9000, "replay_speed": 2}, "200 lines, .* over 5 min at 2 times", 7),
+        (3000, {"prompts": 100, "rate": 5}, "100 lines, .* 5 a second", 2),
+    ],
+)
+def test_a_replay_is_sized_from_its_file(dyno_project, monkeypatch, capsys, gap_ms, keys, shape, minutes):
+    times = ({"timestamp": gap_ms * line} if gap_ms else {} for line in range(200))
+    lines = [json.dumps({"prompt": "Name a river.", "max_tokens": 8} | at) for at in times]
+    (dyno_project.folder / "perf_tests/day.jsonl").write_text("\n".join(lines))
+    dyno_project.write(
+        {"t": dyno_project.scripted(workloads=["day"])}, {"day": {"replay": "day.jsonl"} | keys}
+    )
+    monkeypatch.chdir(dyno_project.folder)
+    assert main(["list"]) == 0
+    assert re.search(f"t/cpu/day: {shape}.*\n  cost: expected {minutes} min", capsys.readouterr().out)

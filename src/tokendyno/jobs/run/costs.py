@@ -9,6 +9,7 @@ from tokendyno.analysis.gate.judge import needs_baseline
 from tokendyno.data.nights import History
 from tokendyno.data.specs import Case, Comparison, Workload, mean_length
 from tokendyno.data.verdicts import Baseline
+from tokendyno.measure.traffic.recording import UNKNOWN_TOKENS, RecordingSize, size_of_recording
 
 _RECENT_NIGHTS = 7  # their median, as a night that confirmed a regression took far longer than usual
 # Guesses, for an 8B model on a GPU or a tiny one on a CPU.
@@ -16,8 +17,6 @@ _START_S = {"gpu": 300, "cpu": 60}
 _MOST_TOKENS_PER_S = {"gpu": 3000, "cpu": 75}
 _STREAM_TOKENS_PER_S = 50
 _PROMPT_TOKENS_PER_TOKEN = 10  # that are read in the time in which one is written
-_UNKNOWN_TOKENS = 256
-_UNKNOWN_REQUESTS = 1000
 _AROUND_A_LOAD_S = 10  # the warm-up and the questions
 
 
@@ -103,23 +102,34 @@ def _measured_s(case: Case, baseline: Baseline | None) -> float | None:
     ):
         if seconds := [start.seconds for start in baseline.starts if start.seconds]:
             return statistics.median(seconds)
-        if workload.prompts and not workload.sweep and (rates := baseline.values_of("requests_per_s")):
-            return workload.prompts * (workload.turns or 1) / statistics.median(rates) + _AROUND_A_LOAD_S
+        requests = _size(workload).requests
+        if requests and not workload.sweep and (rates := baseline.values_of("requests_per_s")):
+            return requests / statistics.median(rates) + _AROUND_A_LOAD_S
     return _steps(workload) * workload.duration_s + _AROUND_A_LOAD_S if workload.duration_s else None
 
 
 def _guessed_s(workload: Workload, kind: str) -> float:
-    conversations, turns = workload.prompts or _UNKNOWN_REQUESTS, workload.turns or 1
-    inputs, outputs = (
-        mean_length(one) or _UNKNOWN_TOKENS for one in (workload.input_tokens, workload.output_tokens)
-    )
-    tokens = conversations * turns * (outputs + inputs / _PROMPT_TOKENS_PER_TOKEN)
-    streams = min(conversations, workload.concurrency or conversations)
+    size = _size(workload)
+    tokens = size.output_tokens + size.input_tokens / _PROMPT_TOKENS_PER_TOKEN
+    streams = min(size.lines, workload.concurrency or size.lines)
     busy_s = tokens / min(streams * _STREAM_TOKENS_PER_S, _MOST_TOKENS_PER_S[kind])
-    busy_s += workload.think_s * (turns - 1) * conversations / streams
-    window_s = max(0, (workload.replay_until_s or 0) - workload.replay_from_s) / (workload.replay_speed or 1)
-    paced_s = conversations / workload.rate if workload.rate else window_s
-    return _steps(workload) * max(busy_s, paced_s) + _AROUND_A_LOAD_S
+    busy_s += workload.think_s * (size.requests - size.lines) / streams
+    recorded_s = (size.span_s or 0) / (workload.replay_speed or 1)
+    rates = (workload.sweep and workload.sweep.rate) or (workload.rate,) * _steps(workload)
+    return sum(max(busy_s, size.lines / rate if rate else recorded_s) for rate in rates) + _AROUND_A_LOAD_S
+
+
+def _size(workload: Workload) -> RecordingSize:
+    """Of one step. A generated conversation counts as a line."""
+    if workload.replay:
+        return size_of_recording(workload)
+    lines = workload.prompts or 0
+    requests = lines * (workload.turns or 1)
+    inputs, outputs = (
+        round(requests * (mean_length(one) or UNKNOWN_TOKENS))
+        for one in (workload.input_tokens, workload.output_tokens)
+    )
+    return RecordingSize(lines, requests, inputs, outputs, None)
 
 
 def _steps(workload: Workload) -> int:

@@ -8,7 +8,7 @@ from itertools import cycle
 from tokenizers import Tokenizer
 
 from tokendyno.common.text import encodable
-from tokendyno.data.specs import Workload
+from tokendyno.data.specs import Workload, mean_length
 from tokendyno.data.timings import Timings
 from tokendyno.measure.load.arrivals import due_times
 from tokendyno.measure.load.choices import ChoicesStream
@@ -30,6 +30,15 @@ class Schedule:
         self.rate = step.rate
         self.span_s = step.duration_s or 0  # for which it goes on sending, however fast the server is
         self.at_once = step.concurrency or (0 if step.rate else step.prompts or 0)
+        self.least_s = 0 if self.count else self.span_s  # a soak ends early once it has sent its `prompts`
+
+    def share_done(self, finished: int, tokens: int, seconds: float) -> float:
+        """Goes by tokens too: a burst can stream for a minute before its first request finishes."""
+        share = seconds / self.span_s if self.span_s else 0
+        if not self.count:
+            return share
+        asked = self.count * mean_length(self.step.output_tokens)
+        return max(share, finished / self.count, tokens / asked if asked else 0)
 
     def abandon(self) -> None:
         """What has not been built yet will never be sent."""
@@ -96,8 +105,16 @@ class Replayed(Scripted):
         super().__init__(step.replace(prompts=len(recording)), endpoint, replay, notes)
         self.count = recording.requests
         if self._times is not None and self._times[-1]:
-            self.span_s = float(self._times[-1]) / (step.replay_speed or 1)
+            self.span_s = self.least_s = float(self._times[-1]) / (step.replay_speed or 1)
             self.rate, self.at_once = (len(recording) - 1) / self.span_s, step.concurrency or 0
+
+    def share_done(self, finished: int, tokens: int, seconds: float) -> float:
+        """At its own times, a replay gets through its span, and more slowly if the server falls behind."""
+        if self._times is None or not (self.least_s and self.count):
+            return super().share_done(finished, tokens, seconds)
+        lines_due = self._times.searchsorted(seconds * (self.step.replay_speed or 1), side="right")
+        due = self.count * int(lines_due) / len(self._times)
+        return min(seconds / self.least_s, 1) * min(finished / due, 1)
 
     def abandon(self) -> None:
         self._replay.abandon()

@@ -14,7 +14,7 @@ from tokendyno.common.formatting import counted
 from tokendyno.common.progress import Progress
 from tokendyno.common.web import Headers
 from tokendyno.data.launch import Dialect
-from tokendyno.data.specs import Deadlines, Workload, longest, mean_length
+from tokendyno.data.specs import Deadlines, Workload, longest
 from tokendyno.data.timings import Timings
 from tokendyno.measure.load.driver import Driver
 from tokendyno.measure.load.endpoint import Endpoint, Request
@@ -96,15 +96,11 @@ def _mixed(requests: Iterator[Request], count: int, extra: Sequence[Request]) ->
 def report_load(
     progress: Progress, label: str, schedule: Schedule, finished: int, tokens: int, seconds: float
 ) -> None:
-    """Goes by tokens: a burst can stream for a minute before its first request finishes."""
-    step, count = schedule.step, schedule.count
+    count = schedule.count
     requests = f"{finished:,} of {count:,}" if count else f"{finished:,}"
-    share = seconds / schedule.span_s if schedule.span_s else 0
-    if count:
-        asked = count * mean_length(step.output_tokens)
-        share = max(share, finished / count, tokens / asked if asked else 0)
     state = f"{requests} requests, {counted(tokens, 'token')}, {tokens / seconds:,.0f}/s"
-    progress.advance(label, state, min(share, 1))
+    share = min(schedule.share_done(finished, tokens, seconds), 1)
+    progress.advance(label, state, share, schedule.least_s - seconds)
 
 
 def most_open(step: Workload) -> int:

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -30,9 +30,11 @@ from tokendyno.measure.traffic.formats import (
     read_recording_lines,
 )
 from tokendyno.measure.traffic.not_sent import NotSent
-from tokendyno.measure.traffic.script import LIMIT_FIELDS, Body, as_count
+from tokendyno.measure.traffic.script import LIMIT_FIELDS, Body, as_count, output_limit
 
 _KEPT_OPEN = 8  # recordings; every round and start of a case sends the same one
+_CHARACTERS_PER_TOKEN = 4
+UNKNOWN_TOKENS = 256  # a guess at a length that nothing states
 
 
 class Selection:
@@ -159,10 +161,55 @@ def check_recording(workload: Workload) -> None:
         pass
 
 
+class RecordingSize(NamedTuple):
+    """Of the part that a workload replays. Its tokens are estimates, since no tokenizer is at hand."""
+
+    lines: int
+    requests: int
+    input_tokens: int
+    output_tokens: int
+    span_s: float | None  # from the earliest line to the latest, as recorded; None without times
+
+
+@lru_cache(maxsize=_KEPT_OPEN)
+def _size(selection: str) -> RecordingSize:
+    def count(text: str) -> int:
+        return len(text) // _CHARACTERS_PER_TOKEN + 1
+
+    workload = Workload.model_validate_json(selection)
+    chosen, most_output = Selection(workload), longest(workload.output_tokens)
+    unknown_tokens = most_output or UNKNOWN_TOKENS
+    lines = requests = inputs = outputs = 0
+    earliest, latest = np.inf, -np.inf
+    for at_s, content in chosen:
+        lines, earliest, latest = lines + 1, min(earliest, at_s), max(latest, at_s)
+        content = _counted(content, count, most_output, chosen.not_sent)
+        if isinstance(content, RecordedConversation):
+            said = [one.tokens if one.text is not None else unknown_tokens for one in content.messages]
+            requests += len(content.answers)
+            inputs += sum(sum(said[:at]) for at in content.answers)
+            outputs += sum(min(said[at], most_output or said[at]) for at in content.answers)
+            continue
+        requests, inputs = requests + 1, inputs + content.input_tokens
+        if isinstance(content, TraceRow):
+            outputs += content.output_tokens
+        else:
+            outputs += output_limit(content.body, unknown_tokens)
+    return RecordingSize(lines, requests, inputs, outputs, latest - earliest if chosen.timed else None)
+
+
+def size_of_recording(workload: Workload) -> RecordingSize:
+    return _size(_selecting_keys(workload))
+
+
 def open_recording(workload: Workload, tokenizer: Tokenizer) -> Recording:
+    return _opened(_selecting_keys(workload), tokenizer)
+
+
+def _selecting_keys(workload: Workload) -> str:
     keys = {"replay", "replay_speed", "replay_from_s", "replay_until_s"}
     keys |= {"prompts", "turns", "input_tokens", "output_tokens", "api"}
-    return _opened(workload.model_dump_json(include=keys), tokenizer)
+    return workload.model_dump_json(include=keys)
 
 
 @lru_cache(maxsize=_KEPT_OPEN)
