@@ -256,6 +256,38 @@ def test_llamacpp_fetches_every_part_of_a_split_file_and_nothing_else():
     assert ENGINES["llamacpp"].weight_patterns(split) == ("q8/m-*-of-00003.gguf",)
 
 
+@pytest.mark.parametrize("api", ["completions", "chat"])
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_nothing_is_left_for_the_models_generation_config_to_fill_in(engine, api):
+    plain = {"temperature": 0, "top_p": 1, "top_k": -1, "min_p": 0}
+    plain |= {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+    assert body(target(engine), api).items() >= plain.items()
+    own = body(target(engine), api, {"top_k": 5, "extra": {"min_p": 0.1}})
+    assert own.items() >= (plain | {"top_k": 5, "min_p": 0.1}).items()
+
+
+def test_the_other_engines_sample_as_the_workload_says_too():
+    sampled = body(target("llamacpp"), sampling={"temperature": 1, "top_p": 0.5})
+    assert sampled.items() >= {"top_k": 0, "top_p": 0.5, "min_p": 0, "repeat_penalty": 1}.items()
+    sampled = body(target("transformers"), sampling={"temperature": 1})
+    assert (sampled["top_p"], json.loads(sampled["generation_config"])["top_k"]) == (1, 2**31 - 1)
+    assert " --repeat_penalty 1 " in line(target("ollama"))
+    assert line(target("ollama", args=["--repeat_penalty", "1.2"])).count("--repeat_penalty") == 1
+
+
+@pytest.mark.parametrize(
+    ("engine", "args"),
+    [
+        ("vllm", ["--generation-config", "auto"]),
+        ("vllm", ["--override-generation-config.top_k", "20"]),
+        ("sglang", ["--sampling-defaults", "model"]),
+        ("llamacpp", ["--top-k", "20"]),
+    ],
+)
+def test_sampling_defaults_in_the_targets_arguments_are_under_test(engine, args):
+    assert "top_k" not in body(target(engine, args=args), sampling={"temperature": 1})
+
+
 def test_llamacpp_has_its_own_name_for_the_repetition_penalty():
     assert body(target("llamacpp"), sampling={"repetition_penalty": 1.1})["repeat_penalty"] == 1.1
 
@@ -268,6 +300,7 @@ def test_transformers_is_asked_by_its_launch_name_and_only_for_fields_that_it_kn
         "eos_token_id": 2**31 - 1,
         "do_sample": True,
         "top_k": 5,
+        "repetition_penalty": 1,
     }
 
 

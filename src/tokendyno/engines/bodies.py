@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tokendyno.data.launch import Dialect
-from tokendyno.data.specs import Api, Sampling
+from tokendyno.data.specs import Api, Sampling, Target
+from tokendyno.engines.options import flags_in, given
 
 Fields = dict[str, Any]
 
@@ -12,11 +13,21 @@ USAGE: Fields = {"stream_options": {"include_usage": True}}
 # A running count also shows the tokens that have no text, such as an ignored end of sequence.
 RUNNING_USAGE: Fields = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
 IGNORE_EOS: Fields = {"ignore_eos": True}
+# What a request leaves open, an engine fills in: from the model's generation_config.json, or its own habits.
+NO_PENALTIES: Fields = {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
+WHOLE_VOCABULARY: Fields = {"top_p": 1.0, "top_k": -1, "min_p": 0.0}
 PATHS: dict[Api, str] = {"chat": "/v1/chat/completions", "completions": "/v1/completions"}
 
 
 def sampling_fields(sampling: Sampling) -> Fields:
     return sampling.model_dump(exclude={"extra"}, exclude_none=True)
+
+
+def plain_sampling(target: Target, own_options: str) -> Fields:
+    """Turns off what a workload does not ask for, unless one of the engine's `own_options` sets defaults."""
+    dotted = (flag.partition(".")[0] for flag in flags_in(target.args))  # such as --option.top_k
+    is_meant = given(target, own_options) is not None or set(dotted) & set(own_options.split())
+    return {} if is_meant else NO_PENALTIES | WHOLE_VOCABULARY
 
 
 def openai_dialect(

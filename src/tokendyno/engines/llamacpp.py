@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from tokendyno.data.launch import Command, Dialect, OfflineCommand, Site
 from tokendyno.data.records import OfflineResult
@@ -89,7 +90,7 @@ class LlamaCpp(Engine):
         return self._launch(target, site, (*written(target, options), *target.args), program=program)
 
     def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
-        dialect = openai_dialect(api, target.model, IGNORE_EOS | USAGE, _settings)
+        dialect = openai_dialect(api, target.model, IGNORE_EOS | USAGE, partial(_settings, target))
         return (replace(dialect, keep_alive=False),)  # it closes after each stream, without saying so
 
     def offline(self, target: Target, site: Site, workload: Workload) -> OfflineCommand:
@@ -158,8 +159,13 @@ def _beside_server(command: tuple[str, ...]) -> tuple[str, ...]:
     return (*command[:at], bench, *without(command[at + 1 :], _SERVER_ONLY))
 
 
-def _settings(sampling: Sampling) -> Fields:
-    fields = sampling_fields(sampling)
+def _settings(target: Target, sampling: Sampling) -> Fields:
+    """By default it samples from a few likely tokens, and a GGUF file may bring penalties of its own."""
+    plain = {"repetition_penalty": ("--repeat-penalty", 1.0)}
+    if sampling.temperature:  # they cannot change a greedy token, and without them it is slower to find
+        plain |= {"top_k": ("--top-k LLAMA_ARG_TOP_K", 0), "top_p": ("--top-p", 1), "min_p": ("--min-p", 0)}
+    fields: Fields = {name: off for name, (option, off) in plain.items() if given(target, option) is None}
+    fields |= sampling_fields(sampling)
     if "repetition_penalty" in fields:
         fields["repeat_penalty"] = fields.pop("repetition_penalty")
     return fields

@@ -9,6 +9,7 @@ from tokendyno.engines.base import Engine, json_page, refuse, slow_path
 from tokendyno.engines.bodies import USAGE, openai_dialect
 from tokendyno.engines.gguf import check_gguf, gguf_patterns, needed_length, partial_offload
 from tokendyno.engines.logs.clues import Clue
+from tokendyno.engines.options import written
 from tokendyno.engines.parallelism import Parallelism
 
 _MOST_SLOTS = 64
@@ -83,7 +84,8 @@ class Ollama(Engine):
         }
         store = _STORE_IN_CONTAINER if site.container else f"{site.cache}/ollama"
         (program, *_) = target.command or self.program
-        arguments = ("-c", _SERVE, "sh", program, store, site.model, *target.args)
+        no_penalty = written(target, {"--repeat_penalty": 1})  # its default, 1.1, no request can turn off
+        arguments = ("-c", _SERVE, "sh", program, store, site.model, *no_penalty, *target.args)
         caches = (_STORE_IN_CONTAINER,)
         return self._launch(target, site, arguments, env, program=("sh",), compile_caches=caches)
 

@@ -8,7 +8,7 @@ from tokendyno.common.secrets import remember
 from tokendyno.data.launch import Build, Command, Dialect, Site
 from tokendyno.data.specs import Api, Target
 from tokendyno.engines.base import Engine, json_page, rank_env, refuse, slow_path, snapshot_folder
-from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect
+from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect, plain_sampling
 from tokendyno.engines.logs.clues import Clue
 from tokendyno.engines.options import abbreviated, given, written
 from tokendyno.engines.parallelism import Parallelism, ParallelOptions
@@ -117,7 +117,8 @@ class SgLang(Engine):
     def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
         name = given(target, "--served-model-name") or site.model
         takes_salt = not before(site.version, "1.0.1")  # the first in which we have seen it
-        return (openai_dialect(api, name, IGNORE_EOS | RUNNING_USAGE, takes_salt=takes_salt),)
+        sampling = plain_sampling(target, "--sampling-defaults --preferred-sampling-params")
+        return (openai_dialect(api, name, IGNORE_EOS | RUNNING_USAGE | sampling, takes_salt=takes_salt),)
 
     def with_torch_profiler(self, target: Target, version: str | None, folder: str) -> Target:
         # A variable, since any user can read a command line, and versions that need no key ignore it.

@@ -11,6 +11,7 @@ from tokendyno.engines.options import Options, written
 
 # There is no `ignore_eos`, but a request may name its own end token. This one never comes.
 _NO_TOKEN = 2**31 - 1
+_EVERY_TOKEN = 2**31 - 1  # as a `top_k`, which it cuts to the vocabulary's size
 
 
 class Transformers(Engine):
@@ -64,7 +65,11 @@ def _name(site: Site) -> str:
 
 
 def _settings(sampling: Sampling) -> Fields:
-    fields = sampling_fields(sampling)
+    # What is left open here, it fills in from the model's generation_config.json.
+    plain = {"repetition_penalty": 1.0, **({"top_k": 0, "top_p": 1.0} if sampling.temperature else {})}
+    fields = plain | sampling_fields(sampling)
+    if fields.get("top_k", 1) <= 0:  # under continuous batching it reads 0 as 1, which is greedy
+        fields["top_k"] = _EVERY_TOKEN
     config: Fields = {"eos_token_id": _NO_TOKEN, "do_sample": sampling.temperature > 0}
     config |= {name: fields.pop(name) for name in ("top_k", "repetition_penalty") if name in fields}
     return {**fields, "generation_config": json.dumps(config)}

@@ -18,7 +18,7 @@ from tokendyno.engines.base import (
     slow_path,
     snapshot_folder,
 )
-from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect
+from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect, plain_sampling
 from tokendyno.engines.logs.clues import Clue
 from tokendyno.engines.options import (
     Options,
@@ -178,7 +178,8 @@ class Vllm(Engine):
     def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
         name = given(target, "--served-model-name") or site.model
         takes_salt = not before(site.version, "0.10.2")  # until then some routes and models ignored it
-        return (openai_dialect(api, name, IGNORE_EOS | RUNNING_USAGE, takes_salt=takes_salt),)
+        sampling = plain_sampling(target, "--generation-config --override-generation-config")
+        return (openai_dialect(api, name, IGNORE_EOS | RUNNING_USAGE | sampling, takes_salt=takes_salt),)
 
     def with_torch_profiler(self, target: Target, version: str | None, folder: str) -> Target:
         # Python's stacks make a trace several times larger and slower. py-spy sees those, and the front end.

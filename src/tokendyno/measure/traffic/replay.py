@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from tokendyno.data.launch import Dialect
 from tokendyno.data.specs import Sampling, Workload, longest
-from tokendyno.engines.bodies import PATHS
+from tokendyno.engines.bodies import NO_PENALTIES, PATHS, WHOLE_VOCABULARY
 from tokendyno.measure.traffic.blocks import Blocks
 from tokendyno.measure.traffic.formats import BLOCK_TOKENS, RecordedConversation, RecordedRequest, TraceRow
 from tokendyno.measure.traffic.prompts import FRESH_TOKENS, Prompt, call_for
@@ -20,6 +20,7 @@ from tokendyno.measure.traffic.script import Body, Call, Calls, Script, output_l
 from tokendyno.measure.traffic.words import added_by_the_server
 
 _UNRECORDED_ANSWER_TOKENS = 1024  # the limit under which MT-Bench's own answers are made
+_SAMPLING_FIELDS = ("temperature", "repeat_penalty", *NO_PENALTIES, *WHOLE_VOCABULARY)
 
 
 class Replay:
@@ -101,7 +102,9 @@ class Replay:
         """An answer is as long as the `recorded` one. Where there is none, the model ends it."""
         if recorded is None:
             limit = {self._dialect.limit_field: self._most_output or _UNRECORDED_ANSWER_TOKENS}
-            body = {"messages": messages, "temperature": sampling.temperature, **limit}
+            own = self._dialect.body("", 1, sampling)
+            settings = {name: own[name] for name in _SAMPLING_FIELDS if name in own}
+            body = {"messages": messages, **settings, **limit}
             return self._as_written(RecordedRequest("chat", body, tokens), sampling)
         output = max(1, min(recorded, self._most_output or recorded))
         call = call_for(Prompt("", tokens, output), sampling, self._dialect)
