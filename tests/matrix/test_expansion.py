@@ -85,7 +85,8 @@ def test_stability_runs_last_and_counts_towards_the_demand(load_target):
         "workloads: [burst, chat]", workloads="  burst: {prompts: 1024, lengths: 8/64, stability: yes}\n"
     )
     assert ids(matrix) == ["t/h100/chat", "t/h100/burst"]
-    assert matrix.cases[0].target.demand == Demand(open_requests=1024, input_tokens=16, total_tokens=72)
+    demand = Demand(open_requests=1024, timed_requests=8, input_tokens=16, total_tokens=72)
+    assert matrix.cases[0].target.demand == demand
 
 
 @pytest.mark.parametrize(

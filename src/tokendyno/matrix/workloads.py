@@ -78,8 +78,11 @@ def _label(value: float | Range) -> str:
 
 
 def demand_of(workloads: Sequence[Workload]) -> Demand:
+    most_open = _most_open(workloads)
+    timed = _most_open([one for one in workloads if not one.stability])
     demand = Demand(
-        open_requests=max(_open_requests(one) * _most_choices(one) for one in workloads),
+        open_requests=most_open,
+        timed_requests=timed if timed < most_open else 0,
         cache_counts=any(one.shares_prefixes for one in workloads),
     )
     if any(map(_hides_lengths, workloads)):
@@ -88,6 +91,10 @@ def demand_of(workloads: Sequence[Workload]) -> Demand:
         input_tokens=max(map(_longest_prompt, workloads)),
         total_tokens=max(_longest_prompt(one) + longest(one.output_tokens) for one in workloads),
     )
+
+
+def _most_open(workloads: Sequence[Workload]) -> int:
+    return max((_open_requests(one) * _most_choices(one) for one in workloads), default=0)
 
 
 def _hides_lengths(workload: Workload) -> bool:

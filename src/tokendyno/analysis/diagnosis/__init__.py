@@ -17,6 +17,7 @@ from tokendyno.analysis.diagnosis.findings import (
     no_batching,
     no_output,
     not_as_written,
+    past_end_of_turn,
     prefix_cache_hits,
     prompt_length_mismatch,
     short_outputs,
@@ -32,6 +33,8 @@ from tokendyno.data.verdicts import Finding
 
 # The order is the ranking, since reports show only the first few.
 FINDINGS = (
+    # Why requests failed on an engine that is sound.
+    past_end_of_turn,
     # The engine is broken.
     no_output,
     impossible_token_count,
