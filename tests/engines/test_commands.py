@@ -145,7 +145,8 @@ BURST = {"prompts": 1024, "input_tokens": 128, "output_tokens": 128, "stability"
     [
         ([CHAT], 32, 512),
         ([CHAT, BURST], 64, 512),
-        ([CHAT, LONG], 32, 4352),
+        ([LONG, BURST], 8, 4352),
+        ([CHAT, LONG, BURST], 32, 4352),
         ([{"prompts": 8, "prompt_file": "prompts.jsonl", "output_tokens": 8}], 8, 32_768),
     ],
 )
