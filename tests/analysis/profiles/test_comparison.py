@@ -50,6 +50,26 @@ def test_a_slower_operator_comes_first_and_explains_the_growth(tmp_path):
     assert "STANDS OUT  aten::add (operator, decode)" in text
 
 
+@pytest.mark.parametrize("count", [1, 8])
+@pytest.mark.parametrize("inside", [[(0, 1)], [(0, 0.9)], [(0.1, 0.8)], [(0.1, 0.3), (0.5, 0.4)]])
+def test_marks_inside_a_step_make_no_further_steps(tmp_path, count, inside):
+    def trace(kernels, parts):
+        length = sum(kernels.values())
+        inner = [
+            span("user_annotation", "step[DECODE bs=4]", (step + begin) * length, share * length)
+            for step in range(count)
+            for begin, share in parts
+        ]
+        return inner + steps(kernels, count, category="kernel")
+
+    slower = KERNELS | {"gemm": 2000}
+    plain = compared(tmp_path, trace(KERNELS, []), trace(slower, []))
+    for before in (inside, []):
+        nested = compared(tmp_path, trace(KERNELS, before), trace(slower, inside))
+        assert marked(nested) == ["gemm"]
+        assert (nested.rows, nested.phases) == (plain.rows, plain.phases)
+
+
 def test_more_steps_are_not_slower_steps(tmp_path):
     comparison = compared(tmp_path, steps(OPERATORS, 8), steps(OPERATORS, 20))
     assert [row.growth_ms for row in comparison.rows] == pytest.approx([0] * len(comparison.rows))

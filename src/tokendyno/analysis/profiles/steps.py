@@ -44,8 +44,7 @@ def find_steps(trace: Trace) -> Steps:
         return np.flatnonzero(np.isin(thread.labels, list(marks)))
 
     thread = max(trace.threads, key=lambda thread: len(marking_spans(thread)))
-    spans = marking_spans(thread)
-    spans = spans[np.argsort(np.asarray(thread.starts)[spans])]
+    spans = _outermost(thread, marking_spans(thread))
     in_order = [marks[thread.labels[span]] for span in spans]
     begins = np.asarray(thread.starts)[spans]
     marked_ends = begins + np.asarray(thread.durations)[spans]
@@ -53,6 +52,16 @@ def find_steps(trace: Trace) -> Steps:
     if in_order[-1].phase is Phase.STEP and len(spans) > 1 and not _has_operators(trace, since=begins[-1]):
         in_order[-1] = NOTHING_TO_DO
     return Steps(in_order, begins, _ends(in_order, begins, marked_ends), thread)
+
+
+def _outermost(thread: Track, spans: Places) -> Places:
+    """In order of time. A mark inside another is a second name for that step, or a part of it."""
+    begins, durations = np.asarray(thread.starts)[spans], np.asarray(thread.durations)[spans]
+    order = np.lexsort((-durations, begins))
+    begins, durations = begins[order], durations[order]
+    covered_until = np.append(-np.inf, np.maximum.accumulate(begins + durations)[:-1])
+    middles = begins + durations / 2  # the ends of neighbours can overlap by a rounding error
+    return spans[order][middles >= covered_until]
 
 
 def _has_operators(trace: Trace, since: float) -> bool:
