@@ -18,7 +18,7 @@ from tokendyno.data.evidence import Device
 from tokendyno.data.launch import Command, Launch, Mount
 from tokendyno.data.specs import Hardware
 from tokendyno.launch.accelerators import ACCELERATORS
-from tokendyno.launch.runtimes import find_leftovers
+from tokendyno.launch.runtimes import find_leftovers, owner
 from tokendyno.launch.runtimes.container import ContainerServer
 
 pytestmark = pytest.mark.real
@@ -187,6 +187,20 @@ def test_a_container_with_gaudis_run_options_starts(docker_client, llamacpp_imag
     assert (options["Runtime"], options["IpcMode"]) == ("habana", "host")
     assert "SYS_NICE" in options["CapAdd"][0].upper()
     assert "HABANA_VISIBLE_DEVICES=0" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.usefixtures("alone_in_cleaning")
+def test_a_container_of_another_boot_is_a_leftover_only_once_it_has_ended(docker_client, llamacpp_image):
+    labels = {owner.LABEL: "another-boot:1:name"}
+    container = docker_client.containers.run(
+        llamacpp_image, ["600"], entrypoint="sleep", labels=labels, network_mode="host", detach=True
+    )
+    try:
+        assert not any(container.name in leftover.description for leftover in find_leftovers())
+        container.stop(timeout=0)
+        assert any(container.name in leftover.description for leftover in find_leftovers())
+    finally:
+        container.remove(force=True)
 
 
 def test_a_kernel_cache_outlives_its_container_but_not_its_image(docker_client, llamacpp_image, tmp_path):

@@ -36,4 +36,4 @@ def is_abandoned(job: Object) -> bool:
     annotations = job["metadata"].get("annotations", {})
     mark, seen = annotations.get(_OWNER, ""), annotations.get(_SEEN, "")
     silent = seen.isdecimal() and time.time() - int(seen) > 5 * _AHEAD_S  # wide, as two hosts' clocks differ
-    return silent or (owner.is_of_this_boot(mark) and owner.is_dead(mark))
+    return silent or owner.is_dead(mark)

@@ -129,7 +129,9 @@ class ContainerRuntime(HostRuntime):
         with suppress(RunnerError), docker_faults("list containers"):  # no Docker, no containers
             client = connect()
             for one in client.containers.list(all=True, filters={"label": owner.LABEL}, ignore_removed=True):
-                if owner.is_dead(one.labels[owner.LABEL]):
+                mark = one.labels[owner.LABEL]
+                ended_by_reboot = owner.is_of_another_boot(mark) and one.status == "exited"
+                if owner.is_dead(mark) or ended_by_reboot:
                     yield _leftover(f"container {one.name}", partial(one.remove, force=True, v=True))
             for volume in client.volumes.list(filters={"label": CACHE_LABEL}):
                 try:

@@ -30,18 +30,15 @@ def own_mark() -> str:
     return _claim()[1]
 
 
-def is_of_this_boot(mark: str) -> bool:
-    """A mark that comes from elsewhere, as through a cluster, may be that of another host."""
-    return mark.partition(":")[0] == _place()[0]
+def is_of_another_boot(mark: str) -> bool:
+    """Its owner died in a reboot, or lives on another host: marks travel in shared homes and Slurm's jobs."""
+    return mark.count(":") == 2 and mark.partition(":")[0] != _place()[0]
 
 
 def is_dead(mark: str) -> bool:
     """True only when the owner is known to be gone."""
-    if mark.count(":") != 2:
+    place, _, name = mark.rpartition(":")
+    if place != ":".join(_place()):
         return False
-    boot, network, name = mark.split(":")
-    here = _place()
-    if (boot, network) != here:
-        return boot != here[0]
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
         return probe.connect_ex(f"\0tokendyno-{name}") != 0

@@ -3,16 +3,19 @@
 import os
 import shutil
 import stat
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from tokendyno.common.errors import RunnerError
 from tokendyno.common.folders import cache_folder
 from tokendyno.launch.runtimes.base import Leftover
-from tokendyno.launch.runtimes.owner import is_dead, own_mark
+from tokendyno.launch.runtimes.owner import is_dead, is_of_another_boot, own_mark
+
+_STALE_S = 7 * 24 * 3600  # far longer than any start lasts
 
 
 class Scratch:
@@ -55,5 +58,13 @@ def leftover_folders() -> list[Leftover]:
     return [
         Leftover(f"folder {folder}", partial(shutil.rmtree, folder, ignore_errors=True))
         for folder in sorted(cache_folder("scratch").glob("*"))
-        if is_dead(":".join(folder.name.split("_")[:-1]))
+        if _is_abandoned(folder)
     ]
+
+
+def _is_abandoned(folder: Path) -> bool:
+    mark = ":".join(folder.name.split("_")[:-1])
+    if is_of_another_boot(mark):  # only its age tells a reboot from another host with the same home
+        with suppress(FileNotFoundError):
+            return time.time() - folder.stat().st_mtime > _STALE_S
+    return is_dead(mark)
