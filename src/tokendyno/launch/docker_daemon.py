@@ -1,5 +1,6 @@
 """The connection to Docker, and its failures as runner faults."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +12,13 @@ from tokendyno.common.errors import RunnerError
 _NO_DAEMON = (
     "start Docker, add this user to the `docker` group or set DOCKER_HOST; then run `tokendyno doctor`"
 )
+# A registry's answer to a missing or expired login. Most say the same of a repository that does not exist.
+REFUSED = re.compile(
+    r"pull access denied|(?:^|: )(?:denied|unauthorized)\b|resource is denied|insufficient_scope"
+    r"|401 unauthorized|403 forbidden|no basic auth credentials|authentication required",
+    re.IGNORECASE,
+)
+LOG_IN = "renew this runner's `docker login`, and check the repository's name"
 _MAKE_CDI_SPEC = "generate a CDI spec: `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`"
 _REMEDIES = {
     "could not select device driver": "install the NVIDIA Container Toolkit and restart Docker",
@@ -38,7 +46,8 @@ def docker_faults(doing: str) -> Iterator[None]:
     except APIError as error:
         text = str(error.explanation or error)
         remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in text.lower()), None)
-        raise RunnerError(f"cannot {doing}: {text}", remedy or "run `tokendyno doctor`") from error
+        remedy = remedy or (LOG_IN if REFUSED.search(text) else "run `tokendyno doctor`")
+        raise RunnerError(f"cannot {doing}: {text}", remedy) from error
     except (DockerException, OSError) as error:  # the SDK's connection errors are OSErrors
         problem = f"cannot {doing}: the Docker daemon does not answer ({error})"
         raise RunnerError(problem, _NO_DAEMON) from error

@@ -1,12 +1,13 @@
 """Images, against a real Docker daemon and registry. The wheel index is a stand-in on loopback."""
 
 import io
+import json
 import os
 import threading
 import zipfile
 from contextlib import contextmanager, suppress
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from docker.errors import APIError
@@ -104,6 +105,36 @@ def test_a_missing_tag_is_skippable_but_a_broken_registry_is_not(registry, histo
     registry.stop()
     with pytest.raises(RunnerError) as caught:
         prepare_revision(target, commits[3], QUIET)
+    assert not isinstance(caught.value, BuildError)
+
+
+class Refusing(BaseHTTPRequestHandler):
+    """A registry whose login has expired."""
+
+    def do_GET(self):
+        status, code = (200, "") if self.path == "/v2/" else self.server.refusal
+        body = json.dumps({"errors": [{"code": code, "message": "Your token has expired"}]}).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    do_HEAD = do_GET
+
+
+@pytest.mark.usefixtures("docker_client")
+@pytest.mark.parametrize("refusal", [(403, "DENIED"), (401, "UNAUTHORIZED")])
+@pytest.mark.parametrize("way", ["image", "dockerfile"])
+def test_an_expired_login_skips_no_revision(history, refusal, way):
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), Refusing)) as registry:
+        registry.refusal, repository = refusal, f"127.0.0.1:{registry.server_port}/engine"
+        commit = history.commit(Dockerfile=f"FROM {repository}:base\n")
+        recipe = {way: f"{repository}:{{short}}" if way == "image" else "Dockerfile"}
+        with pytest.raises(RunnerError, match="renew this runner's `docker login`") as caught:
+            prepare_revision(
+                factories.target(build=Recipe(repo=str(history.folder), **recipe)), commit, QUIET
+            )
     assert not isinstance(caught.value, BuildError)
 
 

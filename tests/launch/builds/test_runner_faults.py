@@ -40,12 +40,23 @@ FAULTS = {
         "urllib.error.HTTPError: HTTP Error 503: Service Unavailable",
     ],
     "disk space": [DISK, f"{DISK}\n[8/9] Building b.o\n{COMPILER}", "write /x: disk quota exceeded"],
+    "docker login": [
+        "pull access denied for org/base, repository does not exist or may require 'docker login'",
+        "ERROR: failed to solve: org/base:1: pull access denied, repository does not exist",
+        "failed to resolve source metadata for registry.example/base:1: unexpected status: 403 Forbidden",
+        'Head "https://registry.example/v2/base/manifests/1": no basic auth credentials',
+        "ERROR: failed to authorize: failed to fetch oauth token: unexpected status: 401 Unauthorized",
+    ],
     "rate limit": [
         "toomanyrequests: try later",
         "unexpected status from HEAD request: 429 Too Many Requests",
     ],
 }
 THE_REVISIONS = [
+    "pull access denied for biulder, repository does not exist or may require 'docker login'",
+    "failed to resolve source metadata for docker.io/library/biulder:latest: pull access denied",
+    "ERROR: failed to solve: org/base:2: not found",
+    "ERROR: failed to solve: csrc/a.cu: permission denied: unknown",
     COMPILER,
     PIP_NOT_FOUND,
     f"{PIP_RETRY.format(4)}\n{COMPILER}",

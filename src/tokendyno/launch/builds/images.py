@@ -15,7 +15,7 @@ from docker.models.images import Image
 from tokendyno.common.errors import BuildError, InputError, RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.data.launch import Build
-from tokendyno.launch.docker_daemon import connect, docker_faults
+from tokendyno.launch.docker_daemon import REFUSED, connect, docker_faults
 
 COMMIT_LABEL = "org.opencontainers.image.revision"
 _KEPT = "tokendyno-baseline"
@@ -48,17 +48,26 @@ def _docker(doing: str) -> Iterator[DockerClient]:
 
 
 @contextmanager
-def _registry(doing: str) -> Iterator[DockerClient]:
-    """Tells an image that does not exist, which a bisect skips, from a registry that does not work."""
-    with _docker(doing) as client:
+def _registry(doing: str, name: str) -> Iterator[DockerClient]:
+    """Tells an image that does not exist, which a bisect skips, from a registry that fails or refuses."""
+    with _docker(f"{doing} {name}") as client:
         try:
             yield client
         except APIError as error:
             text = str(error.explanation)
-            if not _ABSENT.search(text):
+            absent = _is_unpublished(name, text) if REFUSED.search(text) else _ABSENT.search(text)
+            if not absent:
                 raise
             remedy = "check the name and tag; a private image needs `docker login`"
-            raise BuildError(f"cannot {doing}: {text}", remedy) from error
+            raise BuildError(f"cannot {doing} {name}: {text}", remedy) from error
+
+
+def _is_unpublished(name: str, refusal: str) -> bool:
+    """A bare name is one of Docker Hub's official images, which are all public, or else a local one.
+
+    Under any other name, the same refusal may come from a lost login.
+    """
+    return "/" not in repository_of(name) and bool(_NO_SUCH_REPOSITORY.search(refusal))
 
 
 def _present(reference: str) -> Image | None:
@@ -107,12 +116,10 @@ def latest_digest(name: str) -> str:
     if here and not _registry_digests(here):
         return str(here.id)
     try:
-        with _registry(f"look up {name}") as client:
+        with _registry("look up", name) as client:
             return f"{repository_of(name)}@{client.images.get_registry_data(name).id}"
     except RunnerError as error:
-        # A bare name is one of Docker Hub's official images, which are all public, or else a local one.
-        # Under any other name a refusal may be a lost login, and the image here a stale one.
-        if here and "/" not in repository_of(name) and _NO_SUCH_REPOSITORY.search(error.problem):
+        if here and _is_unpublished(name, error.problem):  # or else the image here may be a stale one
             return str(here.id)
         raise
 
@@ -123,7 +130,7 @@ def pull(name: str, digest: str | None, progress: Progress) -> Build:
         raise BuildError(f"the image {name} ({reference[:19]}) was made on a runner and is not on this one")
     progress.note(f"pulling {reference}")
     parts, layers = _parts(reference), {}
-    with _registry(f"pull {reference}") as client:
+    with _registry("pull", reference) as client:
         for event in _pull_events(client, parts["repository"], parts["digest"] or parts["tag"] or "latest"):
             if "error" in event:
                 raise APIError(event["error"], explanation=event["error"])

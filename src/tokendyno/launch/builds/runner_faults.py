@@ -7,6 +7,8 @@ line is read, and a fault is forgotten when the build gets past it.
 import re
 from typing import NamedTuple
 
+from tokendyno.launch.docker_daemon import LOG_IN, REFUSED
+
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
     """For text in lower case, which is searched many times faster than with re.IGNORECASE."""
@@ -25,6 +27,13 @@ _NETWORK = _any_of(
     r"network is unreachable|no route to host|connection (?:timed out|reset by peer)",
     r"502:? +bad gateway|503:? +service unavailable|504:? +gateway time-?out|returned error: 50[234]",
 )
+# A bare name, which becomes `library/NAME`, needs no login. If that is refused, it may be a mistyped stage.
+_IMAGE = r"(?!docker\.io/library/)[\w.:-]+/\S+"
+_LOGIN = _any_of(
+    rf"pull access denied for {_IMAGE}",
+    rf"(?:failed to solve: {_IMAGE}|source metadata for {_IMAGE}|/v2/\S+)(?=: ).*(?:{REFUSED.pattern})",
+    r"(?:failed to authorize|fetch oauth token|pulling from host).*(?:401 unauthorized|403 forbidden)",
+)
 _REMEDIES = {
     _DISK: "free disk space, or lower TOKENDYNO_CACHE_GB",
     _any_of("connect to the docker (?:daemon|api)"): (
@@ -33,6 +42,7 @@ _REMEDIES = {
     _any_of(
         "toomanyrequests|429 too many requests|pull rate limit", "from registry: .*(?:rate limit|too many)"
     ): ("wait for the rate limit to pass, or log in to the registry with `docker login`"),
+    _LOGIN: LOG_IN,
     _NETWORK: "check this runner's network",
 }
 
