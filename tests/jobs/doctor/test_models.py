@@ -9,8 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.launch.models.test_weights import COMMIT, put_in_cache
+
 TOKEN = "hf_" + "planted" * 5
-COMMIT = "a" * 40
 SIZES = {"org/open": 2 * 10**6, "org/gated": 3 * 10**6, "org/huge": 10**16}
 
 
@@ -87,10 +88,9 @@ def test_with_a_token(checked):
 
 
 def test_with_the_hub_out_of_reach_only_cached_models_will_do(checked, tmp_path):
-    cached = tmp_path / "hub/models--org--gated"
-    for path, text in {"refs/main": COMMIT, f"snapshots/{COMMIT}/model.safetensors": ""}.items():
-        (cached / path).parent.mkdir(parents=True)
-        (cached / path).write_text(text)
-    said = checked("org/gated", "org/open", HF_HUB_OFFLINE="1")
+    put_in_cache(tmp_path / "hub", "org/gated", ["config.json", "model.safetensors"])
+    put_in_cache(tmp_path / "hub", "org/huge", ["config.json", "tokenizer.json"])
+    said = checked("org/gated", "org/open", "org/huge", HF_HUB_OFFLINE="1")
+    assert "PROBLEM  model       org/huge is not in the cache, or only in part" in said
     assert "org/gated: on this runner" in said
     assert "PROBLEM  model       org/open is not in the cache" in said

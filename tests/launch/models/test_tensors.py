@@ -134,12 +134,12 @@ def test_a_quantization_that_is_described_beside_the_config(tmp_path, name, cont
 def test_one_copy_of_the_weights_is_fetched(tmp_path, monkeypatch, files, fetched):
     from huggingface_hub.utils import filter_repo_objects
 
-    def download(model, allow_patterns, ignore_patterns, **_):
+    def download(model, allow_patterns, ignore_patterns, dry_run=False, **_):
         for name in filter_repo_objects(
             files, allow_patterns=allow_patterns, ignore_patterns=ignore_patterns
         ):
             write_model(tmp_path, NOVEL, TENSORS, name=name)
-        return tmp_path
+        return [] if dry_run else tmp_path
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     got = weights.fetch_weights(factories.target(model="org/m"), ["*.json", "*.safetensors"], Progress())

@@ -19,7 +19,9 @@ from tokendyno.launch.models.weights import (
     WRONG_MODEL_PATH,
     hub_cache,
     hub_fault,
+    looks_whole,
     must_be_on_host,
+    names_in,
     second_copies,
 )
 from tokendyno.measure.load.tokenizer import open_tokenizer
@@ -67,8 +69,9 @@ def _to_download(model: str, revision: str | None, patterns: Sequence[str]) -> d
         files = snapshot_download(model, revision=revision, dry_run=True, **wanted)
     except Exception as error:  # the Hub client raises its HTTP library's errors too
         with suppress(Exception):  # as in a run, cached weights need neither the Hub nor a token
-            snapshot_download(model, revision=revision, local_files_only=True, **wanted)
-            return {}
+            folder = Path(snapshot_download(model, revision=revision, local_files_only=True, **wanted))
+            if looks_whole(names_in(folder), patterns):
+                return {}
         raise hub_fault(model, error) from error
     return {file.filename: file.file_size or 0 for file in files if file.will_download}
 

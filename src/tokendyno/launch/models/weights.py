@@ -3,12 +3,13 @@
 import glob
 import hashlib
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokendyno.common.errors import DynoError, InputError, RunnerError
 from tokendyno.common.progress import Progress
@@ -21,6 +22,8 @@ from tokendyno.launch.models.tensors import Tensor, count_tensors
 
 _WEIGHT_SUFFIXES = (".safetensors", ".gguf", ".bin")  # in the order in which engines prefer them
 _ONLY_COPIES = ("consolidated*.safetensors", "*.bin")  # tried in turn where a repository has no other
+_CONFIGS = {"config.json", "params.json"}  # the latter in Mistral's format
+_PART = re.compile(r"-\d{5}-of-(\d{5})\.")  # of a split file
 WRONG_MODEL_PATH = "correct the target's `model`; a relative path starts at the matrix's folder"
 DOWNLOADED = "/DOWNLOADED-FILE"  # stands for a path that only the download will tell
 
@@ -74,6 +77,8 @@ def hub_weights(
             break
         patterns = [*patterns, only_copy]
         folder, names = download(target.model, folder.name, patterns)
+    if target.dummy_weights and "*.json" in patterns and _CONFIGS.isdisjoint(names):
+        raise hub_unreachable(target.model, "config.json is missing")
     model = target.model
     if target.model_file:
         if str(Path(target.model_file)) not in names:
@@ -95,6 +100,16 @@ def second_copies(patterns: Sequence[str]) -> list[str]:
     """Llama, gpt-oss and Mistral repositories also hold the weights in their makers' own formats."""
     wanted = "*.safetensors" in patterns and _ONLY_COPIES[0] not in patterns
     return ["original/*", "metal/*", "consolidated*"] if wanted else []
+
+
+def looks_whole(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    """With no Hub to ask, its client may return whatever is cached, be that only a tokenizer."""
+    if not any(pattern == "*" or pattern.endswith(_WEIGHT_SUFFIXES) for pattern in patterns):
+        return "config.json" in names or "config.json" not in patterns  # a tokenizer needs none
+    weights = _weight_names(names, [*patterns, *_ONLY_COPIES] if "*.safetensors" in patterns else patterns)
+    parts = [int(part[1]) for part in map(_PART.search, weights) if part]
+    lacks_config = "*.json" in patterns and _CONFIGS.isdisjoint(names)
+    return bool(weights) and len(parts) >= max(parts, default=0) and not lacks_config
 
 
 def must_be_on_host(target: Target) -> bool:
@@ -167,12 +182,12 @@ def _fingerprint(files: Sequence[Path]) -> str | None:
     return f"local-{digest.hexdigest()[:16]}" if files else None
 
 
-def _names_in(folder: Path) -> list[str]:
+def names_in(folder: Path) -> list[str]:
     return [str(path.relative_to(folder)) for path in sorted(folder.rglob("*"))]
 
 
 def _weight_files(folder: Path, patterns: Sequence[str], skip: tuple[str, ...] = ()) -> list[Path]:
-    return [folder / name for name in _weight_names(_names_in(folder), patterns, skip)]
+    return [folder / name for name in _weight_names(names_in(folder), patterns, skip)]
 
 
 def _weight_names(names: Sequence[str], patterns: Sequence[str], skip: tuple[str, ...] = ()) -> list[str]:
@@ -189,22 +204,23 @@ def _weight_names(names: Sequence[str], patterns: Sequence[str], skip: tuple[str
 
 def _download(model: str, revision: str | None, patterns: Sequence[str]) -> Snapshot:
     folder = _snapshot(model, revision, patterns)
-    return Snapshot(folder, _names_in(folder))
+    return Snapshot(folder, names_in(folder))
 
 
 def _snapshot(model: str, revision: str | None, patterns: Sequence[str]) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    wanted: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": second_copies(patterns)}
+
     def fetch(*, cached: bool) -> Path:
-        folder = snapshot_download(
-            model,
-            revision=revision,
-            allow_patterns=list(patterns),
-            ignore_patterns=second_copies(patterns),
-            local_files_only=cached,
-        )
-        return Path(folder)
+        folder = Path(snapshot_download(model, revision=revision, local_files_only=cached, **wanted))
+        if not looks_whole(names_in(folder), patterns):
+            # The repository may hold no more. This raises where only the Hub could tell, and does not.
+            files = snapshot_download(model, revision=folder.name, dry_run=True, **wanted)
+            if missing := [file.filename for file in files if file.will_download]:
+                raise FileNotFoundError(f"{missing[0]} was not downloaded")
+        return folder
 
     disable_progress_bars()
     try:
@@ -238,8 +254,13 @@ def hub_fault(model: str, error: BaseException) -> DynoError:
         return RunnerError(f"the Hub has no model {model}", remedy)
     if isinstance(error, OSError) and error.errno:
         return RunnerError(problem, f"check free space and permissions under {hub_cache()}")
+    return hub_unreachable(model, reason)
+
+
+def hub_unreachable(model: str, reason: str) -> RunnerError:
+    problem = f"{model} is not in the cache, or only in part, and the Hub does not give it (hub_unreachable)"
     remedy = "check that the Hub can be reached, and that HF_HUB_OFFLINE is not set"
-    return RunnerError(f"{model} is not in the cache, and the Hub does not give it: {reason}", remedy)
+    return RunnerError(f"{problem}: {reason}", remedy)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from tokendyno.common.errors import DynoError, RunnerError
 from tokendyno.common.formatting import duration
@@ -22,7 +23,9 @@ from tokendyno.launch.kubernetes.pod_patch import FETCH
 from tokendyno.launch.models.weights import (
     Snapshot,
     Weights,
+    hub_unreachable,
     hub_weights,
+    looks_whole,
     model_info,
     second_copies,
     with_hub_tensors,
@@ -50,9 +53,12 @@ def fetch_into_claim(target: Target, progress: Progress) -> Weights:
     sizes: dict[str, int] = {}
 
     def download(model: str, revision: str | None, patterns: Sequence[str]) -> Snapshot:
-        folder, found = _run(_plan(target.hardware, model, revision, patterns), model, progress)
-        sizes.update(found)
-        return Snapshot(folder, list(found))
+        told = _run(_plan(target.hardware, model, revision, patterns), model, progress)
+        names = list(told["sizes"])
+        if told["doubt"] and not looks_whole(names, patterns):
+            raise hub_unreachable(model, told["doubt"][:600])
+        sizes.update(told["sizes"])
+        return Snapshot(Path(told["fetched"]), names)
 
     weights, _, names = hub_weights(target, engine.weight_patterns(target), download)
     size = sum(sizes[name] for name in names)
@@ -90,7 +96,7 @@ def _plan(hardware: Hardware, model: str, revision: str | None, patterns: Sequen
     )
 
 
-def _run(plan: JobPlan, model: str, progress: Progress) -> tuple[Path, dict[str, int]]:
+def _run(plan: JobPlan, model: str, progress: Progress) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, JobServer(plan, Path(folder, "log")) as job:
         job.await_running(progress)
         began = time.monotonic()
@@ -99,8 +105,7 @@ def _run(plan: JobPlan, model: str, progress: Progress) -> tuple[Path, dict[str,
         text = job.log.read_text()
     for line in text.splitlines() if not ending.status else ():
         if line.startswith('{"fetched"'):
-            told = json.loads(line)
-            return Path(told["fetched"]), told["sizes"]
+            return dict(json.loads(line))
     last_line = text.strip().rpartition("\n")[2][:600]
     remedy = "check the model's name, HF_TOKEN, and that `kubernetes.fetch_image` reaches the Hub"
     raise RunnerError(f"the Job that fetches {model} {ending}: {last_line}", remedy)
