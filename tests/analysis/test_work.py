@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tokendyno.analysis.work import pooled, shortfall
+from tokendyno.analysis.gate.rules import ALPHA
+from tokendyno.analysis.work import check_work, pooled, shortfall
 from tokendyno.data.answers import Work
 
 BEFORE = Work(
@@ -44,7 +45,7 @@ def work_of(lengths):
 )
 def test_where_less_work_begins(harmless, less):
     assert shortfall(BEFORE, BEFORE.replace(**harmless)) is None
-    assert shortfall(BEFORE, BEFORE.replace(**less)).sure
+    assert shortfall(BEFORE, BEFORE.replace(**less)).chance < 1e-3
 
 
 @pytest.mark.parametrize("requests", [4, 16, 64])
@@ -54,9 +55,10 @@ def test_a_model_that_stops_when_it_likes_is_not_failed_by_chance(requests):
     def load():
         return work_of(np.where(draw.random(requests) < 0.3, draw.integers(1, 100, requests), 100))
 
-    found = [shortfall(pooled([load() for _ in range(5)]), load()) for _ in range(300)]
+    found = [check_work(pooled([load() for _ in range(5)]), [[load()]], ALPHA) for _ in range(300)]
     assert sum(map(bool, found)) > 10, "chance does make some loads shorter"
-    assert sum(bool(one and one.sure) for one in found) <= 1
+    assert sum(bool(one and one.suspect) for one in found) <= 1
+    assert not any(one and one.sure for one in found)
 
 
 def test_pooled_starts_are_as_one_load():

@@ -16,7 +16,17 @@ from tokendyno.engines.logs.signatures import KINDS
 from tokendyno.plugin.views import ComparisonVerdict, RunningEngine, Verdict
 
 # What baselines and verdicts are made of; docs/api.md says so.
-INTERNAL = {"answers", "work", "rounds", "cost", "busy_cores", "profiles", "trouble"}
+INTERNAL = {
+    "answers",
+    "work",
+    "rounds",
+    "round_work",
+    "cost",
+    "busy_cores",
+    "idle_share",
+    "profiles",
+    "trouble",
+}
 
 
 def options_of(parser, command):

@@ -25,8 +25,16 @@ def assess(record: Record) -> Sample:
         work=work_of(record),
         answers=record.answers,
         busy_cores=record.cpu_s / seconds if record.cpu_s and seconds else None,
+        idle_share=_idle_share(record, seconds),
         side_by_side=record.start.side_by_side,
     )
+
+
+def _idle_share(record: Record, seconds: float) -> float | None:
+    runnable_s = record.evidence.runnable_s
+    if runnable_s is None or not seconds or record.case.target.hardware.accelerator != "cpu":
+        return None
+    return round(max(0, 1 - runnable_s / seconds), 3)
 
 
 def unmet_requirement(provenance: Provenance) -> str | None:

@@ -8,12 +8,13 @@ import numpy as np
 
 from tokendyno.analysis.delivery import is_miscounted
 from tokendyno.analysis.diagnosis.findings.prefix_cache_hits import cached_shares
-from tokendyno.analysis.gate.estimate import t_critical
+from tokendyno.analysis.gate.estimate import t_tail
 from tokendyno.common.formatting import number, percent
 from tokendyno.data.answers import Work
 from tokendyno.data.records import Record
 from tokendyno.data.specs import longest
 from tokendyno.data.timings import Timings
+from tokendyno.data.verdicts import Sample
 from tokendyno.engines.options import has_dummy_weights
 
 _LEAST_SHORTFALL = 0.05  # of a length. Builds differ by this much on whether they honour `ignore_eos`
@@ -21,7 +22,10 @@ _SLACK_TOKENS = 2  # a start token, which engines count or not
 _LEAST_TEXT_LOST = 0.5  # how much text a token holds also depends on what the model writes about
 _MORE_CACHED = 0.1  # of the prompt tokens: so many more from the cache is less work
 _MORE_DEGENERATE = 0.5  # of the answers, likewise
-_FALSE_ALARMS = 1e-3  # prompts are new in every start, so lengths and loops vary by chance
+# Prompts are new in every round, so lengths and loops vary by chance. These are chances of a shortfall.
+_SUSPECT = 1e-3  # it earns another start
+_SEEN_AGAIN = 0.05  # other starts confirm it
+_BEYOND_DOUBT = 1e-8  # it needs no confirming, if the earlier work never varied
 _WITHOUT_A_LIMIT = 1024  # tokens. Any fixed length would do, since shares are only compared
 _FEWEST_REQUESTS = 4  # that can show their own spread
 _MEANS = (
@@ -33,7 +37,20 @@ _MEANS = (
 class Shortfall(NamedTuple):
     kind: str
     message: str
-    sure: bool = True  # chance does not explain it
+    chance: float = 0  # that an unchanged engine shows one as large
+    varies: bool = False  # the earlier work varied in this way too, so one start may just be unlucky
+
+
+class WorkCheck(NamedTuple):
+    """What all the starts so far show. With no flag set, chance explains the shortfall."""
+
+    shortfall: Shortfall
+    sure: bool = False
+    suspect: bool = False  # chance hardly explains it, but no other start has confirmed it
+    untested: bool = False  # there are too few new requests to tell
+
+
+Starts = Sequence[Sequence[Work]]  # the work of each round of each start
 
 
 class _Mean(NamedTuple):
@@ -103,14 +120,70 @@ def pooled(parts: Sequence[Work]) -> Work | None:
     )
 
 
-def needs_more_requests(before: Work, after: Work) -> bool:
-    """Whether a shortfall is unsure only because there are too few new requests to test it."""
-    return after.requests < _FEWEST_REQUESTS <= before.requests
+def works_of(samples: Sequence[Sample]) -> Starts:
+    return [sample.round_work or (sample.work,) for sample in samples if sample.work]
+
+
+def check_work(before: Work, starts: Starts, alpha: float) -> WorkCheck | None:
+    """None if there is no shortfall. One that could be bad luck must show in two starts, at `alpha`."""
+    found = _clearest(before, starts)
+    if not found:
+        return None
+    if found.chance < _BEYOND_DOUBT and not found.varies:
+        return WorkCheck(found, sure=True)
+    requests = sum(work.requests for rounds in starts for work in rounds)
+    if requests < _FEWEST_REQUESTS <= before.requests:
+        return WorkCheck(found, untested=True)
+    if found.chance >= _SUSPECT:
+        return WorkCheck(found)
+    if len(starts) == 1:
+        return WorkCheck(found, suspect=True)
+    without_one = [_clearest(before, [*starts[:at], *starts[at + 1 :]]) for at in range(len(starts))]
+    if found.chance < alpha and all(one and one.chance < _SEEN_AGAIN for one in without_one):
+        return WorkCheck(found, sure=True)
+    return WorkCheck(found, suspect=all(without_one))
+
+
+def check_rounds(starts: Starts, alpha: float) -> WorkCheck | None:
+    """Holds the later rounds of a build to its first ones, which needs no baseline."""
+    repeated = [rounds for rounds in starts if len(rounds) > 1]
+    first = pooled([rounds[0] for rounds in repeated])
+    if not first:
+        return None
+    return check_work(_apart_from_cache(first), [rounds[1:] for rounds in repeated], alpha)
+
+
+def _clearest(before: Work, starts: Starts) -> Shortfall | None:
+    """In all the starts together, or in one start or round, which the others must not average away."""
+    rounds = [work for own in starts for work in own]
+    found = [_shortfall_in(before, [rounds])]
+    if len(starts) > 1:
+        found.append(_shortfall_in(before, starts, " in one start"))
+    if len(rounds) > len(starts):
+        found.append(_shortfall_in(_apart_from_cache(before), [[work] for work in rounds], " in one round"))
+    return min(filter(None, found), key=lambda one: one.chance, default=None)
+
+
+def _shortfall_in(before: Work, parts: Starts, where: str = "") -> Shortfall | None:
+    """The clearest of any part. The more parts there are, the likelier one is short by chance."""
+    found = [shortfall(before, work) for work in map(pooled, parts) if work]
+    clearest = min(filter(None, found), key=lambda one: one.chance, default=None)
+    if not clearest:
+        return None
+    chance = clearest.chance * len(parts)
+    if len(parts) > 1 and chance >= _SUSPECT:  # not worth a caveat
+        return None
+    return clearest._replace(message=clearest.message + where, chance=chance)
+
+
+def _apart_from_cache(work: Work) -> Work:
+    """A cache fills from round to round, so only whole starts are compared in that."""
+    return work.replace(cached_share=None)
 
 
 def shortfall(before: Work, after: Work) -> Shortfall | None:
-    """One that is sure, if there is any."""
-    return max(_shortfalls(before, after), key=lambda one: one.sure, default=None)
+    """The one that chance explains least."""
+    return min(_shortfalls(before, after), key=lambda one: one.chance, default=None)
 
 
 def _shortfalls(before: Work, after: Work) -> Iterator[Shortfall]:
@@ -123,7 +196,8 @@ def _shortfalls(before: Work, after: Work) -> Iterator[Shortfall]:
     if after.output_share < (1 - _LEAST_SHORTFALL) * before.output_share:
         change = f"{number(before.output_tokens)} to {number(after.output_tokens)}"
         shares = (_Mean(one.output_share, one.output_share_sd, one.requests) for one in (before, after))
-        yield Shortfall("less_work", f"answers fell from {change} tokens", _surely_lower(*shares))
+        message = f"answers fell from {change} tokens"
+        yield Shortfall("less_work", message, _welch(*shares), varies=before.output_share_sd > 0)
     if before.input_tokens and after.input_tokens:
         expected = _expected_input(before.input_tokens, before.asked_input_tokens, after.asked_input_tokens)
         if after.input_tokens < expected - max(_SLACK_TOKENS, _LEAST_SHORTFALL * expected):
@@ -139,15 +213,15 @@ def _shortfalls(before: Work, after: Work) -> Iterator[Shortfall]:
         chance = _fisher(
             round(old * before.requests), before.requests, round(new * after.requests), after.requests
         )
-        yield Shortfall("wrong_answers", message, chance < _FALSE_ALARMS)
+        yield Shortfall("wrong_answers", message, chance, varies=old > 0)
     old, new = before.token_length, after.token_length
     if old and new is not None and new < (1 - _LEAST_TEXT_LOST) * old:  # its counts may only echo the limit
         message = f"the text for each counted token fell from {number(old)} to {number(new)} characters"
-        sure = _surely_lower(
+        chance = _welch(
             _Mean(old, before.token_length_sd, before.requests),
             _Mean(new, after.token_length_sd, after.requests),
         )
-        yield Shortfall("less_work", message, sure)
+        yield Shortfall("less_work", message, chance, varies=before.token_length_sd > 0)
 
 
 def _expected_input(counted: float, asked: float | None, asked_now: float | None) -> float:
@@ -158,13 +232,13 @@ def _expected_input(counted: float, asked: float | None, asked_now: float | None
     return min(counted + asked_now - asked, counted * asked_now / asked, counted)
 
 
-def _surely_lower(before: _Mean, after: _Mean) -> bool:
-    """Welch's test, with the smaller side's degrees of freedom."""
+def _welch(before: _Mean, after: _Mean) -> float:
+    """The chance of so large a fall if both sides are alike, with the smaller side's degrees of freedom."""
     fewest = min(before.requests, after.requests)
     if fewest < _FEWEST_REQUESTS:
-        return False
+        return 1
     error = math.sqrt(sum(mean.sd**2 / (mean.requests - 1) for mean in (before, after)))
-    return before.value - after.value > t_critical(_FALSE_ALARMS, min(fewest - 1, 100)) * error
+    return t_tail((before.value - after.value) / error, min(fewest - 1, 100)) if error else 0
 
 
 def _fisher(old_hits: int, old_count: int, new_hits: int, new_count: int) -> float:

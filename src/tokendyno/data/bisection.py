@@ -28,6 +28,7 @@ class Probe(Spec):
     revision: str
     at: datetime
     starts: int = 1  # if it has a record. Side by side, the good end is started too
+    lost_starts: int = 0  # made on the way and not used, such as a pair that did not fit
     build_s: float = 0
     start_s: float = 0
     skipped: str | None = None  # why nothing could be measured

@@ -60,6 +60,7 @@ class Evidence(Spec):
     devices: tuple[DeviceSample, ...] = ()
     usage: tuple[UsageSample, ...] = ()
     threads: tuple[ThreadUsage, ...] = ()
+    runnable_s: float | None = None  # that all the engine's threads spent on a core, or queued for one
     queue_ms: tuple[float, ...] = ()  # per request, where the log tells (TGI)
     slow_paths: dict[str, str] = {}  # as in `Facts`, but logged during the load
 

@@ -94,8 +94,10 @@ class Sample(Spec):
     work: Work | None = None
     answers: Answers | None = Field(None, exclude=True)  # too large for a summary; the record has them
     rounds: tuple[dict[str, float], ...] = ()  # the judged values of each, if there were several
+    round_work: tuple[Work, ...] = ()  # of each, if there were several; `work` pools them
     cost: Cost = Cost()
     busy_cores: float | None = None  # in its own turns, where it took turns
+    idle_share: float | None = None  # of a load on a CPU, in which the engine asked for no core
     side_by_side: bool = False  # then its values serve only for the difference from its partner's
 
     @property

@@ -42,6 +42,8 @@ def check_freezes(start: Start) -> None:
         answers = all(web.get(url, client.headers, _SILENCE_S) for _ in range(_ANSWERS))
     if answers:
         raise RunnerError("the engine still answers while the processes that it started are frozen")
+    if not _usage(start).processes and not start.server.ending(_DYING_S):
+        raise RunnerError("the engine's processes are hidden, so its waiting cannot be told from its work")
 
 
 def _usage(start: Start) -> Snapshot:

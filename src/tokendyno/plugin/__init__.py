@@ -91,11 +91,11 @@ def dyno_engine(request: pytest.FixtureRequest, dyno_case: Case) -> Iterator[Run
 
 @pytest.fixture
 def dyno_measurement(request: pytest.FixtureRequest, dyno_case: Case) -> Sample:
-    """The case's first start, unjudged: `values`, `completed`, `failed`, `crash` and `findings`."""
+    """The first round of the first start, unjudged: `values`, `completed`, `failed`, `crash`, `findings`."""
     from tokendyno.plugin.views import as_outcomes
 
     with as_outcomes():
-        return _session(request.config).run.target(dyno_case).screen(dyno_case)
+        return _session(request.config).run.target(dyno_case).first_round(dyno_case)
 
 
 @pytest.fixture

@@ -97,3 +97,9 @@ def test_finished_runs(before, after, outcome, method):
 )
 def test_students_t_matches_the_table(tail, df, tabled):
     assert t_critical(tail, df) == pytest.approx(tabled, abs=0.001)
+
+
+def test_a_case_that_waits_is_compared_one_after_the_other(starts):
+    result = compared(starts, [50], [sample({RATE: 100}, idle_share=0.9)], pairs=True)
+    assert (result.outcome, result.starts) == (Outcome.FAILED, 6)
+    assert "not side by side: an engine waits for 90% of a load" in result.notes[0]

@@ -76,7 +76,32 @@ def test_a_loss_from_waiting_cannot_hide_in_the_others_turns(starts):
     ]
     result = judged(starts([60], [100]), pairs)
     assert result.outcome is Outcome.REGRESSED
-    assert any("the candidate idles" in caveat for caveat in result.caveats)
+    assert any("one engine idles 20% more" in caveat for caveat in result.caveats)
+
+
+@pytest.mark.parametrize("busy", [(4, 3.7), (3.7, 4)])
+def test_a_change_that_turns_may_have_doubled_is_measured_again_alone(starts, busy):
+    old, new = (sample({RATE: 25 * cores}, busy_cores=cores) for cores in busy)
+    result = judged(starts([96.6, 96.7], [100, 100.1]), [(old, new)])
+    assert not result.outcome.red
+    assert result.verdicts[0].change == pytest.approx(-0.034, abs=0.002)
+
+
+def test_an_engine_that_waits_when_alone_is_never_paired(starts):
+    result = judged(starts([sample({RATE: 50}, idle_share=0.9)]), [AssertionError()])
+    assert (result.outcome, result.verdicts[0].change) == (Outcome.REGRESSED, -0.5)
+    assert any("not side by side: an engine waits for 90% of a load" in one for one in result.caveats)
+
+
+def test_one_pair_shows_that_the_reference_waits(starts):
+    result = judged(starts([50]), [(sample({RATE: 200}, idle_share=0.5), 50), AssertionError()])
+    assert (result.outcome, result.verdicts[0].change) == (Outcome.REGRESSED, -0.5)
+
+
+def test_a_loss_that_more_work_explains_stays_in_pairs(starts):
+    old = sample({RATE: 100, "requests_per_s": 10}, busy_cores=0.9, idle_share=0.1)
+    new = sample({RATE: 50, "requests_per_s": 5}, busy_cores=0.95, idle_share=0.05)
+    assert "side by side" in judged(starts([50]), [(old, new)]).verdicts[0].method
 
 
 HUNG = sample({}, crash=Crash(kind="hang", line="no token came", requests=8))

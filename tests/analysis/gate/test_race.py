@@ -57,3 +57,15 @@ def test_when_the_leader_crashes_late_those_dropped_for_it_come_back():
     race.add({"a": sample({}, crash=Crash(kind="engine_death", line="gone"))})
     assert (race.running, race.ranked("a").outcome) == (["current"], "crashed")
     assert race.need()
+
+
+@pytest.mark.parametrize("waits", ["current", "a"])
+def test_variants_that_wait_are_raced_one_after_the_other(waits):
+    race = Race(case(), RATE, ["a"])
+    samples = {name: sample(idle_share=0.9 if name == waits else 0) for name in race.running}
+    race.add({"current": samples["current"]}, timed=False)
+    race.go_side_by_side("")
+    if waits == "a":
+        race.add(samples)
+    assert (race.side_by_side, race.passes) == (False, 0)
+    assert "waits for 90% of a load" in race.caveats[-1]

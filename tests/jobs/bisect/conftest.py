@@ -88,7 +88,7 @@ def paper_probes(project, monkeypatch):
     """
     asked = []
 
-    def probe(_, revision, symptom):
+    def probe(_, revision, symptom, most_starts):
         asked.append(revision)
         files, made = project.history.git("ls-tree", "--name-only", revision).split(), {}
         if "broken" in files:

@@ -60,6 +60,18 @@ def test_side_by_side_each_probe_is_made_beside_the_good_end(project):
     assert any("overlap" in line for line in project.starts)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("most", "made"), [(2, 1), (3, 3)])
+@pytest.mark.parametrize("bad", ["--burn-ms=40", "--burn-ms=0\n--ttft-ms=500"], ids=["works", "waits"])
+def test_a_pair_never_overruns_the_budget_even_if_it_is_thrown_away(project, bad, most, made):
+    work = "--ttft-ms=0\n--itl-ms=0\n"
+    commits = project.commits(2, {0: f"{work}--burn-ms=20", 1: work + bad})
+    project.target |= {"side_by_side": True, "max_rounds": 1}
+    project.write_matrix()
+    assert project.bisect(*commits, "--metric=output_tokens_per_s", f"--max-starts={most}") == 3
+    assert len(project.starts) == made
+
+
 def test_a_crash_is_found_past_a_commit_that_does_not_build(project):
     commits = project.commits(4, {1: "--say=broken", 2: "", 3: "--crash-after=2"})
     project.target["command"][-1] = "@{checkout}/built"

@@ -64,8 +64,9 @@ def test_an_interrupted_accept_offers_a_command_that_goes_on(dyno_project, front
 @pytest.mark.parametrize("side_by_side", [False, True])
 def test_a_confirmation_goes_on_under_pytest_and_says_so(dyno_project, side_by_side):
     project = dyno_project
-    target = project.scripted("--startup-s=0.5", "--ttft-ms=400", **ONE_ROUND, side_by_side=side_by_side)
-    target["reference"] = {"command": [word.replace("=400", "=50") for word in target["command"]]}
+    work = ("--ttft-ms=0", "--itl-ms=0", "--burn-ms=25")  # an engine that waits is not paired
+    target = project.scripted("--startup-s=0.5", *work, **ONE_ROUND, side_by_side=side_by_side)
+    target["reference"] = {"command": [word.replace("-ms=25", "-ms=5") for word in target["command"]]}
     if side_by_side:  # their starts overlap on purpose
         for command in (target["command"], target["reference"]["command"]):
             del command[command.index("--starts-file") : command.index("--starts-file") + 2]

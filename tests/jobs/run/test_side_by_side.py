@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.nvml import StandInGpus
 from tests.support.project import CHAT, is_running, wait_for
+from tokendyno.analysis.sample import assess
+from tokendyno.data.store.results import read_record
 
 pytestmark = pytest.mark.slow
 # Work, not waiting: a timer runs on while its process is frozen.
@@ -51,6 +53,31 @@ def test_where_it_cannot_be_done_it_says_why_and_goes_one_after_the_other(dyno_p
     output = dyno_project.tokendyno("run", "--against=reference", expect=1)
     assert "not side by side: a `rate` or `duration_s` goes on" in output
     assert len(dyno_project.starts) >= 5
+
+
+def test_a_loss_from_waiting_keeps_its_size(dyno_project):
+    target = paired(dyno_project, ["--ttft-ms", "900"], reference={"args": ["--ttft-ms", "300"]})
+    dyno_project.write({"t": target})
+    output = dyno_project.tokendyno("run", "--against=reference", expect=1)
+    assert "not side by side: an engine waits for" in output
+    assert dyno_project.cases["t/cpu/chat"]["verdicts"][0]["change"] == pytest.approx(-2 / 3, abs=0.05)
+    assert len(dyno_project.starts) >= 5
+
+
+def test_a_users_test_gets_the_first_round(dyno_project):
+    project = dyno_project
+    project.write({"t": project.scripted("--startup-s", "2", baseline_starts=1)})
+    mine = "def test_mine(dyno_measurement):\n    print('saw', dyno_measurement.values['ttft_ms.p50'])\n"
+    (project.folder / "perf_tests/test_mine.py").write_text(mine)
+    output = project.pytest("--dyno-accept", "-s", "-k", "test_mine")
+    first, *later = sorted(
+        project.folder.glob("results/starts/*/**/chat.json"), key=lambda path: len(path.parts)
+    )
+    results = project.folder / "results"
+    assert later
+    assert (
+        f"saw {assess(read_record(results, str(first.relative_to(results)))).values['ttft_ms.p50']}" in output
+    )
 
 
 @pytest.mark.parametrize("count", [1, 2])

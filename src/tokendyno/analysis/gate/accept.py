@@ -12,7 +12,7 @@ from tokendyno.analysis.gate.output import holds_output, judge_output, output_in
 from tokendyno.analysis.gate.rules import FEWEST_CANDIDATES
 from tokendyno.analysis.gate.samples import disturbance, usable, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
-from tokendyno.analysis.work import pooled
+from tokendyno.analysis.work import pooled, works_of
 from tokendyno.common.errors import InputError
 from tokendyno.common.formatting import counted, percent
 from tokendyno.data.answers import Answers
@@ -90,8 +90,8 @@ def _same_code(old: Baseline, new: Baseline) -> bool:
 def _check_output(old: Baseline, new: Baseline, result: CaseResult, moved: bool) -> None:
     """The run may have been judged against other baselines, or none."""
     answers = [Answers(alone=new.answers.alone, padded=new.answers.padded)] if new.answers else []
-    verdict = judge_output(new.work, answers, [output_in(old, new.work)])
-    if verdict.fault or (verdict.maybe_less and moved):
+    verdict = judge_output(works_of(usable(result.samples)), answers, [output_in(old, new.work)])
+    if verdict.fault or verdict.doubt or (verdict.maybe_less and moved):
         why = verdict.fault.message if verdict.fault else verdict.caveats[-1]
         raise InputError(f"{result.id} cannot join its baseline: {why}", "if that is intended, add --replace")
 

@@ -8,15 +8,15 @@ from tokendyno.analysis.gate import rules
 from tokendyno.analysis.gate.judgement import Judgement, ScreenedCase
 from tokendyno.analysis.gate.limits import judge_limit, limits_of
 from tokendyno.analysis.gate.memory import recall
-from tokendyno.analysis.gate.metric import MetricJudge, MetricStatus
+from tokendyno.analysis.gate.metric import Evidence, MetricJudge, MetricStatus
 from tokendyno.analysis.gate.noise import Reading, mean_of
 from tokendyno.analysis.gate.output import OutputVerdict, judge_output, output_in, output_of
 from tokendyno.analysis.gate.rounds import rounds_for
 from tokendyno.analysis.gate.rules import Need
-from tokendyno.analysis.gate.samples import breakage, usable, whole_readings
+from tokendyno.analysis.gate.samples import breakage, usable, whole_readings, with_findings
 from tokendyno.analysis.gate.scale import scale_of
-from tokendyno.analysis.gate.trial import NOT_SIDE_BY_SIDE, Move, Trial
-from tokendyno.analysis.work import pooled
+from tokendyno.analysis.gate.trial import NOT_SIDE_BY_SIDE, Move, Trial, idling
+from tokendyno.analysis.work import pooled, works_of
 from tokendyno.common.errors import DynoError
 from tokendyno.common.formatting import counted
 from tokendyno.data.catalog import GATED_BY_DEFAULT, label
@@ -41,7 +41,8 @@ class CaseTrial(Trial):
         alpha: float = rules.ALPHA,
     ) -> None:
         self.case, policy = screened.case, screened.case.policy
-        self._obstacle = screened.obstacle if reference else "there is no reference build to start"
+        obstacle = screened.obstacle or idling([screened.screen])
+        self._obstacle = obstacle if reference else "there is no reference build to start"
         tolerance = min(map(policy.tolerance_of, policy.metrics), default=policy.tolerance)
         super().__init__(self.case.id, tolerance, side_by_side=policy.side_by_side and not self._obstacle)
         self._baseline = None if pull_request else screened.baseline
@@ -93,6 +94,8 @@ class CaseTrial(Trial):
     def need(self, move: Move) -> Need:
         if not self.live:
             return Need.NONE
+        if self._output.wants_more:  # no speed counts before the work is settled
+            return Need.REQUIRED if move == "candidate" else Need.NONE
         needs = [status.need for status in self._statuses]
         for_metrics = Need.REQUIRED if self._awaits_reference else max(needs, default=Need.NONE)
         screened = bool(usable(self.samples))
@@ -154,7 +157,8 @@ class CaseTrial(Trial):
         work = pooled(works)
         earlier = [output_in(self._held_to, work)] if self._held_to else []
         earlier += [output_of(others, "the reference build")] if others else []
-        self._output = judge_output(work, [sample.answers for sample in own if sample.answers], earlier)
+        answers = [sample.answers for sample in own if sample.answers]
+        self._output = judge_output(works_of(own), answers, earlier, self._alpha)
         if fault := self._output.fault:
             # On the sample too, so that nothing that reads it later takes its speed.
             faulty = own[-1].replace(findings=(fault, *own[-1].findings))
@@ -174,14 +178,9 @@ class CaseTrial(Trial):
             self._awaits_reference |= self._pull_request and can_refer and bool(alone and own)
             return
 
-        if reference and self.pairs:
-            status = judge.side_by_side(reference, own, alone)
-        elif reference:
-            status = judge.against_reference(reference, alone)
-        elif len(alone) > 1 and not can_refer:
-            status = judge.against_stored(alone)
-        else:
-            status = judge.screen(alone, reference=can_refer, side_by_side=self.side_by_side and can_refer)
+        status = judge.status(
+            Evidence(alone, reference, own if self.pairs else (), can_refer, self.side_by_side)
+        )
         if self.left_pairs and can_refer and not reference:  # the first start cannot overrule the pairs
             status = status._replace(outcome=Outcome.INCONCLUSIVE, need=Need.REQUIRED)
         if started and self.pairs and not reference:  # more pairs would not bring the metric
@@ -196,8 +195,8 @@ class CaseTrial(Trial):
             outcome, need = (Outcome.PASS, Need.NONE) if clear else (Outcome.INCONCLUSIVE, Need.REQUIRED)
         if self._output.maybe_less and outcome is Outcome.IMPROVED:
             outcome, need = Outcome.PASS, Need.NONE
-        if self._output.wants_more and outcome is Outcome.PASS:
-            outcome, need = Outcome.INCONCLUSIVE, Need.REQUIRED
+        if self._output.doubt and outcome is Outcome.PASS:
+            outcome = Outcome.INCONCLUSIVE
         return status._replace(outcome=outcome, need=need)
 
     def _without_verdict(
@@ -223,9 +222,6 @@ class CaseTrial(Trial):
         )
         return verdict, why
 
-    def _passes(self) -> bool:
-        return self.live and all(status.outcome.rank >= Outcome.IMPROVED.rank for status in self._statuses)
-
     def _outcomes(self) -> list[Outcome]:
         verdicts = [verdict for verdict, _ in self._unjudged]
         limits = [verdict for verdict, _ in self._limits]
@@ -235,8 +231,8 @@ class CaseTrial(Trial):
         if self.ended:
             return self.ended
         outcome = min(self._outcomes(), key=lambda outcome: outcome.rank, default=Outcome.PASS)
-        if self.doubt and not outcome.red:
-            return Outcome.INCONCLUSIVE, self.doubt
+        if (doubt := self.doubt or self._output.doubt) and not outcome.red:
+            return Outcome.INCONCLUSIVE, doubt
         reasons = [why for verdict, why in self._unjudged if verdict.outcome is outcome]
         if outcome is Outcome.SKIPPED:
             return Outcome.INCONCLUSIVE, "none of the gated metrics was measured"
@@ -288,7 +284,11 @@ class CaseTrial(Trial):
     def _findings(self, sample: Sample) -> tuple[Finding, ...]:
         """Each once: a start may show by itself what the baseline shows too."""
         compared = self._output.findings
-        return (*compared, *(finding for finding in sample.findings if finding not in compared))
+        # The caveats tell of disturbed starts, and the times of one that took turns mean nothing alone.
+        others = [one for one in self.samples if one.arm == "candidate" and not one.busy_cores]
+        elsewhere = [finding for one in others for finding in one.findings if not finding.disturbs]
+        own = with_findings(sample.findings, {"another start": elsewhere})
+        return (*compared, *(finding for finding in own if finding not in compared))
 
     def _remedies(self, outcome: Outcome) -> tuple[str, ...]:
         """For a verdict that the noise has prevented."""
@@ -323,5 +323,5 @@ class CaseTrial(Trial):
             samples=tuple(self.samples),
             lost_starts=self.lost_starts,
             answers_checked="" if broken else self._output.checked,
-            output_changed=bool(self._output.fault and not lost_answers),
+            output_changed=bool(self._output.fault and not (lost_answers or self._output.uneven)),
         )

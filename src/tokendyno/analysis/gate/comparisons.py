@@ -13,7 +13,16 @@ from tokendyno.analysis.gate.rounds import rounds_for
 from tokendyno.analysis.gate.rules import Need, Ruling
 from tokendyno.analysis.gate.samples import usable, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
-from tokendyno.analysis.gate.trial import Move, Pair, RoundsWanted, Starter, Trial, take_turns
+from tokendyno.analysis.gate.trial import (
+    NOT_SIDE_BY_SIDE,
+    Move,
+    Pair,
+    RoundsWanted,
+    Starter,
+    Trial,
+    idling,
+    take_turns,
+)
 from tokendyno.data.catalog import label
 from tokendyno.data.records import Arm
 from tokendyno.data.specs import Case, Comparison
@@ -52,6 +61,9 @@ class ComparisonTrial(Trial):
             if not self.ended and (not own or any(sample.broken for sample in own)):
                 self.ended = Outcome.INCONCLUSIVE, f"{name} has no sound result to compare"
         self._given = len(self.samples)
+        if self.side_by_side and (why := idling(self.samples)):
+            self.side_by_side = False
+            self.notes.append(f"{NOT_SIDE_BY_SIDE}: {why}")
         if not self.ended:
             self._weigh()
 
@@ -77,9 +89,6 @@ class ComparisonTrial(Trial):
 
     def fail(self, arm: Arm, outcome: Outcome, reason: str) -> None:
         self.ended = outcome, f"{self.sides[arm]}: {reason}"
-
-    def _passes(self) -> bool:
-        return self.ended == (Outcome.PASS, "")
 
     def _starts(self, arm: Arm) -> list[Sample]:
         return [getattr(pair, arm) for pair in self.pairs] or usable(self.samples, arm)

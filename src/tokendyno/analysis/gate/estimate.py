@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tokendyno.analysis.gate.noise import FEWEST_DF, LEAST_NOISE, KnownNoise, Reading, mean_of, start_noise
+from tokendyno.analysis.gate.noise import (
+    FEWEST_DF,
+    LEAST_NOISE,
+    KnownNoise,
+    Reading,
+    between_rounds,
+    mean_of,
+    start_noise,
+)
 
 
 class Estimate(NamedTuple):
@@ -63,6 +71,23 @@ def unpaired(stored: Sequence[Reading], tonight: Sequence[Reading], known: Known
     return Estimate(mean_of(stored), mean_of(tonight), error, noise.df, known.drift(tonight))
 
 
+def first_round_lag(before: Sequence[Reading], after: Sequence[Reading], known: KnownNoise) -> Estimate:
+    """How far a start's first round is behind its later ones. The luck of the start and the night cancel.
+
+    A side that never made a second round is taken to have no lag.
+    """
+    lags, weight = [], 0.0
+    for side in (before, after):
+        repeated = [reading for reading in side if len(reading.rounds) > 1]
+        count = len(repeated) or 1
+        lags.append(sum(reading.rounds[0] - reading.later().mean for reading in repeated) / count)
+        weight += sum(1 + 1 / len(reading.later().rounds) for reading in repeated) / count**2
+    # Without the first rounds, or the lag would pass for noise. `before` may be among the known starts.
+    starts = {reading for group in (before, after, *known.groups) for reading in group}
+    noise = between_rounds([[reading.later() for reading in starts]])
+    return Estimate(lags[0], lags[1], noise.deviation * math.sqrt(weight), noise.df)
+
+
 def against_limit(limit: float, readings: Sequence[Reading], known: KnownNoise) -> Estimate:
     noise = start_noise([readings], known)
     return Estimate(limit, mean_of(readings), noise.deviation / math.sqrt(len(readings)), noise.df)
@@ -85,6 +110,11 @@ def _within(angle: float, df: int) -> float:
         total += term
         term *= cosine**2 * (power + 1) / (power + 2)
     return (angle + math.sin(angle) * total) * 2 / math.pi if odd else math.sin(angle) * total
+
+
+def t_tail(value: float, df: int) -> float:
+    """The probability that Student's t exceeds a positive value."""
+    return max(0, 1 - _within(math.atan(value / math.sqrt(df)), df)) / 2
 
 
 @cache

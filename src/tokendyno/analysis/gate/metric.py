@@ -1,14 +1,14 @@
 """One metric's verdict from the starts made so far."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from tokendyno.analysis.gate import rules
-from tokendyno.analysis.gate.estimate import Estimate, exact, interleaved, paired, unpaired
+from tokendyno.analysis.gate.estimate import Estimate, exact, first_round_lag, interleaved, paired, unpaired
 from tokendyno.analysis.gate.memory import Memory
-from tokendyno.analysis.gate.noise import KnownNoise, Reading, mean_of
+from tokendyno.analysis.gate.noise import KnownNoise, Reading, first_rounds, mean_of
 from tokendyno.analysis.gate.rules import Need, Ruling
 from tokendyno.analysis.gate.scale import Scale, scale_of
 from tokendyno.common.formatting import counted
@@ -16,6 +16,20 @@ from tokendyno.data.catalog import format_change, is_share, label
 from tokendyno.data.verdicts import MetricVerdict, Outcome
 
 Readings = Sequence[Reading]
+
+
+class Evidence(NamedTuple):
+    """One metric in a run's good starts."""
+
+    alone: Readings  # the candidate's lone starts
+    reference: Readings = ()
+    beside: Readings = ()  # the candidate's starts beside those of the reference, if these were in pairs
+    can_refer: bool = False  # the old build can be started
+    can_pair: bool = False
+
+    def of_first_rounds(self) -> "Evidence":
+        alone, reference, beside = map(first_rounds, (self.alone, self.reference, self.beside))
+        return self._replace(alone=alone, reference=reference, beside=beside)
 
 
 class MetricStatus(NamedTuple):
@@ -52,7 +66,7 @@ class MetricStatus(NamedTuple):
 
 @dataclass(frozen=True)
 class MetricJudge:
-    """Each public method judges by one kind of evidence, from the weakest to the strongest."""
+    """Judges by the strongest evidence that there is: a screen, stored starts, the reference, or pairs."""
 
     metric: str
     tolerance: float
@@ -63,7 +77,38 @@ class MetricJudge:
     def _scale(self) -> Scale:
         return scale_of(self.metric)
 
-    def screen(self, candidate: Readings, *, reference: bool, side_by_side: bool) -> MetricStatus:
+    def status(self, evidence: Evidence) -> MetricStatus:
+        """Of whole starts, or of their first rounds if those have lost what the later ones average away."""
+        whole = self._status(evidence)
+        lag = self._first_round_lag(evidence)
+        if lag.loss <= 0:
+            return whole
+        level, noise = first_rounds(self.memory.level), self.memory.noise.of_first_rounds()
+        judge = replace(self, memory=self.memory._replace(level=level, noise=noise))
+        first = judge._status(evidence.of_first_rounds())
+        if first.outcome.rank > whole.outcome.rank or not rules.slower_at_first(
+            first.estimate, lag, first.margin
+        ):
+            return whole
+        return first._replace(method=f"{first.method}, first rounds only", need=max(first.need, whole.need))
+
+    def _status(self, evidence: Evidence) -> MetricStatus:
+        alone, reference, beside, can_refer, can_pair = evidence
+        if reference and beside:
+            return self._side_by_side(reference, beside, alone)
+        if reference:
+            return self._against_reference(reference, alone)
+        if len(alone) > 1 and not can_refer:
+            return self.against_stored(alone)
+        return self._screen(alone, reference=can_refer, side_by_side=can_pair and can_refer)
+
+    def _first_round_lag(self, evidence: Evidence) -> Estimate:
+        if evidence.reference and evidence.beside:
+            pairs = zip(evidence.reference, evidence.beside, strict=True)
+            return first_round_lag((), [new.less(old) for old, new in pairs], KnownNoise())
+        return first_round_lag(evidence.reference or self.memory.level, evidence.alone, self.memory.noise)
+
+    def _screen(self, candidate: Readings, *, reference: bool, side_by_side: bool) -> MetricStatus:
         """Before any confirming start. `reference` says whether the old build could be started."""
         estimate, last = self._against_level(candidate), self.memory.last
         margin = self._margin(estimate)
@@ -98,7 +143,7 @@ class MetricJudge:
         """Where the old build cannot be started."""
         return self._confirmed(self._against_level(candidate), self._stored_method(candidate), len(candidate))
 
-    def against_reference(self, before: Readings, after: Readings) -> MetricStatus:
+    def _against_reference(self, before: Readings, after: Readings) -> MetricStatus:
         level, noise = self.memory.level, self.memory.noise
         drift = self._unpaired(level, before) if level else None
         shifted = drift is not None and rules.shifted(drift, self._margin(drift))
@@ -125,7 +170,7 @@ class MetricJudge:
             method=f"{counted(len(before), 'start')} of the reference build against {len(level)} stored",
         )
 
-    def side_by_side(self, before: Readings, after: Readings, alone: Readings) -> MetricStatus:
+    def _side_by_side(self, before: Readings, after: Readings, alone: Readings) -> MetricStatus:
         """Pairs give only the change. It is shown at the level of the candidate `alone`."""
         before = self._with_gain(before)
         estimate = self._exact(before, after) or paired(before, after, self.memory.noise)

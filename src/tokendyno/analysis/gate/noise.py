@@ -27,6 +27,9 @@ class Reading(NamedTuple):
     def first(self, count: int) -> "Reading":
         return Reading(self.rounds[:count])
 
+    def later(self) -> "Reading":
+        return Reading(self.rounds[1:])
+
     def shifted(self, loss: float) -> "Reading":
         return Reading(tuple(one + loss for one in self.rounds))
 
@@ -46,6 +49,10 @@ def readings_of(starts: Sequence[Sample | BaselineStart], metric: str) -> list[R
             rounds = [values[metric] for values in start.rounds if metric in values]
             found.append(Reading(tuple(scale.losses(rounds or [value]))))
     return found
+
+
+def first_rounds(readings: Sequence[Reading]) -> list[Reading]:
+    return [reading.first(1) for reading in readings]
 
 
 def mean_of(readings: Sequence[Reading]) -> float:
@@ -114,6 +121,9 @@ class KnownNoise(NamedTuple):
     @property
     def is_measured(self) -> bool:
         return max(between_starts(self.groups).df, self.nights.df) >= FEWEST_DF - 1
+
+    def of_first_rounds(self) -> "KnownNoise":
+        return self._replace(groups=[first_rounds(group) for group in self.groups])
 
     def of_starts(self, rounds: int) -> Variance:
         """Between starts of that many rounds. Where the starts are too few, the nights give a bound."""

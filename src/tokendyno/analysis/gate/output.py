@@ -7,12 +7,14 @@ from typing import NamedTuple
 from tokendyno.analysis.answers.known import judge_against, known_from
 from tokendyno.analysis.answers.own import judge_own, why_unjudged
 from tokendyno.analysis.answers.verdict import WRONG_ANSWERS, AnswerVerdict, unchecked
-from tokendyno.analysis.work import needs_more_requests, pooled, shortfall
+from tokendyno.analysis.gate.rules import ALPHA
+from tokendyno.analysis.work import Starts, WorkCheck, check_rounds, check_work, pooled
 from tokendyno.data.answers import Answers, KnownAnswers, Work
 from tokendyno.data.measurement_key import MeasurementKey
 from tokendyno.data.verdicts import Baseline, Finding, Sample
 
 _MAJORITY = 3  # starts, of which one can be seen to be the odd one
+_MOST_STARTS = 6  # that a doubt about the work is granted
 _SAME_WORK = "look at what differs; speed can be compared only at the same work"
 
 
@@ -29,7 +31,10 @@ class OutputVerdict(NamedTuple):
     checked: str = ""  # how the answers were
     caveats: tuple[str, ...] = ()
     maybe_less: bool = False  # there was less work, though chance may explain it
+    doubt: str = ""  # less work that is neither confirmed nor cleared, so the case cannot be green
+    suspect: bool = False  # chance hardly explains the doubt
     wants_more: bool = False  # further starts would tell
+    uneven: bool = False  # its own rounds did different work, which no new baseline would mend
 
     @property
     def fault(self) -> Finding | None:
@@ -65,25 +70,50 @@ def output_in(baseline: Baseline, now: Work | None) -> Output:
     return Output("the baseline", work, baseline.answers)
 
 
-def judge_output(work: Work | None, starts: Sequence[Answers], earlier: Sequence[Output]) -> OutputVerdict:
+def judge_output(
+    works: Starts, starts: Sequence[Answers], earlier: Sequence[Output], alpha: float = ALPHA
+) -> OutputVerdict:
     """Of the candidate's whole starts. The first of `earlier` that knows a thing counts for it."""
     verdicts = _answer_verdicts(starts, earlier) if starts else []
     findings = [verdict.finding for verdict in verdicts if verdict.finding]
     caveats = [verdict.unchecked for verdict in verdicts if verdict.unchecked]
-    old = next((output for output in earlier if output.work), None)
-    less = shortfall(old.work, work) if old and old.work and work else None
-    wants_more = False
-    if old and old.work and work and less:
-        message = f"{less.message}, against {old.whose}"
-        if less.sure:
-            # Less work may be why the answers differ. Of two signs of wrong answers, an example tells more.
-            place = len(findings) if less.kind == WRONG_ANSWERS else 0
-            findings.insert(place, Finding(kind=less.kind, message=message, advice=_SAME_WORK, fails=True))
-        else:
-            caveats.append(f"{message}; chance may explain that, but no speed counts as improved")
-            wants_more = needs_more_requests(old.work, work)
     checked = "\n".join(verdict.checked for verdict in verdicts if verdict.checked)
-    return OutputVerdict(tuple(findings), checked, tuple(caveats), bool(less), wants_more)
+    in_rounds = check_rounds(works, alpha)
+    less, whose = _less_work(works, earlier, in_rounds, alpha)
+    if not less:
+        return OutputVerdict(tuple(findings), checked, tuple(caveats))
+    kind, message = less.shortfall.kind, f"{less.shortfall.message}, against {whose}"
+    if less.sure:
+        # Less work may be why the answers differ. Of two signs of wrong answers, an example tells more.
+        place = len(findings) if kind == WRONG_ANSWERS else 0
+        findings.insert(place, Finding(kind=kind, message=message, advice=_SAME_WORK, fails=True))
+    else:
+        caveats.append(f"{message}; chance may explain that, but no speed counts as improved")
+    return OutputVerdict(
+        tuple(findings),
+        checked,
+        tuple(caveats),
+        maybe_less=True,
+        doubt=f"{message}; too few starts tell whether that is chance"
+        if less.suspect or less.untested
+        else "",
+        suspect=less.suspect,
+        wants_more=less.untested or (less.suspect and len(works) < _MOST_STARTS),
+        uneven=bool(in_rounds and in_rounds.sure),
+    )
+
+
+def _less_work(
+    works: Starts, earlier: Sequence[Output], in_rounds: WorkCheck | None, alpha: float
+) -> tuple[WorkCheck | None, str]:
+    """The gravest shortfall, and what it is measured against."""
+    found = []
+    if in_rounds and (in_rounds.sure or in_rounds.suspect):
+        found.append((in_rounds, "its own first round"))
+    old = next((output for output in earlier if output.work), None)
+    if old and old.work and (check := check_work(old.work, works, alpha)):
+        found.append((check, old.whose))
+    return max(found, key=lambda one: (one[0].sure, one[0].suspect)) if found else (None, "")
 
 
 def _answer_verdicts(starts: Sequence[Answers], earlier: Sequence[Output]) -> list[AnswerVerdict]:

@@ -14,8 +14,8 @@ from tokendyno.analysis.gate.rules import Need
 from tokendyno.analysis.gate.samples import breakage, disturbance, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.gate.standings import Pass, Standings
-from tokendyno.analysis.gate.trial import NOT_SIDE_BY_SIDE
-from tokendyno.analysis.work import pooled
+from tokendyno.analysis.gate.trial import NOT_SIDE_BY_SIDE, idling, waiting
+from tokendyno.analysis.work import works_of
 from tokendyno.common.formatting import percent
 from tokendyno.data.catalog import label
 from tokendyno.data.ranking import CURRENT, RankedVariant
@@ -94,7 +94,11 @@ class Race:
         if timed and running and whole:  # else one broke before the others' load, or came back
             self._passes.append({name: reading for name, (reading,) in readings.items()})
             self._timed.append(running)
-            self._drop_losers()
+            passes = [[one[name] for name in running] for one in self._timed]
+            if self.side_by_side and (why := waiting(passes, self._tolerance)):
+                self.go_one_by_one(why)
+            else:
+                self._drop_losers()
 
     def has_answered(self, name: str) -> bool:
         return any(sample.answers for sample in self._entrants[name].samples)
@@ -109,6 +113,12 @@ class Race:
         self._passes, self._timed, self._disturbed = [], [], []
         for entrant in self._entrants.values():
             entrant.dropped_for = ""
+
+    def go_side_by_side(self, obstacle: str) -> None:
+        """After a lone start of the target as it stands, unless that or the `obstacle` speaks against it."""
+        self.side_by_side = True
+        if why := obstacle or idling(self._entrants[CURRENT].samples):
+            self.go_one_by_one(why)
 
     def go_one_by_one(self, why: str) -> None:
         lost = f"; the {self.passes} passes before that do not count" if self._passes else ""
@@ -211,11 +221,10 @@ class Race:
             return breakage(own[-1])
         if own[-1].completed and own[-1].values.get(self._metric) is None:
             return Outcome.INCONCLUSIVE, f"{label(self._metric)} was not measured"
-        works = [sample.work for sample in own if sample.work]
         current = [sample for sample in self._entrants[CURRENT].samples if not sample.broken]
         earlier = [output_of(current, "the target as it stands")] if current and name != CURRENT else []
         answers = [sample.answers for sample in own if sample.answers]
-        output = judge_output(pooled(works), answers, earlier)
+        output = judge_output(works_of(own), answers, earlier)
         if output.fault:
             return Outcome.FAILED, output.fault.message
         self._entrants[name].maybe_less = output.maybe_less

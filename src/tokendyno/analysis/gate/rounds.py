@@ -3,21 +3,23 @@
 import math
 import statistics
 from collections.abc import Sequence
+from itertools import compress
 
 from tokendyno.analysis.gate import rules
 from tokendyno.analysis.gate.metric import MetricJudge
 from tokendyno.analysis.gate.noise import FEWEST_DF, Reading, between_rounds, between_starts, readings_of
-from tokendyno.analysis.gate.samples import usable
+from tokendyno.analysis.gate.samples import usable, with_findings
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.gate.trial import Trial
 from tokendyno.analysis.work import pooled
 from tokendyno.data.catalog import is_share
 from tokendyno.data.specs import Case
-from tokendyno.data.verdicts import Cost, Sample, Values
+from tokendyno.data.verdicts import Cost, Finding, Sample, Values
 
 _LEARNING_ROUNDS = 3  # that show the noise of a round, where nothing else does
 _STARTS_OF_A_VERDICT = rules.FEWEST_CANDIDATES + rules.FEWEST_REFERENCES
 _SURE = 6.5  # standard errors: a loss of this size is confirmed by a handful of starts
+_OF_THE_CLIENT = ("client_limited", "client_suspended")  # they say only why times were left out
 _LEAST_LUCK = 1 / 9  # of a round's variance: a few starts cannot show that there is none
 
 
@@ -77,30 +79,41 @@ def rounds_for(trial: Trial, live: Sequence[Sample], case: Case, judge: MetricJu
 def as_samples(engines: Sequence[Sequence[Sample]], metrics: Sequence[str], cost: Cost) -> list[Sample]:
     """One sample for each engine's rounds, which they made together.
 
-    A round that broke breaks its start. One that was disturbed is left out for all, unless most were.
+    A round that broke breaks its start. The times of one that was disturbed are left out for all engines,
+    unless most rounds were. The findings and the work of every round count.
     """
-    rounds = list(zip(*engines, strict=True))
-    kept = [together for together in rounds if not any(one.disturbed for one in together)]
-    if 2 * len(kept) <= len(rounds):
-        kept = sorted(rounds, key=lambda together: not any(one.disturbed for one in together))
-    samples = []
-    for own, counted in zip(engines, zip(*kept, strict=True), strict=True):
-        broken = next((one for one in own if one.broken), None)
-        sample = broken or (own[0] if len(own) == 1 else _averaged(counted, metrics))
-        samples.append(sample.replace(answers=own[0].answers, cost=cost))
-    return samples
+    calm = [not any(one.disturbed for one in together) for together in zip(*engines, strict=True)]
+    timed = calm if 2 * sum(calm) > len(calm) else [True] * len(calm)
+    return [_of_rounds(own, timed, metrics).replace(answers=own[0].answers, cost=cost) for own in engines]
+
+
+def _of_rounds(rounds: Sequence[Sample], timed: Sequence[bool], metrics: Sequence[str]) -> Sample:
+    if len(rounds) == 1:
+        return rounds[0]
+    broken = next((one for one in rounds if one.broken), None)
+    sample = broken or _averaged(list(compress(rounds, timed)), metrics)
+    seen: dict[str, Sequence[Finding]] = {}
+    for number, (one, counts) in enumerate(zip(rounds, timed, strict=True), 1):
+        if counts:
+            seen[f"round {number}"] = one.findings
+        else:
+            place = f"round {number}, whose times are left out"
+            findings = (finding for finding in one.findings if finding.kind not in _OF_THE_CLIENT)
+            seen[place] = [finding.replace(disturbs=False) for finding in findings]
+    works = [one.work for one in rounds if one.work]
+    return sample.replace(findings=with_findings(sample.findings, seen), work=pooled(works), round_work=works)
 
 
 def _averaged(rounds: Sequence[Sample], metrics: Sequence[str]) -> Sample:
-    works = [one.work for one in rounds if one.work]
     values = _means([one.values for one in rounds])
     judged = [metric for metric in metrics if values.get(metric) is not None]
     busy = [one.busy_cores for one in rounds if one.busy_cores]
+    idle = [one.idle_share for one in rounds if one.idle_share is not None]
     return rounds[0].replace(
+        idle_share=statistics.fmean(idle) if idle else None,
         busy_cores=statistics.fmean(busy) if busy else None,
         values=values,
         rounds=[{metric: one.values[metric] for metric in judged} for one in rounds],
-        work=pooled(works),
     )
 
 

@@ -16,6 +16,7 @@ FEWEST_REFERENCES = 2  # and a pass needs as many of each side
 ALPHA = 1.2e-3  # the chance, at one look, of calling a change that is not there
 ALPHA_OF_A_RUN = 0.005  # the same for all of a run's metrics together
 ALPHA_SHIFT = 0.01  # for calling the runner slower, which wakes nobody
+ALPHA_LAG = 0.05  # for judging first rounds by themselves, which only costs starts
 SCREEN_MISSES = 0.15  # the most often that one start may let a loss of the tolerance through
 # A true loss of just the margin is measured below it half the time, and would never be settled.
 NEAR = 0.75  # so this share of a loss counts as that loss
@@ -65,6 +66,12 @@ def promises_gain(estimate: Estimate, margin: float) -> bool:
 def shifted(drift: Estimate, margin: float) -> bool:
     """Whether the runner has changed. `drift` sets the reference build today against its own baseline."""
     return drift.loss > max(margin, drift.half_width(ALPHA_SHIFT))
+
+
+def slower_at_first(first: Estimate, lag: Estimate, margin: float) -> bool:
+    """Whether the later rounds may hide a loss in the `first` ones. `lag` sets the two against each other."""
+    doubt = lag.half_width(ALPHA_LAG) if lag.df else 0
+    return first.loss >= NEAR * margin and lag.loss > doubt
 
 
 def rule_exact(estimate: Estimate, margin: float) -> Ruling:

@@ -1,10 +1,13 @@
 """Which samples count, and why the others do not."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from tokendyno.analysis.diagnosis import FINDINGS
 from tokendyno.analysis.gate.noise import Reading, readings_of
 from tokendyno.data.records import Arm
-from tokendyno.data.verdicts import Outcome, Sample
+from tokendyno.data.verdicts import Finding, Outcome, Sample
+
+_RANKS = {module.__name__.rpartition(".")[2]: rank for rank, module in enumerate(FINDINGS)}  # by kind
 
 
 def usable(samples: Sequence[Sample], arm: Arm = "candidate") -> list[Sample]:
@@ -20,6 +23,19 @@ def whole_readings(samples: Sequence[Sample], metric: str) -> list[Reading]:
 
 def disturbance(sample: Sample) -> str:
     return "; ".join(finding.message for finding in sample.findings if finding.disturbs)
+
+
+def with_findings(own: Sequence[Finding], others: Mapping[str, Sequence[Finding]]) -> tuple[Finding, ...]:
+    """Adds each kind that only other rounds or starts show, and says where. `others` are by that place."""
+    kinds, added = {finding.kind for finding in own}, []
+    for place, findings in others.items():
+        for finding in findings:
+            if finding.kind not in kinds:
+                kinds.add(finding.kind)
+                added.append(finding.replace(message=f"in {place}, {finding.message}"))
+    if not added:
+        return tuple(own)
+    return tuple(sorted([*own, *added], key=lambda one: (not one.fails, _RANKS.get(one.kind, len(_RANKS)))))
 
 
 def breakage(sample: Sample) -> tuple[Outcome, str]:

@@ -1,5 +1,6 @@
 """The sequential test: two sides get starts until the evidence is enough or the budget is spent."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle
@@ -23,6 +24,8 @@ _TURNS: tuple[Arm, ...] = ("reference", "reference", "candidate", "candidate")
 # Sharing a machine can bring these about, so they are held against neither build.
 _CROWDING = ("host_out_of_memory", "hang")
 _CROWDING_AT_START_UP = ("engine_death", "uncaught_exception", "no_room_for_kv", "collective_error")
+_MOST_IDLE = 0.15  # of a load. A change may be wrong by about this share of itself
+_TIMERS = "and timers run on while it is frozen"
 HOPELESS = "the change is within this runner's noise, and the budget's other starts would not settle it"
 
 NOT_SIDE_BY_SIDE = "measured one after the other, not side by side"
@@ -51,13 +54,38 @@ def crowding(samples: Sequence[Sample]) -> str | None:
     return f"with {len(samples)} engines alive, one ended with {crash.headline}" if crash else None
 
 
-def waits_more(pairs: Sequence[Pair], tolerance: float) -> str | None:
-    """Timers run on while an engine is frozen, so turns show only half of a loss that comes from waiting."""
-    cores = [(pair.reference.busy_cores, pair.candidate.busy_cores) for pair in pairs]
-    gaps = [(old - new) / max(1, old) for old, new in cores if old and new]
-    if len(gaps) < 2 or min(gaps) <= tolerance / 2:
-        return None
-    return f"the candidate idles {percent(min(gaps))} more of its time, and freezing would hide half of that"
+def idling(samples: Sequence[Sample]) -> str:
+    """Why turns on a CPU would give a change the wrong size, if one of these starts shows that they would.
+
+    Timers run on while an engine is frozen. So its own clock misses a part of every wait, which may hide a
+    loss or double it. A lone start shows this best, since turns may hide the waiting itself.
+    """
+    idle = max((sample.idle_share or 0 for sample in samples), default=0)
+    return f"an engine waits for {percent(idle)} of a load, {_TIMERS}" if idle > _MOST_IDLE else ""
+
+
+def waiting(passes: Sequence[Sequence[Sample]], tolerance: float) -> str:
+    """The same from engines that took turns. Each pass holds the starts that were alive together."""
+    if why := idling(passes[-1]):
+        return why
+    # An engine with several threads can wait much and still keep one core busy.
+    first, *others = zip(*passes, strict=True)
+    for other in others:
+        gaps = [_unexplained(old, new, tolerance) for old, new in zip(first, other, strict=True)]
+        if len(gaps) > 1 and (min(gaps) > 0 or max(gaps) < 0):
+            gap = percent(min(map(abs, gaps)))
+            return f"one engine idles {gap} more of its time, {_TIMERS}"
+    return ""
+
+
+def _unexplained(old: Sample, new: Sample, tolerance: float) -> float:
+    """The change in the share of time spent working, or 0 if it is too small to matter."""
+    if not (old.busy_cores and new.busy_cores):
+        return 0
+    rates = old.values.get("requests_per_s"), new.values.get("requests_per_s")
+    change = abs(math.log(rates[0] / rates[1])) if rates[0] and rates[1] else 0
+    gap = (old.busy_cores - new.busy_cores) / max(old.busy_cores, new.busy_cores)
+    return gap if abs(gap) > max(tolerance / 2, _MOST_IDLE * change) else 0
 
 
 class Trial(ABC):
@@ -96,10 +124,6 @@ class Trial(ABC):
     @abstractmethod
     def _weigh(self) -> None:
         """Works out where the samples now stand."""
-
-    @abstractmethod
-    def _passes(self) -> bool:
-        """Whether it would end green now."""
 
     @property
     def caveats(self) -> list[str]:
@@ -153,10 +177,10 @@ class Trial(ABC):
                 self.cannot_pair(f"{_REDOS + 1} pairs were disturbed: {why}")
         else:
             self.pairs.append(pair)
-            self._weigh()
-            if self._passes() and (waiting := waits_more(self.pairs, self._tolerance)):
-                self.ended = None
-                self.cannot_pair(waiting)
+            if why := waiting(self.pairs, self._tolerance):
+                self.cannot_pair(why)
+            else:
+                self._weigh()
 
     def _spoil(self, why: str) -> None:
         self._spoiled.append(why)
@@ -176,9 +200,9 @@ class Starter(NamedTuple, Generic[AnyTrial]):
 
 def take_turns(trials: Sequence[AnyTrial], starter: Starter[AnyTrial], budget: Budget) -> None:
     turns = cycle(_TURNS)
-    while waiting := [trial for trial in trials if _gets_a_start(trial, budget)]:
-        move = _next_move(waiting, turns)
-        asking = sorted((trial for trial in waiting if trial.need(move)), key=lambda one: -one.suspicion)
+    while unsettled := [trial for trial in trials if _gets_a_start(trial, budget)]:
+        move = _next_move(unsettled, turns)
+        asking = sorted((trial for trial in unsettled if trial.need(move)), key=lambda one: -one.suspicion)
         if not asking:
             continue
         with budget.spend(2 if move == "pair" else 1):
@@ -188,8 +212,8 @@ def take_turns(trials: Sequence[AnyTrial], starter: Starter[AnyTrial], budget: B
                 start_for(asking, move, starter)
 
 
-def _next_move(waiting: Sequence[Trial], turns: Iterator[Arm]) -> Move:
-    in_pairs = [trial for trial in waiting if trial.need("pair")]
+def _next_move(unsettled: Sequence[Trial], turns: Iterator[Arm]) -> Move:
+    in_pairs = [trial for trial in unsettled if trial.need("pair")]
     if any(trial.need("candidate") is Need.REQUIRED for trial in in_pairs):
         return "candidate"  # for a limit. Until it is served, the budget would not hold for pairs either
     return "pair" if in_pairs else next(turns)

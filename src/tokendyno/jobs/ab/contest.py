@@ -115,9 +115,7 @@ class Contest:
     def _try_side_by_side(self) -> None:
         targets = [side.variant.target for side in self._sides.values()]
         memory_mb = self._race.ranked(CURRENT).metrics.get("peak_memory_mb")
-        self._race.side_by_side = True
-        if why := obstacle(self._case, targets, memory_mb):
-            self._race.go_one_by_one(why)
+        self._race.go_side_by_side(obstacle(self._case, targets, memory_mb))
 
     def _one_by_one(self, names: Sequence[str], *, timed: bool) -> None:
         samples: dict[str, Sample] = {}

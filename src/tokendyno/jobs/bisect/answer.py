@@ -65,7 +65,7 @@ def answer(
 
 
 def _starts(probes: Sequence[Probe]) -> int:
-    return sum(probe.starts for probe in probes if probe.record)
+    return sum(probe.starts + probe.lost_starts for probe in probes if probe.record)
 
 
 def _share(levels: Levels, before: int, after: int, ends: Levels, last: int) -> float | None:

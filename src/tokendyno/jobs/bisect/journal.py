@@ -12,6 +12,7 @@ from tokendyno.common.progress import Progress
 from tokendyno.data.bisection import ANSWERS, CRASH, EVENTS, Probe
 from tokendyno.data.catalog import GATED_BY_DEFAULT, format_value, label
 from tokendyno.jobs.bisect.choice import Costs
+from tokendyno.jobs.bisect.probe import OutOfStarts, Prober
 from tokendyno.jobs.bisect.revisions import RevisionRange
 from tokendyno.jobs.bisect.search import Measure, SearchStatus
 
@@ -19,7 +20,7 @@ from tokendyno.jobs.bisect.search import Measure, SearchStatus
 @dataclass
 class Journal:
     probes: list[Probe]
-    make: Callable[[str, str | None], Probe]  # from a revision and the symptom, once that is known
+    prober: Prober
     save: Callable[[list[Probe]], None]
     progress: Progress
     starts: float = math.inf  # this and the next are what is left of the budget
@@ -40,13 +41,18 @@ class Journal:
                 return saved[used[revision] - 1]
             costs = Costs.of(self.probes)
             needed_s = costs.start_s if saved else costs.start_s + costs.build_s
-            if self.starts < 1 or time.monotonic() + needed_s > self.deadline:
+            needed_starts = self.prober.starts_of_a_probe(status.symptom)
+            if self.starts < needed_starts or time.monotonic() + needed_s > self.deadline:
                 return None
             self.progress.note(f"{_where(status)}: {roles.get(revision, '')}{labels[revision]}")
-            probe = self.make(revision, status.symptom)
+            try:
+                probe = self.prober(revision, status.symptom, self.starts)
+            except OutOfStarts:
+                self.starts = 0
+                return None
             self.probes.append(probe)
             self.save(self.probes)
-            self.starts -= probe.starts if probe.record else 0
+            self.starts -= probe.starts + probe.lost_starts if probe.record else 0
             self.progress.note(f"  {_seen(probe, status)}")
             return probe
 

@@ -1,5 +1,6 @@
 """Builds one revision and measures one fresh start of it."""
 
+import math
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -7,8 +8,9 @@ from datetime import UTC, datetime
 from tokendyno.analysis.gate.judge import Order, rounds_of_a_baseline
 from tokendyno.analysis.gate.output import Output, judge_output, output_of
 from tokendyno.analysis.gate.samples import breakage
-from tokendyno.analysis.gate.trial import crowding
+from tokendyno.analysis.gate.trial import crowding, idling
 from tokendyno.analysis.sample import assess, unmet_requirement
+from tokendyno.analysis.work import works_of
 from tokendyno.common.errors import BuildError, InputError, RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.data.bisection import ANSWERS, EVENTS, Probe
@@ -25,6 +27,10 @@ from tokendyno.launch.builds import cache
 from tokendyno.launch.builds.resolve import prepare_revision
 
 
+class OutOfStarts(Exception):
+    """A probe that had to be made again has met the end of the budget."""
+
+
 class Prober:
     def __init__(
         self, task: BisectTask, slot: EngineSlot, progress: Progress, earlier: Sequence[Probe]
@@ -32,12 +38,14 @@ class Prober:
         """`earlier` is the growing list of the probes so far."""
         self._task, self._slot, self._progress, self._earlier = task, slot, progress, earlier
         self._case, self._starts = task.case, Starts(slot, progress)
+        self._launched, self._most_starts = 0, math.inf  # for the present probe
         self._alone_because = earlier[-1].alone_because if earlier else ""
         if not set(EVENTS) & set(task.symptoms):  # every start counts, so none is kept for what is not sought
             self._case = task.case.replace(policy=task.case.policy.replace(answers=False, linger_s=0))
 
-    def __call__(self, revision: str, symptom: str | None = None) -> Probe:
+    def __call__(self, revision: str, symptom: str | None = None, most_starts: float = math.inf) -> Probe:
         """A fault of the runner is never held against a revision: it is tried again, and then raised."""
+        self._launched, self._most_starts = 0, most_starts
         try:
             return self._probe(revision, symptom)
         except RunnerError as error:
@@ -48,13 +56,28 @@ class Prober:
             resume = f"the same command resumes; if only this revision meets the fault, add --skip {revision}"
             raise RunnerError(error.problem, "; ".join(filter(None, (error.remedy, resume)))) from error
 
+    def starts_of_a_probe(self, symptom: str | None) -> int:
+        return 2 if self._in_pairs(symptom) else 1
+
+    def _in_pairs(self, symptom: str | None) -> bool:
+        case = self._case
+        timed = (
+            symptom not in EVENTS and not case.workload.stability and set(self._task.symptoms) - set(EVENTS)
+        )
+        return bool(case.policy.side_by_side and timed and self._level() and not self._alone_because)
+
+    def _level(self) -> dict[str, float]:
+        """The good end's first values, which it gave alone."""
+        good = self._task.line.names[0]
+        return next((one.values for one in self._earlier if one.revision == good and not one.crash), {})
+
     def _probe(self, revision: str, symptom: str | None) -> Probe:
         case, at, began = self._case, datetime.now(UTC), time.monotonic()
         cache.release()
         try:
             build = prepare_revision(case.target, revision, self._progress)
             built = time.monotonic()
-            paired = self._beside_the_good_end(build) if symptom not in EVENTS else None
+            paired = self._beside_the_good_end(build) if self._in_pairs(symptom) else None
             record, sample = paired or self._alone(build)
         except (BuildError, InputError) as error:  # such as a model file that this revision lacks
             names = self._task.line.names
@@ -66,6 +89,7 @@ class Prober:
             revision=revision,
             at=at,
             starts=2 if paired else 1,
+            lost_starts=self._launched - (2 if paired else 1),
             alone_because=self._alone_because,
             build_s=built - began,
             start_s=time.monotonic() - built,
@@ -78,22 +102,27 @@ class Prober:
         )
         return self._with_output(probe, sample) if ANSWERS in self._task.symptoms else probe
 
+    def _spend(self, starts: int) -> None:
+        if self._launched + starts > self._most_starts:
+            raise OutOfStarts
+        self._launched += starts
+
     def _alone(self, build: Build) -> tuple[Record, Sample]:
+        self._spend(1)
         with self._slot:
             record = self._slot.measure(self._case, build)
         for late in self._slot.take_late_crashes(self._case.target):
             if late.crash.runner_fault:
                 raise RunnerError(late.crash.line, late.crash.remedy)
             record = late.record or record
-        return record, assess(record)
+        sample, first = assess(record), not (self._level() or self._alone_because)
+        if first and self._case.policy.side_by_side and not sample.broken and (why := idling([sample])):
+            self._go_alone(why)
+        return record, sample
 
     def _beside_the_good_end(self, build: Build) -> tuple[Record, Sample] | None:
         """Its values are the good end's first, lone ones, moved by the difference within this pair."""
-        case, good = self._case, self._task.line.names[0]
-        level = next((one.values for one in self._earlier if one.revision == good and not one.crash), None)
-        timed = not case.workload.stability and set(self._task.symptoms) - set(EVENTS)
-        if not (case.policy.side_by_side and timed and level) or self._alone_because:
-            return None
+        case, good, level = self._case, self._task.line.names[0], self._level()
         sides = [
             Side(Variant(case.target, prepare_revision(case.target, good, self._progress)), "reference"),
             Side(Variant(case.target, build)),
@@ -101,6 +130,7 @@ class Prober:
         try:
             if why := obstacle(case, [case.target] * 2, level.get("peak_memory_mb")):
                 raise RunnerError(why)
+            self._spend(2)
             (rounds,) = self._starts.side_by_side(sides, [Order(case, rounds_of_a_baseline(case))])
         except RunnerError as error:  # if it is more than the pairing, a lone start will meet it again
             self._go_alone(error.problem)
@@ -116,6 +146,9 @@ class Prober:
             raise RunnerError(sample.crash.line, sample.crash.remedy)
         if anchor.broken:
             self._go_alone(f"the good end failed in a pair: {breakage(anchor)[1]}")
+            return None
+        if not sample.broken and (why := idling(rounds.samples)):
+            self._go_alone(why)
             return None
         values = {
             metric: level[metric] * value / beside
@@ -138,9 +171,11 @@ class Prober:
             output = output_of([sample], "the good end")
             return probe.replace(wrong_answers="", work=output.work, answers=output.answers)
         earlier = [Output("the good end", good.work, good.answers)] if good else []
-        verdict = judge_output(sample.work, [sample.answers] if sample.answers else [], earlier)
+        verdict = judge_output(works_of([sample]), [sample.answers] if sample.answers else [], earlier)
         if verdict.fault:
             return probe.replace(wrong_answers=verdict.fault.message)
+        if verdict.suspect:  # the search itself asks for the starts that confirm it
+            return probe.replace(wrong_answers=verdict.doubt)
         if probe.revision == names[-1] and self._task.symptoms == (ANSWERS,) and not verdict.checked:
             why = verdict.caveats[0] if verdict.caveats else "the case has `answers: false`"
             raise InputError(f"there are no answers to bisect: {why}", "choose another --metric")

@@ -9,7 +9,7 @@ from functools import partial
 
 from tokendyno.analysis.gate.judge import Order
 from tokendyno.analysis.gate.rounds import as_samples
-from tokendyno.analysis.gate.trial import RoundsWanted
+from tokendyno.analysis.gate.trial import RoundsWanted, idling
 from tokendyno.analysis.metrics import duration_s
 from tokendyno.analysis.sample import assess
 from tokendyno.common.formatting import counted
@@ -146,7 +146,8 @@ class Starts:
         cases = [order.case.replace(target=side.variant.target) for side in sides]
         first = send([start.prepare(case) for start, case in zip(starts, cases, strict=True)])
         rounds = Rounds(first, launch_s + time.monotonic() - began, seed)
-        rounds.repeat(order.rounds, send)
+        if not idling(rounds.samples):  # or the further rounds would be thrown away
+            rounds.repeat(order.rounds, send)
         for at, side in enumerate(sides):
             self._progress.note(
                 f"  {order.case.workload_name}, {side.name or side.arm}: {rounds.headline(at)}"

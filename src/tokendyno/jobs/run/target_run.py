@@ -21,12 +21,12 @@ from tokendyno.analysis.gate.memory import Tested
 from tokendyno.analysis.gate.output import holds_output
 from tokendyno.analysis.gate.samples import breakage
 from tokendyno.analysis.gate.trial import Pair, RoundsWanted
-from tokendyno.analysis.sample import unmet_requirement
+from tokendyno.analysis.sample import assess, unmet_requirement
 from tokendyno.common.errors import DynoError, RunnerError, own_faults
 from tokendyno.common.progress import Progress
 from tokendyno.data.evidence import Crash
 from tokendyno.data.measurement_key import MeasurementKey, settings_digest
-from tokendyno.data.records import Arm, StartInfo
+from tokendyno.data.records import Arm, Record, StartInfo
 from tokendyno.data.specs import Case, Target
 from tokendyno.data.verdicts import CaseResult, Outcome, Sample
 from tokendyno.jobs.run.accepting import keep_image, store_baseline
@@ -62,6 +62,7 @@ class TargetRun:
         self._prepared: Prepared | None = None
         self._measured: dict[str, MeasuredCase] = {}
         self._screens: dict[str, Rounds] = {}
+        self._first_rounds: dict[str, Record] = {}  # by case id
         self._unsaved: dict[str, float] = {}  # by case id: the seconds of each screen not yet saved
         self._later: dict[str, list[Sample | Pair]] = defaultdict(list)  # by case id, after the screen
         self._idle_crashes: list[LateCrash] = []  # of starts that measured no case
@@ -98,13 +99,17 @@ class TargetRun:
         with self._working() as prepared:
             return self._slot.serve(*prepared.candidate)
 
-    def screen(self, wanted: Case) -> Sample:
-        """The case's first sample. The cases before it are measured first."""
+    def screen(self, wanted: Case) -> None:
+        """Makes the case's first start. The cases before it are measured first."""
         while wanted.id not in self._measured:
             case = self.cases[len(self._measured)]
             with self._working() as prepared:
                 self._screen(case, prepared)
-        return self._measured[wanted.id].screen
+
+    def first_round(self, case: Case) -> Sample:
+        """The same whether or not the gate had a doubt, and went on with further rounds."""
+        self.screen(case)
+        return assess(self._first_rounds[case.id])
 
     @property
     def candidate(self) -> Variant:
@@ -251,6 +256,7 @@ class TargetRun:
 
     def _first_seen(self, case: Case, measured: Measured, prepared: Prepared) -> MeasuredCase:
         self._noted([measured])
+        self._first_rounds[case.id] = measured.first[0]
         provenance = measured.first[0].start.provenance
         key = MeasurementKey(provenance, case.workload, prepared.prompt_digests.get(case.id))
         return MeasuredCase(case, measured.samples[0], key, prepared.baselines.get(case.id))

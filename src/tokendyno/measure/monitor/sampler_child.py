@@ -96,6 +96,7 @@ class Window:
             devices=tuple(sorted(devices, key=lambda sample: sample.at)),
             usage=self._usage.samples(),
             threads=self._usage.threads,
+            runnable_s=self._usage.runnable_s,
         )
 
 

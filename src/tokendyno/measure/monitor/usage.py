@@ -120,6 +120,7 @@ class UsageWatch:
         self._latest: Snapshot | None = None
         self._quiet_until: Snapshot | None = None
         self.threads: tuple[ThreadUsage, ...] = ()  # busiest first
+        self.runnable_s: float | None = None
 
     def read(self, first: bool, last: bool) -> None:
         if self._pid and (first or last or time.monotonic() - self._listed_at > _RELIST_S):
@@ -134,6 +135,10 @@ class UsageWatch:
         self._series.add(_Point(time.time(), now.clock, self._cpu_s, now.memory_bytes))
         if not self._quiet_until and span >= _SHORTEST_S and used_s / span > self._idle.cores + _STIRRING:
             self._quiet_until = before
+        if last and now is not self._first:
+            earlier = self._first.threads
+            living_s = sum(used - earlier.get(thread, 0) for thread, used in now.threads.items())
+            self.runnable_s = round(max(living_s, self._cpu_s), 4)  # a thread that ended took its count along
         if last and now.clock - self._first.clock >= _SHORTEST_S:
             self.threads = tuple(self._busiest(self._first, now))
 
