@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tokendyno.analysis.gate.rules import ALPHA
-from tokendyno.analysis.work import check_work, pooled, shortfall
+from tokendyno.analysis.work import check_rounds, check_work, pooled, shortfall
 from tokendyno.data.answers import Work
 
 BEFORE = Work(
@@ -59,6 +59,15 @@ def test_a_model_that_stops_when_it_likes_is_not_failed_by_chance(requests):
     assert sum(map(bool, found)) > 10, "chance does make some loads shorter"
     assert sum(bool(one and one.suspect) for one in found) <= 1
     assert not any(one and one.sure for one in found)
+
+
+@pytest.mark.parametrize(
+    ("later", "sure"),
+    [({"input_tokens": 118}, False), ({"cached_share": 0.5}, False), ({"input_tokens": 64}, True)],
+)
+def test_rounds_may_differ_in_their_prompts_and_cache_but_not_be_cut(later, sure):
+    found = check_rounds([[BEFORE, BEFORE.replace(**later)]], ALPHA)
+    assert bool(found and found.sure) is sure
 
 
 def test_pooled_starts_are_as_one_load():

@@ -1,7 +1,7 @@
 """How much work a load made the engine do, and whether that is less than before. Less work looks faster."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,9 @@ from tokendyno.data.verdicts import Sample
 from tokendyno.engines.options import has_dummy_weights
 
 _LEAST_SHORTFALL = 0.05  # of a length. Builds differ by this much on whether they honour `ignore_eos`
+_LEAST_CUT_IN_A_PART = (
+    0.25  # of the prompts of one round or start; another tokenizer's count varies with them
+)
 _SLACK_TOKENS = 2  # a start token, which engines count or not
 _LEAST_TEXT_LOST = 0.5  # how much text a token holds also depends on what the model writes about
 _MORE_CACHED = 0.1  # of the prompt tokens: so many more from the cache is less work
@@ -124,9 +127,9 @@ def works_of(samples: Sequence[Sample]) -> Starts:
     return [sample.round_work or (sample.work,) for sample in samples if sample.work]
 
 
-def check_work(before: Work, starts: Starts, alpha: float) -> WorkCheck | None:
+def check_work(before: Work, starts: Starts, alpha: float, *, whole: bool = True) -> WorkCheck | None:
     """None if there is no shortfall. One that could be bad luck must show in two starts, at `alpha`."""
-    found = _clearest(before, starts)
+    found = _clearest(before, starts, whole)
     if not found:
         return None
     if found.chance < _BEYOND_DOUBT and not found.varies:
@@ -138,7 +141,7 @@ def check_work(before: Work, starts: Starts, alpha: float) -> WorkCheck | None:
         return WorkCheck(found)
     if len(starts) == 1:
         return WorkCheck(found, suspect=True)
-    without_one = [_clearest(before, [*starts[:at], *starts[at + 1 :]]) for at in range(len(starts))]
+    without_one = [_clearest(before, [*starts[:at], *starts[at + 1 :]], whole) for at in range(len(starts))]
     if found.chance < alpha and all(one and one.chance < _SEEN_AGAIN for one in without_one):
         return WorkCheck(found, sure=True)
     return WorkCheck(found, suspect=all(without_one))
@@ -150,43 +153,39 @@ def check_rounds(starts: Starts, alpha: float) -> WorkCheck | None:
     first = pooled([rounds[0] for rounds in repeated])
     if not first:
         return None
-    return check_work(_apart_from_cache(first), [rounds[1:] for rounds in repeated], alpha)
+    return check_work(first, [rounds[1:] for rounds in repeated], alpha, whole=False)
 
 
-def _clearest(before: Work, starts: Starts) -> Shortfall | None:
+def _clearest(before: Work, starts: Starts, whole: bool) -> Shortfall | None:
     """In all the starts together, or in one start or round, which the others must not average away."""
     rounds = [work for own in starts for work in own]
-    found = [_shortfall_in(before, [rounds])]
+    together = pooled(rounds)
+    found = [shortfall(before, together, whole=whole) if together else None]
     if len(starts) > 1:
-        found.append(_shortfall_in(before, starts, " in one start"))
+        found.append(_in_one(before, list(filter(None, map(pooled, starts))), "start"))
     if len(rounds) > len(starts):
-        found.append(_shortfall_in(_apart_from_cache(before), [[work] for work in rounds], " in one round"))
+        found.append(_in_one(before, rounds, "round"))
+    return _least_likely(found)
+
+
+def _in_one(before: Work, parts: Sequence[Work], part: str) -> Shortfall | None:
+    """The more parts there are, the likelier one is short by chance."""
+    found = _least_likely(shortfall(before, work, whole=False) for work in parts)
+    if not found or found.chance * len(parts) >= _SUSPECT:
+        return None
+    return found._replace(message=f"{found.message} in one {part}", chance=found.chance * len(parts))
+
+
+def _least_likely(found: Iterable[Shortfall | None]) -> Shortfall | None:
     return min(filter(None, found), key=lambda one: one.chance, default=None)
 
 
-def _shortfall_in(before: Work, parts: Starts, where: str = "") -> Shortfall | None:
-    """The clearest of any part. The more parts there are, the likelier one is short by chance."""
-    found = [shortfall(before, work) for work in map(pooled, parts) if work]
-    clearest = min(filter(None, found), key=lambda one: one.chance, default=None)
-    if not clearest:
-        return None
-    chance = clearest.chance * len(parts)
-    if len(parts) > 1 and chance >= _SUSPECT:  # not worth a caveat
-        return None
-    return clearest._replace(message=clearest.message + where, chance=chance)
+def shortfall(before: Work, after: Work, *, whole: bool = True) -> Shortfall | None:
+    """The one that chance explains least. Unless `whole`, `after` is only some of a run's rounds."""
+    return _least_likely(_shortfalls(before, after, whole))
 
 
-def _apart_from_cache(work: Work) -> Work:
-    """A cache fills from round to round, so only whole starts are compared in that."""
-    return work.replace(cached_share=None)
-
-
-def shortfall(before: Work, after: Work) -> Shortfall | None:
-    """The one that chance explains least."""
-    return min(_shortfalls(before, after), key=lambda one: one.chance, default=None)
-
-
-def _shortfalls(before: Work, after: Work) -> Iterator[Shortfall]:
+def _shortfalls(before: Work, after: Work, whole: bool) -> Iterator[Shortfall]:
     if set(before.form) - set(after.form):
         forms = [
             " with ".join(filter(None, (*one.form[:1], " and ".join(one.form[1:]))))
@@ -200,11 +199,13 @@ def _shortfalls(before: Work, after: Work) -> Iterator[Shortfall]:
         yield Shortfall("less_work", message, _welch(*shares), varies=before.output_share_sd > 0)
     if before.input_tokens and after.input_tokens:
         expected = _expected_input(before.input_tokens, before.asked_input_tokens, after.asked_input_tokens)
-        if after.input_tokens < expected - max(_SLACK_TOKENS, _LEAST_SHORTFALL * expected):
+        least = _LEAST_SHORTFALL if whole else _LEAST_CUT_IN_A_PART
+        if after.input_tokens < expected - max(_SLACK_TOKENS, least * expected):
             change = f"{number(expected)} to {number(after.input_tokens)}"
             yield Shortfall("less_work", f"prompts fell from {change} tokens, as the server counts them")
     old, new = before.cached_share, after.cached_share
-    if old is not None and new is not None and new > old + _MORE_CACHED:
+    # A cache fills from round to round, so no part is compared in that.
+    if whole and old is not None and new is not None and new > old + _MORE_CACHED:
         change = f"{percent(old)} to {percent(new)}"
         yield Shortfall("less_work", f"the share of new prompts that came from a cache rose from {change}")
     old, new = before.degenerate_share, after.degenerate_share
