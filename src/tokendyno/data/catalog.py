@@ -44,6 +44,9 @@ METRICS: dict[str, Metric] = {
 # Tails are about 2.5 times as noisy as medians, so they are shown but gated only on request.
 GATED_BY_DEFAULT = ("output_tokens_per_s", "ttft_ms.p50", "tpot_ms.p50")
 
+# Its value is one of a sweep's steps, or 0. A mean of several would be a load that was never sent.
+HIGHEST_GOOD_LOAD = "highest_good_load"
+
 # A profile of the engine under load says nothing about these.
 NOT_OF_SPEED = ("startup_s", "kv_capacity_tokens", "peak_memory_mb", "cached_share", "valid_share")
 

@@ -12,7 +12,13 @@ from tokendyno.common.errors import Exit, InputError
 from tokendyno.data.answers import Answers, KnownAnswers, Work
 from tokendyno.data.base import Spec, Stored
 from tokendyno.data.case_patterns import one_id
-from tokendyno.data.catalog import DEFINITIONS_VERSION, GATED_BY_DEFAULT, METRICS, format_value
+from tokendyno.data.catalog import (
+    DEFINITIONS_VERSION,
+    GATED_BY_DEFAULT,
+    HIGHEST_GOOD_LOAD,
+    METRICS,
+    format_value,
+)
 from tokendyno.data.evidence import Crash
 from tokendyno.data.known import Known, Trouble
 from tokendyno.data.measurement_key import Difference, MeasurementKey
@@ -144,7 +150,8 @@ def medians(starts: Sequence[Mapping[str, float | None]]) -> Values:
     found: Values = {}
     for metric in dict.fromkeys(metric for values in starts for metric in values):
         known = [value for values in starts if (value := values.get(metric)) is not None]
-        found[metric] = statistics.median(known) if known else None
+        median = statistics.median_low if metric == HIGHEST_GOOD_LOAD else statistics.median
+        found[metric] = median(known) if known else None
     return found
 
 

@@ -1,10 +1,11 @@
 """The ranking of `tokendyno ab` as plain text."""
 
-from tokendyno.data.catalog import GATED_BY_DEFAULT, format_change, format_value, label
+from tokendyno.data.catalog import GATED_BY_DEFAULT, HIGHEST_GOOD_LOAD, format_change, format_value, label
 from tokendyno.data.ranking import RankedVariant, Ranking
 from tokendyno.report.text import Row, block, columns, crash_rows, limit_text
 
 _WIDTH = 160  # beyond it, the other metrics give way
+_OWN_STEPS = "the other figures of a row are those at its own highest good load"
 _OWN_CLOCKS = "side by side, the values serve only for their differences"
 
 
@@ -28,6 +29,7 @@ def describe_ranking(ranking: Ranking) -> str:
     rows = [("best", ranking.best or ""), ("why", ranking.reason)]
     rows += [("caveat", caveat) for caveat in ranking.caveats]
     rows.append(("caveat", _OWN_CLOCKS if ranking.side_by_side else ""))
+    rows.append(("caveat", _OWN_STEPS if ranking.metric == HIGHEST_GOOD_LOAD else ""))
     rows += [("next", step) for step in ranking.next_steps]
     faults = [block(one.outcome, one.name, _fault_rows(one)) for one in in_order if one.reason]
     verdict = block("winner" if ranking.best else "no winner", ranking.case, [row for row in rows if row[1]])
@@ -35,8 +37,10 @@ def describe_ranking(ranking: Ranking) -> str:
 
 
 def _change(metric: str, variant: RankedVariant) -> str:
-    if variant.change is None or variant.interval is None:
+    if variant.change is None:
         return "-"
+    if variant.interval is None:
+        return format_change(metric, variant.change)
     low, high = (100 * end for end in variant.interval)
     return f"{format_change(metric, variant.change)} ({low:+.1f} to {high:+.1f})"
 

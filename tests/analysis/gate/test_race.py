@@ -3,6 +3,9 @@ import random
 import pytest
 
 from tests.support.factories import case, sample
+from tokendyno.analysis.gate.memory import Memory
+from tokendyno.analysis.gate.metric import MetricJudge
+from tokendyno.analysis.gate.noise import readings_of
 from tokendyno.analysis.gate.race import Race
 from tokendyno.data.evidence import Crash
 from tokendyno.data.specs import Policy
@@ -37,6 +40,36 @@ def test_the_best_wins_and_a_clear_loser_is_dropped_early():
 def test_identical_variants_seldom_have_a_winner(noise):
     rates = dict.fromkeys(("current", "a", "b", "c"), 100)
     assert sum(raced(rates, noise, seed).winner()[0] is not None for seed in range(40)) <= 1
+
+
+def raced_by(metric, **passes):
+    race = Race(case(), metric, list(passes)[1:])
+    for values in zip(*passes.values(), strict=True):
+        race.add({name: sample({metric: value}) for name, value in zip(passes, values, strict=True)})
+    return [race.ranked(name) for name in passes]
+
+
+@pytest.mark.parametrize("metric", ["highest_good_load", "goodput_per_s"])
+@pytest.mark.parametrize("current", [(0, 0, 0), (0, 2, 0)])
+def test_there_is_no_ratio_to_0(metric, current):
+    before, after = raced_by(metric, current=current, a=(16, 16, 16))
+    assert (before.value, after.value, after.change, after.interval, after.rank) == (0, 16, None, None, 1)
+
+
+def test_a_highest_good_load_is_one_of_the_steps():
+    before, after = raced_by("highest_good_load", current=(2, 4), a=(8, 4))
+    assert (before.value, before.metrics["highest_good_load"], after.value, after.change) == (2, 2, 4, 1)
+    assert after.interval[0] <= 1 <= after.interval[1]
+
+
+@pytest.mark.parametrize(
+    ("stored", "shown"), [((2, 4, 2, 4, 2), (2, 3)), ((0, 4, 4, 4, 4), (4, 1)), ((0, 0, 0, 4, 4), (0, None))]
+)
+def test_the_gate_shows_steps_as_a_race_does(stored, shown):
+    metric = "highest_good_load"
+    level, tonight = (readings_of([sample({metric: one}) for one in side], metric) for side in (stored, [8]))
+    verdict = MetricJudge(metric, 0.05, Memory(level=level)).against_stored(tonight).verdict(0.05)
+    assert (verdict.baseline, verdict.change, verdict.value) == (*shown, 8)
 
 
 def test_a_tie_is_told_from_too_much_noise():

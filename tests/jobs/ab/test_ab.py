@@ -4,9 +4,14 @@ import json
 
 import pytest
 
+from tests.analysis.diagnosis.made_records import batched, made
 from tests.support import factories
 from tokendyno.cli import main
+from tokendyno.common.progress import Progress
 from tokendyno.jobs.ab.changes import Change, names_of
+from tokendyno.jobs.ab.contest import Contest
+from tokendyno.jobs.run.fresh_starts import Rounds, Starts
+from tokendyno.report.ranking import describe_ranking
 
 
 def ab(project, *options, expect=0):
@@ -32,6 +37,24 @@ def test_a_fast_variant_with_wrong_answers_does_not_win(dyno_project):
     _, ranking, variants = ab(dyno_project, "--args=--text bangs --itl-ms 0")
     assert ranking["best"] == "current"
     assert [variant["outcome"] for variant in variants.values()] == ["failed"]
+
+
+def test_a_row_of_a_sweep_shows_one_step(monkeypatch, tmp_path):
+    ttfts_s = {"current": (0.9, 0.9), "tuned": (0.1, 0.9)}  # at each step
+    sweep = {"sweep": {"concurrency": [2, 8]}, "concurrency": None, "goodput": {"ttft_ms": 500}}
+
+    def fresh(_, side, orders):
+        loads = [batched(16, step, ttft_s, 0.01) for step, ttft_s in zip((2, 8), ttfts_s[side], strict=True)]
+        record = made(*loads, workload=sweep)
+        return [Rounds([record.replace(start=record.start.replace(id=side))], 1, "")]
+
+    monkeypatch.setattr(Starts, "fresh", fresh)
+    case = made(batched(16, 2, 0.1, 0.01), workload=sweep).case
+    contest = Contest(case, "highest_good_load", {name: name for name in ttfts_s}, tmp_path, Progress())
+    contest.run()
+    rows = [line.split() for line in describe_ranking(contest.ranking()).splitlines()[1:3]]
+    assert rows[0][:5] + rows[0][6:] == ["1", "tuned", "2", "-", "improved", "187", "100", "ms", "10", "ms"]
+    assert rows[1][:4] + rows[1][-3:] == ["2", "current", "0", "-", "-", "-", "-"]
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """How much worse one set of starts is than another, and how sure that is. All values are losses."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -14,6 +15,18 @@ from tokendyno.analysis.gate.noise import (
     mean_of,
     start_noise,
 )
+from tokendyno.analysis.gate.scale import Scale
+
+_WIDEST_SHOWN = 1000  # times the value. Only the noise of a 0 among other values makes an interval so wide
+
+
+class Shown(NamedTuple):
+    """An estimate in the metric's own unit. A change is a signed fraction, and so are the interval's ends."""
+
+    before: float
+    after: float
+    change: float | None
+    interval: tuple[float, float] | None  # 95%
 
 
 class Estimate(NamedTuple):
@@ -22,6 +35,7 @@ class Estimate(NamedTuple):
     sampling_error: float  # shrinks with more starts; 0 only for a counted value
     df: int  # degrees of freedom
     drift: float = 0  # what the runner may have moved in between, which no number of starts removes
+    sides: tuple[Sequence[Reading], Sequence[Reading]] = ((), ())  # what `before` and `after` come from
 
     @property
     def loss(self) -> float:
@@ -44,12 +58,43 @@ class Estimate(NamedTuple):
         """The loss whose 95% interval would leave out zero four times in five."""
         return self.half_width() + self.half_width(0.2)
 
+    def shown(self, scale: Scale) -> Shown:
+        """Where a mean would be no value that could have been measured, each side shows its middle one."""
+        before, after = scale.value(self.before), scale.value(self.after)
+        change = scale.change(self.loss)
+        low, high = sorted(map(scale.change, self.interval))
+        by_middles = any(_has_no_mean(scale, side) for side in self.sides)
+        if by_middles:
+            before, after = (_middle(scale, side) for side in self.sides)
+            change = scale.change_between(before, after)
+            low, high = min(low, change), max(high, change)
+        if scale.is_ratio and not before:
+            return Shown(before, after, None, None)
+        return Shown(before, after, change, None if by_middles and high > _WIDEST_SHOWN else (low, high))
+
+
+def level_of(scale: Scale, readings: Sequence[Reading]) -> float:
+    """The value that stands for some starts."""
+    return _middle(scale, readings) if _has_no_mean(scale, readings) else scale.value(mean_of(readings))
+
+
+def _has_no_mean(scale: Scale, readings: Sequence[Reading]) -> bool:
+    """A sweep has no load between its steps, and a single 0 draws a geometric mean to nothing."""
+    values = [scale.value(loss) for reading in readings for loss in reading.rounds]
+    return bool(values) and (scale.stepped or (scale.is_ratio and 0 in values))
+
+
+def _middle(scale: Scale, readings: Sequence[Reading]) -> float:
+    return statistics.median_low(
+        statistics.median_low(map(scale.value, reading.rounds)) for reading in readings
+    )
+
 
 def interleaved(before: Sequence[Reading], after: Sequence[Reading], known: KnownNoise) -> Estimate:
     """For starts that took turns on one runner, so that whatever the night adds falls on both sides."""
     noise = start_noise([before, after], known)
     error = noise.deviation * math.sqrt(1 / len(before) + 1 / len(after))
-    return Estimate(mean_of(before), mean_of(after), error, noise.df)
+    return Estimate(mean_of(before), mean_of(after), error, noise.df, sides=(before, after))
 
 
 def paired(before: Sequence[Reading], after: Sequence[Reading], known: KnownNoise) -> Estimate:
@@ -59,7 +104,7 @@ def paired(before: Sequence[Reading], after: Sequence[Reading], known: KnownNois
     enough = len(differences) > FEWEST_DF
     noise = start_noise([differences], KnownNoise() if enough else known, starts_each=2)
     error = noise.deviation / math.sqrt(len(differences))
-    return Estimate(mean_of(before), mean_of(after), error, noise.df)
+    return Estimate(mean_of(before), mean_of(after), error, noise.df, sides=(before, after))
 
 
 def unpaired(stored: Sequence[Reading], tonight: Sequence[Reading], known: KnownNoise) -> Estimate:
@@ -68,7 +113,8 @@ def unpaired(stored: Sequence[Reading], tonight: Sequence[Reading], known: Known
     stored = [reading.first(rounds) for reading in stored]  # a first round may be slower, or faster
     noise = start_noise([tonight], known)
     error = noise.deviation * math.sqrt(1 / len(stored) + 1 / len(tonight))
-    return Estimate(mean_of(stored), mean_of(tonight), error, noise.df, known.drift(tonight))
+    drift = known.drift(tonight)
+    return Estimate(mean_of(stored), mean_of(tonight), error, noise.df, drift, sides=(stored, tonight))
 
 
 def first_round_lag(before: Sequence[Reading], after: Sequence[Reading], known: KnownNoise) -> Estimate:
@@ -98,7 +144,7 @@ def exact(before: Sequence[Reading], after: Sequence[Reading]) -> Estimate | Non
     for side in (before, after):
         if max(one.mean for one in side) - min(one.mean for one in side) > LEAST_NOISE:
             return None
-    return Estimate(mean_of(before), mean_of(after), 0.0, 1)
+    return Estimate(mean_of(before), mean_of(after), 0.0, 1, sides=(before, after))
 
 
 def _within(angle: float, df: int) -> float:

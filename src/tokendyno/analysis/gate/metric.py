@@ -12,7 +12,7 @@ from tokendyno.analysis.gate.noise import KnownNoise, Reading, first_rounds, mea
 from tokendyno.analysis.gate.rules import Need, Ruling
 from tokendyno.analysis.gate.scale import Scale, scale_of
 from tokendyno.common.formatting import counted
-from tokendyno.data.catalog import format_change, is_share, label
+from tokendyno.data.catalog import format_change, label
 from tokendyno.data.verdicts import MetricVerdict, Outcome
 
 Readings = Sequence[Reading]
@@ -46,16 +46,14 @@ class MetricStatus(NamedTuple):
 
     def verdict(self, tolerance: float) -> MetricVerdict:
         scale, estimate = scale_of(self.metric), self.estimate
-        baseline = scale.value(estimate.before)
-        has_change = baseline or is_share(self.metric)
-        low, high = sorted(map(scale.change, estimate.interval))
+        baseline, value, change, interval = estimate.shown(scale)
         return MetricVerdict(
             metric=self.metric,
             outcome=self.outcome,
             baseline=baseline,
-            value=scale.value(estimate.after),
-            change=scale.change(estimate.loss) if has_change else None,
-            interval=(low, high) if has_change else None,
+            value=value,
+            change=change,
+            interval=interval,
             tolerance=abs(scale.change(self.margin)) if baseline else tolerance,
             starts=self.starts,
             method=self.method,

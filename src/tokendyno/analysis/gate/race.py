@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tokendyno.analysis.gate import rules
-from tokendyno.analysis.gate.estimate import Estimate
+from tokendyno.analysis.gate.estimate import Estimate, level_of
 from tokendyno.analysis.gate.limits import judge_limit, limits_of
 from tokendyno.analysis.gate.noise import KnownNoise, mean_of, readings_of
 from tokendyno.analysis.gate.output import judge_output, output_of
@@ -181,25 +181,30 @@ class Race:
         estimate = standings.between(CURRENT, name) if name != CURRENT and not entrant.out else None
         outcome, reason = entrant.out or (self._against_current(name, estimate), "")
         readings = standings.readings(name)
-        level = mean_of(readings) if readings and not entrant.out else None
-        if estimate:  # the runner may have had another speed in the passes that only one of the two made
-            level = mean_of(standings.readings(CURRENT)) + estimate.loss
+        value = level_of(self._scale, readings) if readings and not entrant.out else None
+        shown = estimate and estimate.shown(self._scale)
+        if shown and shown.change is not None and not self._scale.stepped:
+            # The runner may have had another speed in the passes that only one of the two made.
+            current = level_of(self._scale, standings.readings(CURRENT))
+            value = current * (1 + shown.change) if self._scale.is_ratio else current + shown.change
+        elif shown:
+            value = shown.after
         return RankedVariant(
             name=name,
             outcome=outcome,
             reason=reason,
             rank=order.index(name) + 1 if name in order else None,
-            value=None if level is None else self._scale.value(level),
-            change=estimate and self._scale.change(estimate.loss),
-            interval=estimate and sorted(map(self._scale.change, estimate.interval)),
+            value=value,
+            change=shown and shown.change,
+            interval=shown and shown.interval,
             dropped=entrant.dropped and not entrant.out,
             starts=len(entrant.samples),
-            metrics=medians([one.values for one in self._comparable(name)]),
+            metrics=medians([one.values for one in self.comparable(name)]),
             limits=[limit for limit, _ in self._limits(name) if limit.starts],
             crash=next((sample.crash for sample in entrant.samples if sample.crash), None),
         )
 
-    def _comparable(self, name: str) -> list[Sample]:
+    def comparable(self, name: str) -> list[Sample]:
         """Its samples from the passes that every sound variant made, or failing those any whole ones."""
         sound = {name, *(other for other, entrant in self._entrants.items() if not entrant.out)}
         shared = [samples[name] for samples in self._timed if sound <= samples.keys()]

@@ -12,7 +12,7 @@ from tokendyno.analysis.gate.samples import usable, with_findings
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.gate.trial import Trial
 from tokendyno.analysis.work import pooled
-from tokendyno.data.catalog import is_share
+from tokendyno.data.catalog import HIGHEST_GOOD_LOAD, is_share
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import Cost, Finding, Sample, Values
 
@@ -124,6 +124,8 @@ def _means(rounds: Sequence[Values]) -> Values:
         known = [value for values in rounds if (value := values.get(metric)) is not None]
         if len(known) < len(rounds):
             means[metric] = None
+        elif metric == HIGHEST_GOOD_LOAD:
+            means[metric] = statistics.median_low(known)
         elif is_share(metric) or min(known) <= 0 or min(known) == max(known):
             means[metric] = statistics.mean(known)
         else:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from functools import cache
 
-from tokendyno.data.catalog import METRICS, is_share
+from tokendyno.data.catalog import HIGHEST_GOOD_LOAD, METRICS, is_share
 
 # Changes smaller than these, in the metric's unit, come from timers and polling, however many percent they
 # are. TPOT is a mean over many gaps, so it resolves much finer than one gap does.
@@ -16,9 +16,12 @@ _WIDEST = 40.0  # keeps exp() finite
 
 
 class Scale:
+    is_ratio = True  # so a change from 0 has no size
+
     def __init__(self, metric: str) -> None:
         described = METRICS[metric]
         self.counted = metric in _COUNTED  # the engine states it; nothing is timed
+        self.stepped = metric == HIGHEST_GOOD_LOAD
         self._sign = -1 if described.higher_is_better else 1
         by_unit = _RESOLUTION_BY_UNIT.get(described.unit, 0.0)
         self._resolution = _RESOLUTION_BY_FAMILY.get(metric.partition(".")[0], by_unit)
@@ -55,6 +58,8 @@ class Scale:
 
 class ShareScale(Scale):
     """A share may be 0, and from 1% to 2% is no doubling of anything. So here a loss is a difference."""
+
+    is_ratio = False
 
     def loss(self, value: float) -> float:
         return -value

@@ -31,8 +31,9 @@ class Standings:
         shared = [one for one in self._passes if before in one and after in one]
         if not shared:
             return None
-        old, new = (mean_of([one[name] for one in shared]) for name in (before, after))
-        return Estimate(old, new, self.noise.deviation * math.sqrt(2 / len(shared)), self.noise.df)
+        old, new = ([one[name] for one in shared] for name in (before, after))
+        error = self.noise.deviation * math.sqrt(2 / len(shared))
+        return Estimate(mean_of(old), mean_of(new), error, self.noise.df, sides=(old, new))
 
     @cached_property
     def noise(self) -> Variance:

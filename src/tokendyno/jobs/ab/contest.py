@@ -1,5 +1,6 @@
 """Makes the starts of a race between variants of one case."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,13 +9,16 @@ from tokendyno.analysis.gate.judge import Order
 from tokendyno.analysis.gate.race import Race
 from tokendyno.analysis.gate.rules import Need
 from tokendyno.analysis.gate.trial import crowding
+from tokendyno.analysis.metrics import load_values
 from tokendyno.analysis.sample import unmet_requirement
 from tokendyno.common.errors import DynoError, InputError, RunnerError
 from tokendyno.common.progress import Progress
+from tokendyno.data.catalog import HIGHEST_GOOD_LOAD
 from tokendyno.data.options import RunOptions
-from tokendyno.data.ranking import CURRENT, Ranking
+from tokendyno.data.ranking import CURRENT, RankedVariant, Ranking
+from tokendyno.data.records import Record
 from tokendyno.data.specs import Case
-from tokendyno.data.verdicts import Outcome, Sample
+from tokendyno.data.verdicts import Outcome, Sample, Values, medians
 from tokendyno.engines import ENGINES
 from tokendyno.jobs.ab.changes import Change, names_of
 from tokendyno.jobs.run import variants
@@ -51,6 +55,13 @@ def sides_of(case: Case, changes: list[Change], progress: Progress) -> dict[str,
     return sides
 
 
+def _steps_in(record: Record) -> list[tuple[float, Values]]:
+    """The load and the values of each step of a sweep."""
+    sweep, goodput = record.case.workload.sweep, record.case.workload.goodput
+    steps = sweep.concurrency or sweep.rate if sweep else ()
+    return [(step, load_values(load, goodput)) for step, load in zip(steps, record.loads, strict=False)]
+
+
 class Contest:
     """`ranking` holds whatever is known so far, also after an interrupt."""
 
@@ -63,6 +74,7 @@ class Contest:
         self._race = Race(case, metric, [name for name in sides if name != CURRENT])
         self._starts = Starts(EngineSlot(results, progress), progress)
         self._logs: dict[str, str | None] = {}
+        self._steps: dict[str, list[tuple[float, Values]]] = {}  # of a sweep, by start
         self._stopped = "it was interrupted"
 
     def run(self) -> None:
@@ -95,7 +107,7 @@ class Contest:
     def ranking(self) -> Ranking:
         race = self._race
         best, reason, unsure = race.winner()
-        ranked = [race.ranked(name).replace(log=self._logs.get(name)) for name in self._sides]
+        ranked = [self._ranked(name) for name in self._sides]
         steps = []
         if unsure and not self._case.policy.side_by_side:
             steps.append("add --side-by-side, so that the runner's noise falls on all variants alike")
@@ -111,6 +123,16 @@ class Contest:
             caveats=tuple(dict.fromkeys(race.caveats)),
             next_steps=steps,
         )
+
+    def _ranked(self, name: str) -> RankedVariant:
+        """Ranked by its highest good load, a variant has the other figures of that step, and none at 0."""
+        ranked = self._race.ranked(name).replace(log=self._logs.get(name))
+        if self._metric != HIGHEST_GOOD_LOAD:
+            return ranked
+        steps = [step for one in self._race.comparable(name) for step in self._steps.get(one.start, ())]
+        own = medians([values for load, values in steps if math.isclose(load, ranked.value or 0)])
+        of_a_step = {metric: own.get(metric) for _, values in steps for metric in values}
+        return ranked.replace(metrics=ranked.metrics | of_a_step | {HIGHEST_GOOD_LOAD: ranked.value})
 
     def _try_side_by_side(self) -> None:
         targets = [side.variant.target for side in self._sides.values()]
@@ -157,6 +179,7 @@ class Contest:
         samples = {}
         for name, record, sample in zip(names, rounds.first, rounds.samples, strict=True):
             self._logs[name] = record.start.log and shown_path(self._results / record.start.log)
+            self._steps[sample.start] = _steps_in(record) if self._metric == HIGHEST_GOOD_LOAD else []
             if unmet := None if sample.crash else unmet_requirement(record.start.provenance):
                 self._race.put_out(name, Outcome.FAILED, unmet)
             else:
