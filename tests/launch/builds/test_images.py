@@ -3,11 +3,13 @@
 import io
 import json
 import os
+import subprocess
 import threading
 import zipfile
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import Mock
 
 import pytest
 from docker.errors import APIError
@@ -17,9 +19,10 @@ from tests.support.real import need
 from tokendyno.common.errors import BuildError, RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.data.specs import Recipe, Track
-from tokendyno.launch.builds import cache, images
+from tokendyno.launch.builds import cache, images, recipes
 from tokendyno.launch.builds.recipes import Job
 from tokendyno.launch.builds.resolve import keep, pin, prepare, prepare_revision, restore
+from tokendyno.launch.docker_daemon import connect
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 QUIET = Progress()
@@ -156,6 +159,44 @@ def test_a_dockerfile_is_built_and_rebuilt_when_its_image_is_gone(
     assert images.find(made[-1].digest).commit == commit
     with pytest.raises(BuildError, match="has no Dockerfile"):
         prepare_revision(target, without, QUIET)
+
+
+def test_build_args_take_the_runners_variables_and_another_value_is_another_build(
+    history, made, docker_client, monkeypatch
+):
+    arguments = {"FLAVOUR": "${WANTED}-{short}", "INDEX_TOKEN": "${KEY}"}
+    recipe = Recipe(repo=str(history.folder), dockerfile="Dockerfile", build_args=arguments)
+    dockerfile = "FROM scratch\nARG FLAVOUR\nARG INDEX_TOKEN\nLABEL told=$FLAVOUR/$INDEX_TOKEN\n"
+    target, commit = factories.target(build=recipe), history.commit(Dockerfile=dockerfile)
+    monkeypatch.delenv("WANTED", raising=False)
+    with pytest.raises(RunnerError, match=r"needs \${WANTED}") as caught:
+        prepare_revision(target, commit, QUIET)
+    assert not isinstance(caught.value, BuildError)
+
+    monkeypatch.setattr(recipes, "run_step", step := Mock(wraps=recipes.run_step))
+    for wanted, key in (("a", "first-key"), ("a", "second-key"), ("b", "second-key")):
+        monkeypatch.setenv("WANTED", wanted)
+        monkeypatch.setenv("KEY", key)
+        made.append(prepare_revision(target, commit, QUIET))
+    told = [docker_client.images.get(build.digest).labels["told"] for build in made]
+    assert told == [f"a-{commit[:7]}/first-key"] * 2 + [f"b-{commit[:7]}/second-key"]
+    assert "second-key" not in " ".join(step.call_args.args[0])
+
+
+def test_the_daemon_is_that_of_dockers_current_context(docker_client, monkeypatch, tmp_path):
+    """Or else `docker build` would leave its image where we do not look."""
+    address, expected = (
+        os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock"),
+        docker_client.info()["ID"],
+    )
+    (tmp_path / "other.sock").symlink_to(address.removeprefix("unix://"))
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    for words in (["create", "other", f"--docker=host=unix://{tmp_path}/other.sock"], ["use", "other"]):
+        subprocess.run(["docker", "context", *words], check=True)
+    with closing(connect()) as client:
+        assert client.api._custom_adapter.socket_path == str(tmp_path / "other.sock")
+        assert client.info()["ID"] == expected
 
 
 def write_wheel(index, name, version, requires=""):

@@ -61,7 +61,7 @@ def _outermost(thread: Track, spans: Places) -> Places:
     begins, durations = begins[order], durations[order]
     covered_until = np.append(-np.inf, np.maximum.accumulate(begins + durations)[:-1])
     middles = begins + durations / 2  # the ends of neighbours can overlap by a rounding error
-    return spans[order][middles >= covered_until]
+    return np.extract(middles >= covered_until, spans[order])
 
 
 def _has_operators(trace: Trace, since: float) -> bool:

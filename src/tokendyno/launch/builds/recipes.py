@@ -1,14 +1,16 @@
 """The ways in which a revision becomes a build."""
 
+import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from tokendyno.common.errors import BuildError, InputError, RunnerError
 from tokendyno.common.progress import Progress
+from tokendyno.common.secret_places import VARIABLE, is_secret_name
 from tokendyno.data.launch import Build
 from tokendyno.data.scripts import check_told, told_to_start
 from tokendyno.data.specs import Recipe, Target
@@ -54,6 +56,22 @@ def check_recipe(target: Target) -> Recipe:
     return recipe
 
 
+def _from_runner(text: str) -> str:
+    def fill(reference: re.Match[str]) -> str:
+        if reference[1] not in os.environ:
+            raise RunnerError(f"`build.build_args` needs {reference[0]}, which is not set", "export it")
+        return os.environ[reference[1]]
+
+    return VARIABLE.sub(fill, text)
+
+
+def _runner_settings(recipe: Recipe) -> dict[str, str | None]:
+    """The runner's variables that decide what is built. A new key alone is no reason to build again."""
+    texts = [value for key, value in recipe.build_args.items() if not is_secret_name(key)]
+    names = VARIABLE.findall(" ".join([recipe.command or "", *texts]))
+    return {name: os.environ.get(name) for name in names if not is_secret_name(name)}
+
+
 def _pinned_base(name: str, progress: Progress) -> str:
     """A tag such as `nightly` is pulled once, and named by digest, so that no bisect mixes two bases."""
     digest = (images.find(name) or images.pull(name, None, progress)).digest
@@ -74,6 +92,8 @@ class Job:
     @classmethod
     def of(cls, target: Target, revision: str, progress: Progress) -> "Job":
         recipe = check_recipe(target)
+        for value in recipe.build_args.values():
+            _from_runner(value)  # fails before anything is cloned or pulled
         repository = Repository(recipe.repo, progress) if recipe.repo else None
         by_name = not repository or "{revision}" in recipe.model_dump_json()
         if by_name and not _RELEASE.fullmatch(revision):
@@ -87,6 +107,8 @@ class Job:
     @property
     def folder(self) -> Path:
         recipe = self.recipe.model_dump(exclude={"repo"})
+        if settings := _runner_settings(self.recipe):
+            recipe["settings"] = settings
         address = self.repository and self.repository.address
         identity = (address, recipe, self.revision, self.commit, self.needs_tree)
         return cache.folder_for(*identity) if self.pulls else cache.folder_for(*identity, "not pulled")
@@ -133,10 +155,10 @@ class Job:
         values = {"commit": commit, "short": commit[:7], "revision": self.revision, "checkout": tree}
         return _PLACEHOLDER.sub(lambda found: quote(str(values[found[1]])), template)
 
-    def _run(self, argv: list[str], progress: Progress) -> None:
+    def _run(self, argv: list[str], progress: Progress, env: Mapping[str, str] = {}) -> None:
         what = self.commit[:10] if self.commit else self.revision
         progress.note(f"building {what}")
-        run_step(argv, self.folder / "tree", self.folder / "build.log", what, progress)
+        run_step(argv, self.folder / "tree", self.folder / "build.log", what, progress, env)
 
     def _build_image(
         self, name: str, dockerfile: Path, arguments: dict[str, str], progress: Progress
@@ -150,9 +172,14 @@ class Job:
         argv.append(f"--label={images.COMMIT_LABEL}={self.commit}")
         if self.recipe.stage:
             argv.append(f"--target={self.recipe.stage}")
+        env = {}
         for key, value in {**arguments, **self.recipe.build_args}.items():
-            argv.append(f"--build-arg={key}={self._fill(value)}")
-        self._run([*argv, "."], progress)
+            if VARIABLE.search(value):  # it may be a secret, and any user can read a command line
+                env[key] = _from_runner(self._fill(value))
+                argv.append(f"--build-arg={key}")
+            else:
+                argv.append(f"--build-arg={key}={self._fill(value)}")
+        self._run([*argv, "."], progress, env)
 
 
 def with_checkout(text: str, target: Target, build: Build) -> str:

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -21,7 +21,9 @@ _LONGEST_S = 6 * 3600
 _LONGEST_LINE = 1 << 16
 
 
-def run_step(argv: Sequence[str], folder: Path, log: Path, what: str, progress: Progress) -> None:
+def run_step(
+    argv: Sequence[str], folder: Path, log: Path, what: str, progress: Progress, env: Mapping[str, str] = {}
+) -> None:
     """Raises BuildError if the command fails, or RunnerError if its output blames the machine."""
     tail: deque[str] = deque(maxlen=5)
     faults = FaultReader()
@@ -29,7 +31,7 @@ def run_step(argv: Sequence[str], folder: Path, log: Path, what: str, progress: 
     # When our end of its input closes, by choice or by SIGKILL, the keeper ends the build.
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", "tokendyno.launch.builds.keeper", str(folder), *argv],
-        env=without_own_secrets(environment(), argv),
+        env=without_own_secrets(environment(), argv) | dict(env),
         start_new_session=True,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
