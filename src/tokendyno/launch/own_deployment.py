@@ -2,9 +2,12 @@
 
 import hashlib
 import os
+import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tokendyno.common import web
 from tokendyno.common.errors import RunnerError
@@ -13,6 +16,7 @@ from tokendyno.common.secrets import without_own_secrets
 from tokendyno.data.base import Spec
 
 _GONE_LIMIT_S = 120  # `scancel` and `helm uninstall` return before the server has ended
+_PATIENCE_S = 5
 
 
 def note_of(url: str) -> Path:
@@ -28,11 +32,27 @@ class OwnDeployment(Spec):
     folder: str | None
     limit_s: float  # for `stop`
     pending: bool = True  # it has neither answered nor crashed, so it could come up at any time
+    host: str | None = None  # that of the harness, since hosts may share a home
 
-    def answers(self) -> bool:
-        """By its pages and not its port, which a proxy may keep open. A server that wants a key is up."""
+    def is_up(self) -> bool:
+        """One that wants a key is up too."""
         replies = (web.get(self.url + path) for path in self.ready_paths)
-        return any(reply and reply.status in (200, 401) for reply in replies)
+        return any(reply and reply.status in (200, 401, 403) for reply in replies)
+
+    def is_taken(self) -> bool:
+        """By any answer: a refusal may come from a gateway, and an error from an engine that is loading."""
+        return bool(web.get(self.url + self.ready_paths[0], timeout_s=_PATIENCE_S)) or self._holds_on()
+
+    def _holds_on(self) -> bool:
+        """A busy or frozen server keeps a connection open. A tunnel with nothing behind it hangs up."""
+        parts = urlsplit(self.url)
+        address = (parts.hostname, parts.port or (443 if parts.scheme == "https" else 80))
+        with suppress(OSError), socket.create_connection(address, _PATIENCE_S) as connection:
+            try:
+                connection.recv(1)
+            except TimeoutError:
+                return True
+        return False
 
     def run_stop(self, output: int) -> None:
         """`output` is an open file."""
@@ -57,7 +77,7 @@ class OwnDeployment(Spec):
     def await_gone(self) -> None:
         limit_s = min(self.limit_s, _GONE_LIMIT_S)
         deadline = time.monotonic() + limit_s
-        while self.answers():
+        while self.is_taken():
             if time.monotonic() > deadline:
                 raise self._not_stopped(f"succeeded, but the server still answers after {limit_s:g} s")
             time.sleep(0.25)

@@ -124,6 +124,15 @@ def test_a_crash_that_the_output_names_is_the_engines(site, phase):
     assert site.calls == ["stop"]
 
 
+@pytest.mark.parametrize("reason", ["PREEMPTION", "TIME LIMIT", "NODE FAILURE"])
+def test_a_job_that_slurm_ends_under_load_is_no_crash(site, reason):
+    line = f"slurmstepd: error: *** STEP 7.0 ON gpu07 CANCELLED AT 2026-01-02T03:04:05 DUE TO {reason} ***"
+    site.image("engine:1", "--crash-after=6", f"--crash-line={line}")
+    site.write(start=f"echo $$ >pid; exec {site.serve} @{{image}}")
+    assert reason in site.project.tokendyno("run", expect=4)
+    assert site.case["outcome"] == "error"
+
+
 def test_a_detached_server_that_dies_without_a_word_has_crashed(site):
     site.image("engine:1", "--crash-after=6", "--crash-line=")
     site.write()

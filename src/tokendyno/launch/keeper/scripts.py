@@ -53,7 +53,7 @@ class Scripts:
         if not self._child:
             return
         # A `start` that is still at work could bring up more after `stop` has run.
-        if self._child.returncode is None and not self._deployment.answers():
+        if self._child.returncode is None and not self._deployment.is_up():
             end_descendants(grace_s, _KILL_LIMIT_S)
         try:
             self._deployment.run_stop(self._writing)

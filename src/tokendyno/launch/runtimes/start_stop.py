@@ -2,6 +2,7 @@
 
 import fcntl
 import shlex
+import socket
 import subprocess
 from collections import deque
 from collections.abc import Iterator
@@ -89,6 +90,7 @@ class StartStopRuntime(RemoteRuntime):
             env=environment(start),
             folder=target.scripts_folder,
             limit_s=target.startup_timeout_s,
+            host=socket.gethostname(),
         )
         with _turn_at(url, progress) as lock:
             _check_vacant(own, progress)
@@ -111,8 +113,9 @@ class StartStopRuntime(RemoteRuntime):
         for note in sorted(note_of("").parent.glob("*.json")):
             with suppress(BlockingIOError, FileNotFoundError), _lock(note) as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                url = OwnDeployment.model_validate_json(note.read_bytes()).url
-                yield Leftover(f"the deployment at {url}", partial(_stop_leftover, url))
+                noted = OwnDeployment.model_validate_json(note.read_bytes())
+                if noted.host in (None, socket.gethostname()):  # another host's lock may not show here
+                    yield Leftover(f"the deployment at {noted.url}", partial(_stop_leftover, noted.url))
 
 
 def _values(target: Target, build: Build) -> Values:
@@ -179,9 +182,9 @@ def _check_vacant(own: OwnDeployment, progress: Progress) -> None:
         except RunnerError as error:
             if last.pending:  # or else it may fail just because there is nothing left to stop
                 raise RunnerError(error.problem, f"{error.remedy}; then run `tokendyno clean`") from error
-    if own.answers():  # perhaps not ours, so it is not stopped
+    if own.is_taken():  # perhaps not ours, so it is not stopped
         problem = f"a server already answers at {own.url}, before `start` has run"
-        raise RunnerError(problem, "take it down, or give the target another `url`")
+        raise RunnerError(problem, "take it down, be it only a gateway, or give the target another `url`")
 
 
 def _take_down(own: OwnDeployment) -> None:
