@@ -1,3 +1,4 @@
+import random
 import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -5,12 +6,14 @@ from pathlib import Path
 import pytest
 
 from tests.support import factories as make
+from tokendyno.analysis.gate.distant_comparisons import judge_distant
 from tokendyno.cli import main
 from tokendyno.common.errors import Exit
 from tokendyno.data.launch import Build
 from tokendyno.data.nights import Plan, Shard
 from tokendyno.data.specs import Comparison, Matrix
 from tokendyno.data.store.files import read_model
+from tokendyno.data.store.history import read_history
 from tokendyno.data.store.results import read_summary, write_summary
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
 from tokendyno.jobs.nightly.merging import merge
@@ -33,8 +36,11 @@ def ran(name, rate=100.0, outcome=Outcome.PASS, **fields):
     return Summary(started_at=make.NOON, finished=True, cases=[result])
 
 
-@pytest.mark.parametrize(("rate", "outcome"), [(300, Outcome.PASS), (50, Outcome.INCONCLUSIVE)])
-def test_shards_become_one_folder_and_claims_across_them_are_judged(tmp_path, rate, outcome):
+@pytest.mark.parametrize(
+    ("rate", "outcome", "status"),
+    [(300, "pass", Exit.FINE), (85, "inconclusive", Exit.FINE), (50, "failed", Exit.RED)],
+)
+def test_shards_become_one_folder_and_claims_across_them_are_judged(tmp_path, rate, outcome, status):
     for name, summary in (("a", ran("a", rate)), ("b", ran("b"))):
         write_summary(tmp_path / name, summary)
         (tmp_path / name / "starts" / name).mkdir(parents=True)
@@ -42,10 +48,58 @@ def test_shards_become_one_folder_and_claims_across_them_are_judged(tmp_path, ra
     assert merged == read_summary(tmp_path / "all")
     assert (merged.finished, merged.exit_status(), merged.comparisons[0].outcome) == (
         True,
-        Exit.FINE,
+        status,
         outcome,
     )
     assert sorted(path.name for path in (tmp_path / "all/starts").iterdir()) == ["a", "b"]
+
+
+def night_of(day, *rates, outcome=Outcome.PASS, baseline=False):
+    """The results of a and b. A baseline's starts lie within 1% of the night's."""
+    cases = []
+    for case, rate in zip(MATRIX.cases, rates, strict=True):
+        starts = [{CLAIM.metric: rate * share} for share in (0.99, 0.995, 1, 1.005, 1.01)]
+        fields = {"case": case, "provenance": make.provenance(), "metrics": {CLAIM.metric: rate}}
+        fields["baseline"] = make.baseline(*starts) if baseline else None
+        cases += ran(case.target.id, rate, outcome, **fields).cases
+    return Summary(started_at=make.NOON + timedelta(days=day), finished=True, cases=cases)
+
+
+def merged_night(folder, night, earlier=()):
+    for name, result in zip("ab", night.cases, strict=True):
+        write_summary(folder / name, night.replace(cases=[result]))
+    return merge(MATRIX, PLAN, folder, folder / "all", read_history(None, including=earlier))
+
+
+@pytest.mark.parametrize(
+    ("rate", "outcome", "expected"),
+    [(85, "pass", "failed"), (96, "pass", "inconclusive"), (50, "environment_shifted", "inconclusive")],
+)
+def test_baselines_tell_a_shortfall_from_noise_in_one_night(tmp_path, rate, outcome, expected):
+    merged = merged_night(tmp_path, night_of(0, rate, 100, outcome=outcome, baseline=True))
+    assert merged.comparisons[0].outcome == expected
+    assert [case.outcome for case in merged.cases] == ["failed" if expected == "failed" else outcome, outcome]
+
+
+def test_a_small_shortfall_fails_once_several_nights_have_shown_it(tmp_path):
+    nights, outcomes = [], []
+    for day, rate in enumerate([92, 91.5, 92.5, 92, 92, 101, 92]):
+        merged = merged_night(tmp_path, night_of(day, rate, 100), nights)
+        nights.append(merged)
+        assert merged_night(tmp_path, night_of(day, rate, 100), nights) == merged  # the job is run again
+        outcomes.append(merged.comparisons[0].outcome)
+    assert outcomes == [*["inconclusive"] * 3, "failed", "failed", "pass", "inconclusive"]
+
+
+@pytest.mark.parametrize(("share", "least", "most"), [(1, 0, 0), (0.85, 90, 100)])
+def test_on_noisy_runners_a_true_claim_stays_green_and_a_false_one_red(share, least, most):
+    noise, nights, failed = random.Random(1), [], 0
+    for day in range(100):
+        night = night_of(day, *(level * noise.lognormvariate(0, 0.03) for level in (100 * share, 100)))
+        earlier = read_history(None, including=nights[-10:])
+        failed += judge_distant(CLAIM, MATRIX.cases[0], *night.cases, earlier).outcome is Outcome.FAILED
+        nights.append(night)
+    assert least <= failed <= most
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,23 @@
 """Joins the shards of a night into one results folder. What was planned and did not come back is an error."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from tokendyno.analysis.gate.comparisons import ComparisonTrial
+from tokendyno.analysis.gate.distant_comparisons import judge_distant
 from tokendyno.analysis.gate.known_faults import with_known_cases
 from tokendyno.common.errors import InputError
-from tokendyno.data.nights import Plan, Shard
+from tokendyno.data.nights import History, Plan, Shard
+from tokendyno.data.options import RunOptions
 from tokendyno.data.specs import Case, Comparison, Matrix
 from tokendyno.data.store.results import SUMMARY, inside, read_summary, write_summary
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Summary
 from tokendyno.jobs.nightly.stray_shards import why_stray
+from tokendyno.jobs.run.known_cases import KnownCases
 from tokendyno.jobs.run.next_steps import shown_path
-from tokendyno.jobs.run.selection import comparisons_among
+from tokendyno.jobs.run.selection import comparisons_among, with_pull_request
 
 
 class _Returned(NamedTuple):
@@ -26,7 +28,7 @@ class _Returned(NamedTuple):
     remedy: str = "then run the failed jobs again"
 
 
-def merge(matrix: Matrix, plan: Plan, shards: Path, results: Path) -> Summary:
+def merge(matrix: Matrix, plan: Plan, shards: Path, results: Path, history: History | None = None) -> Summary:
     """`shards` holds one results folder for each shard, under its name."""
     specs = {case.id: case for case in matrix.cases}
     summaries: list[Summary] = []
@@ -43,19 +45,27 @@ def merge(matrix: Matrix, plan: Plan, shards: Path, results: Path) -> Summary:
         if one.summary:
             summaries.append(one.summary)
         cases.update((result.id, result) for result in _planned(shard, one, specs))
-    judged = {result.comparison.name: result for summary in summaries for result in summary.comparisons}
+    started_at = min((summary.started_at for summary in summaries), default=datetime.now(UTC))
+    # A job that is run again finds its own night in the history.
+    earlier = {
+        name: [point for point in points if point.at.timestamp() < started_at.timestamp()]
+        for name, points in (history or {}).items()
+    }
+    comparisons = list(_comparisons(matrix, cases, summaries, earlier))
+    known = KnownCases(matrix.known, plan.past, results)
+    for compared in comparisons:
+        claim = compared.comparison
+        if compared.outcome is Outcome.FAILED and not cases[claim.case].outcome.red:
+            cases[claim.case] = _failed_by(claim, cases[claim.case], known, plan)
     unknown = {key: value for one in summaries for key, value in (one.model_extra or {}).items()}
     merged = Summary(
         **unknown,
-        started_at=min((summary.started_at for summary in summaries), default=datetime.now(UTC)),
+        started_at=started_at,
         finished=len(summaries) == len(plan.shards) and all(summary.finished for summary in summaries),
         matrix=shown_path(matrix.path),
         cases=tuple(cases.values()),
         failed_tests=tuple(test for summary in summaries for test in summary.failed_tests),
-        comparisons=tuple(
-            _comparison(comparison, judged.get(comparison.name), cases, specs[comparison.case])
-            for comparison in comparisons_among(matrix, (specs[name] for name in cases if name in specs))
-        ),
+        comparisons=tuple(with_known_cases(compared, cases) for compared in comparisons),
     )
     write_summary(results, merged)
     return merged
@@ -85,16 +95,23 @@ def _planned(shard: Shard, returned: _Returned, specs: Mapping[str, Case]) -> It
         yield CaseResult(id=case_id, outcome=Outcome.ERROR, reason=reason, next_steps=(step,), case=case)
 
 
-def _comparison(
-    comparison: Comparison, judged: ComparisonResult | None, cases: Mapping[str, CaseResult], case: Case
-) -> ComparisonResult:
-    """No shard sees both sides of a claim across hardware. The starts in hand can clear it, not sink it."""
-    if judged and judged.outcome is not Outcome.SKIPPED:
-        return judged
-    ours, theirs = cases[comparison.case], cases[comparison.against]
-    alone = case.replace(policy=case.policy.replace(side_by_side=False))
-    result = ComparisonTrial(comparison, alone, ours.samples, theirs.samples).result().replace(notes=())
-    if result.outcome is Outcome.INCONCLUSIVE and result.value is not None:
-        reason = "one start of each case does not settle it, and no runner could start both again in turns"
-        result = result.replace(reason=reason)
-    return with_known_cases(result, cases)
+def _comparisons(
+    matrix: Matrix, cases: Mapping[str, CaseResult], summaries: Sequence[Summary], earlier: History
+) -> Iterator[ComparisonResult]:
+    """No shard sees both sides of a claim across hardware, so that is judged here."""
+    specs = {case.id: case for case in matrix.cases if case.id in cases}
+    judged = {result.comparison.name: result for summary in summaries for result in summary.comparisons}
+    for claim in comparisons_among(matrix, specs.values()):
+        if claim.name in judged and judged[claim.name].outcome is not Outcome.SKIPPED:
+            yield judged[claim.name]
+        else:
+            yield judge_distant(claim, specs[claim.case], cases[claim.case], cases[claim.against], earlier)
+
+
+def _failed_by(claim: Comparison, result: CaseResult, known: KnownCases, plan: Plan) -> CaseResult:
+    """As in a run. The history, the issues and the webhook all go by the case's outcome."""
+    reason = f"the comparison {claim.name} failed"
+    step = f"find what holds it back against {claim.against}, or correct the claim under `comparisons`"
+    failed = result.replace(outcome=Outcome.FAILED, reason=reason, next_steps=(step,))
+    options = with_pull_request(RunOptions(), result.case.target, plan) if result.case else RunOptions()
+    return known.applied(failed, options)
