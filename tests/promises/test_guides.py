@@ -72,7 +72,7 @@ def test_gate_a_pull_request(dyno_project):
     output = run_guide(dyno_project, "gate-a-pull-request")
     assert "wrote .github/workflows/pull-request.yml" in output
     workflow = (dyno_project.folder / ".github/workflows/pull-request.yml").read_text()
-    assert all(name in workflow for name in ("'perf'", "'performance'", "TOKENDYNO_PULL_REQUEST_CASES"))
+    assert all(name in workflow for name in ("'perf'", "name: performance", "TOKENDYNO_PULL_REQUEST_CASES"))
 
 
 @pytest.mark.real

@@ -22,6 +22,7 @@ def primary_limit(seconds):
 
 class GitHubStandIn(HTTPServer):
     webhook_busy = 0  # for so many requests
+    webhook_known = True  # Slack sends any other on to its home page
 
     def __init__(self, origin=None):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -30,6 +31,7 @@ class GitHubStandIn(HTTPServer):
         self.items = []  # issues and pull requests share their numbers
         self.refusals = []  # (status, headers, message), for the next requests
         self.requests = []
+        self.runs = []  # of workflows
         self.messages = []  # of the webhook, which shares this server
         self.permissions = {"issues": "write", "pull-requests": "write"}
 
@@ -65,6 +67,24 @@ class GitHubStandIn(HTTPServer):
         self.items.append(item | {"html_url": f"{self.url}/{REPOSITORY}/issues/{number}"})
         return self.items[-1]
 
+    def add_run(self, workflow, head_sha, conclusions, ended=None):
+        """`conclusions` are by the name of the job."""
+        number = len(self.runs) + 1
+        each = {"completed_at": f"2026-01-01T00:{ended or number:02}:00Z", "html_url": f"{self.url}/{number}"}
+        jobs = [each | {"name": name, "conclusion": conclusion} for name, conclusion in conclusions.items()]
+        self.runs.append({"id": number, "workflow": workflow, "head_sha": head_sha, "jobs": jobs})
+
+    def _of_actions(self, kind, name, path, query):
+        if self.permissions.get("actions") != "read":
+            return 403, {}, "Resource not accessible by integration"
+        if kind == "runs":
+            key, found = "jobs", self.runs[int(name) - 1]["jobs"]
+        else:
+            key, wanted = "workflow_runs", (name, query["head_sha"])
+            found = [one for one in self.runs if (one["workflow"], one["head_sha"]) == wanted]
+        status, headers, page = self._page(found, path, query)
+        return status, headers, {"total_count": len(found), key: page}
+
     def _edit_comment(self, number, position, fields):
         self.items[int(number) - 1]["comments"][int(position)] = fields["body"]
         return 200, {}, fields
@@ -83,6 +103,8 @@ class GitHubStandIn(HTTPServer):
     def answer(self, method, path, query, fields):
         if edited := re.fullmatch(rf"/repos/{REPOSITORY}/issues/comments/(\d+)0(\d{{3}})", path):
             return self._edit_comment(*edited.groups(), fields)
+        if asked := re.fullmatch(rf"/repos/{REPOSITORY}/actions/(\w+)/([^/]+)/(?:runs|jobs)", path):
+            return self._of_actions(*asked.groups(), path, query)
         match = re.fullmatch(rf"/repos/{REPOSITORY}/(issues|pulls)(?:/(\d+)(/comments)?)?", path)
         if not match or int(match[2] or 0) > len(self.items):
             return 404, {}, "Not Found"
@@ -136,6 +158,10 @@ class _Handler(BaseHTTPRequestHandler):
         if url.path == WEBHOOK and self.server.webhook_busy:
             self.server.webhook_busy -= 1
             status, headers, content = 503, {}, "busy"
+        elif url.path == WEBHOOK and not self.server.webhook_known:
+            status, headers, content = 302, {"Location": "/"}, ""
+        elif url.path in ("/", "/page"):
+            status, headers, content = 200, {}, b"<!DOCTYPE html><p>Welcome" if url.path == "/page" else "ok"
         elif url.path == WEBHOOK:
             self.server.messages.append(fields["text"])
             status, headers, content = 200, {}, "ok"
@@ -147,7 +173,8 @@ class _Handler(BaseHTTPRequestHandler):
             status, headers, content = self.server.answer(
                 self.command, url.path, dict(parse_qsl(url.query)), fields
             )
-        body = json.dumps({"message": content} if isinstance(content, str) else content).encode()
+        content = {"message": content} if isinstance(content, str) else content
+        body = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
         for name, value in {**headers, "Content-Length": str(len(body))}.items():
             self.send_header(name, value)

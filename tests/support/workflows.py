@@ -79,7 +79,7 @@ class Player:
         self.secrets = {}
 
     def play(self, path, lost=(), event=None, **inputs):
-        """`lost` names jobs that no runner takes. `event` is that of a pull request."""
+        """`lost` names jobs that no runner takes. `event` is that of a pull request or a merge queue."""
         workflow, run_id = yaml.safe_load(path.read_text()), str(next(self._run_ids))
         declared = (
             workflow[True].get("workflow_dispatch", {}).get("inputs", {})
@@ -88,7 +88,13 @@ class Player:
         github = {"token": TOKEN, "event_name": "schedule", "run_id": run_id}
         if event:
             github |= {"event_name": "pull_request", "event": event, "repository": REPOSITORY}
-            github["ref"] = f"refs/pull/{event['pull_request']['number']}/merge"
+            if group := event.get("merge_group"):
+                github |= {"event_name": "merge_group", "ref": group["head_ref"]}
+                github["head_sha"] = group["head_sha"]
+            else:
+                github["ref"] = f"refs/pull/{event['pull_request']['number']}/merge"
+                github["head_sha"] = event["pull_request"]["head"]["sha"]
+        github["workflow_ref"] = f"{REPOSITORY}/.github/workflows/{path.name}@{github.get('ref')}"
         context = {"github": github, "inputs": inputs, "needs": {}, "secrets": self.secrets}
         played = Played(self._folder / f"run-{run_id}" / "artifacts")
         played.artifacts.mkdir(parents=True)
@@ -114,6 +120,8 @@ class Player:
                 outcome["outputs"] |= {
                     key: _filled(text, own) for key, text in job.get("outputs", {}).items()
                 }
+        conclusions = {job["name"]: context["needs"][key]["result"] for key, job in workflow["jobs"].items()}
+        self._github.add_run(path.name, github.get("head_sha"), conclusions)
         return played
 
     def play_action(self, path, workspace, **inputs):
@@ -131,14 +139,17 @@ class Player:
         self._github.permissions = job["permissions"]
         context["env"] = {key: _filled(value, context) for key, value in job.get("env", {}).items()}
         for step in job["steps"]:
+            state = context["steps"][step.get("id")] = {"outcome": "skipped"}
             if _should_run(step, context, all_well) and step.get("name") != "Install":
                 act = self._run if "run" in step else self._use
-                all_well &= act(step, context, workspace, played)
+                state["outcome"] = "success" if act(step, context, workspace, played) else "failure"
+                all_well &= state["outcome"] == "success"
         return all_well
 
     def _run(self, step, context, workspace, played):
         assert "${{" not in step["run"]
         output, summary = (workspace.parent / f"{workspace.name}.{kind}" for kind in ("output", "summary"))
+        workspace.mkdir(exist_ok=True)
         for file in (output, summary):
             file.write_text("")
         env = {key: value for key, value in os.environ.items() if not key.startswith(("GITHUB_", "PYTEST_"))}
@@ -148,6 +159,7 @@ class Player:
             "GITHUB_OUTPUT": output,
             "GITHUB_STEP_SUMMARY": summary,
             "GITHUB_RUN_ID": context["github"]["run_id"],
+            "GITHUB_WORKFLOW_REF": context["github"].get("workflow_ref", ""),
         }
         env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
         wrapper = () if context.get("runs_on") == "ubuntu-latest" else self._self_hosted
@@ -163,9 +175,8 @@ class Player:
             f"\n[{workspace.name}] $ {step['run']}\n{done.stdout}{done.stderr}[exit {done.returncode}]\n"
         )
         played.summary += summary.read_text()
-        context["steps"][step.get("id")] = {
-            "outputs": dict(line.split("=", 1) for line in output.read_text().splitlines())
-        }
+        outputs = dict(line.split("=", 1) for line in output.read_text().splitlines())
+        context["steps"][step.get("id")]["outputs"] = outputs
         return done.returncode == 0
 
     def _use(self, step, context, workspace, played):

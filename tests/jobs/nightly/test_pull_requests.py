@@ -38,6 +38,20 @@ class Pull:
         head = {"sha": self.sha, "repo": {"full_name": origin}}
         pull = {"number": 1, "head": head, "labels": [{"name": name} for name in labels]}
         event = {"action": action, "pull_request": pull} | ({"label": {"name": label}} if label else {})
+        return self._play(event, lost)
+
+    def queue(self, *options):
+        """As a queue that rebases has it: the change is not in the last commit."""
+        git, project, ref = self._git, self._project, "refs/heads/gh-readonly-queue/main/pr-1"
+        self.push(*options)
+        git(project, "checkout", "-q", "change")
+        git(project, "commit", "-q", "--allow-empty", "-m", "Tidy")
+        git(project, "push", "-q", "--force", "origin", f"HEAD:{ref}")
+        head, base = (git(project, "rev-parse", name) for name in ("HEAD", "main"))
+        group = {"head_ref": ref, "head_sha": head, "base_sha": base}
+        return self._play({"action": "checks_requested", "merge_group": group})
+
+    def _play(self, event, lost=()):
         played = self._player.play(self._project / ".github/workflows/pull-request.yml", lost, event)
         print(played.log)
         return played
@@ -96,11 +110,44 @@ def test_one_comment_follows_the_pull_request(pull, github):
     assert not github.issues
 
 
-def test_nothing_runs_unasked_and_no_check_stands_in_for_it(pull):
+def test_nothing_is_measured_unasked_and_the_check_says_so(pull):
     pull.push("--ttft-ms=80")
-    assert pull.play("labeled", "typo").results == {}
-    assert pull.play("synchronize", labels=()).results == {}
-    assert pull.play("synchronize", origin="stranger/engine").results == {}
+    fork = "stranger/engine"
+    for played in (
+        pull.play("opened", labels=()),
+        pull.play("labeled", "typo", labels=["typo"]),
+        pull.play("synchronize", labels=()),
+        pull.play("synchronize", origin=fork),
+        pull.play("labeled", "typo", origin=fork),
+        pull.play("reopened", origin=fork),
+    ):
+        assert (played.results["performance"], "cpu-1" in played.results) == ("failure", False)
+        assert "::error::This commit has not been measured" in played.log
+    assert pull.item["comments"] == []
+
+
+def test_another_label_or_reopening_keeps_the_verdict_on_the_same_commit(pull, github):
+    def play(*event):
+        results = pull.play(*event).results
+        return results["performance"], "measured" if "cpu-1" in results else "kept"
+
+    pull.push("--ttft-ms=80")
+    assert play("labeled", "perf") == ("success", "measured")
+    assert play("labeled", "docs") == ("success", "kept")
+    assert play("reopened") == ("success", "kept")
+    pull.push("--crash-after=1")  # while it is closed
+    github.add_run("other.yml", pull.sha, {"report": "success"})
+    assert play("reopened") == ("failure", "measured")
+    assert play("labeled", "docs") == ("failure", "kept")
+    github.add_run("pull-request.yml", pull.sha, {"report": "success"}, ended=1)
+    assert play("labeled", "docs") == ("failure", "kept")
+
+
+def test_a_merge_queue_sets_all_of_a_groups_commits_against_its_base(pull):
+    played = pull.queue("--ttft-ms=500")
+    assert (played.results["performance"], "REGRESSED" in played.log) == ("failure", True)
+    assert pull.queue("--ttft-ms=80").results["performance"] == "success"
+    assert pull.item["comments"] == []
 
 
 def test_a_target_built_from_the_repositorys_address_is_refused(pull, project, git):

@@ -38,11 +38,12 @@ class GitHub:
         api, repository, token = map(job.variable, ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_TOKEN"))
         return cls(api, repository, token)
 
-    def all(self, path: str, **query: str) -> Iterator[dict[str, Any]]:
+    def all(self, path: str, under: str = "", **query: str) -> Iterator[dict[str, Any]]:
+        """`under` is the key of the list, where a page is an object."""
         url: str | None = f"{self._root}/{path}?{urlencode({**query, 'per_page': 100})}"
         while url:
             page, headers = self._request("GET", url)
-            yield from page
+            yield from page[under] if under else page
             link = _NEXT_PAGE.search(headers.get("link", ""))
             url = link[1] if link else None
             if url and not url.startswith(f"{self._api}/"):

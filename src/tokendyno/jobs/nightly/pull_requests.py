@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 from tokendyno.common.errors import InputError
 from tokendyno.common.progress import Progress
@@ -18,15 +19,17 @@ from tokendyno.launch.builds.repository import Repository
 from tokendyno.report.markdown import COMMENT_BYTES, escape, summary_markdown
 
 _MARK = "<!-- tokendyno pull request -->"
+_VERDICT_JOB = "report"  # of the workflow; it runs only after a measurement
 
 
-def pull_request_in_checkout(cases: Sequence[Case]) -> PullRequest:
+def pull_request_in_checkout(cases: Sequence[Case], base_revision: str) -> PullRequest:
     """GitHub checks out the pull request merged into its base, so the two differ by nothing else."""
     top = top_folder()
     repository = Repository(str(top), Progress())
-    head, base = repository.find("HEAD"), repository.find("HEAD^1")
+    head, base = repository.find("HEAD"), repository.find(base_revision)
     if not (head and base):
-        raise InputError("the checkout lacks the commit before HEAD", "check it out with `fetch-depth: 2`")
+        problem = f"the checkout lacks the commit '{base_revision}', to set HEAD against"
+        raise InputError(problem, "check it out with `fetch-depth: 2`, or 0 for an older commit")
     own = []
     for target in (case.target for case in cases):
         repo = target.build.repo if target.build else None
@@ -43,6 +46,26 @@ def pull_request_in_checkout(cases: Sequence[Case]) -> PullRequest:
 def _is_this_repository(address: str) -> bool:
     name = os.environ.get("GITHUB_REPOSITORY", "").casefold()
     return address.casefold().rstrip("/").removesuffix(".git").endswith((f"/{name}", f":{name}"))
+
+
+def earlier_verdict(github: GitHub, commit: str) -> bool | None:
+    """Whether the latest measurement of the commit passed. None if this workflow has made none."""
+    if not commit:  # GitHub would list the runs of every commit
+        raise InputError("--commit is empty", "give the pull request's latest commit")
+    workflow = Path(job.variable("GITHUB_WORKFLOW_REF").partition("@")[0]).name
+    runs = github.all(f"actions/workflows/{quote(workflow)}/runs", "workflow_runs", head_sha=commit)
+    verdicts = [
+        one
+        for run in runs
+        for one in github.all(f"actions/runs/{run['id']}/jobs", "jobs")
+        if one["name"] == _VERDICT_JOB and one["conclusion"] not in (None, "skipped")
+    ]
+    if not verdicts:
+        job.say(f"{commit} has not been measured")
+        return None
+    latest = max(verdicts, key=lambda one: one["completed_at"])  # an old run may have been run again
+    job.say(f"the latest measurement of {commit} ended in {latest['conclusion']}: {latest['html_url']}")
+    return bool(latest["conclusion"] == "success")
 
 
 def _not_built_here(summary: Summary) -> str:

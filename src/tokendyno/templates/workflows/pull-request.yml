@@ -5,35 +5,44 @@ name: pull request
 
 on:
   pull_request:
-    types: [labeled, synchronize]
+    types: [opened, reopened, synchronize, labeled]
+  merge_group:
 
 permissions: {}
 
-concurrency: # a push ends the run of the commit before, and another label ends nothing
-  group: tokendyno-pull-request-${{ github.event.pull_request.number }}-${{ github.event.label.name || 'perf' }}
-  cancel-in-progress: true
+# A push or the label ends the run before. Any other event waits for that run, and takes over its verdict.
+concurrency:
+  group: tokendyno-pull-request-${{ github.ref }}
+  cancel-in-progress: ${{ github.event.action == 'synchronize' || github.event.label.name == 'perf' }}
 
 jobs:
   plan:
     name: plan
-    # Only people with rights in the repository can add a label. After that, a push to one of its own
-    # branches is measured again, and a push to a fork waits until the label is added anew.
     if: >-
-      (github.event.action == 'labeled' && github.event.label.name == 'perf')
-      || (github.event.action == 'synchronize' && contains(github.event.pull_request.labels.*.name, 'perf')
-      && github.event.pull_request.head.repo.full_name == github.repository)
+      github.event_name == 'merge_group' || github.event.label.name == 'perf'
+      || contains(github.event.pull_request.labels.*.name, 'perf')
     runs-on: ubuntu-latest
     timeout-minutes: 15
     permissions:
       contents: read
+      actions: read # the verdicts of earlier runs
+    env:
+      # Only people with rights in the repository can add a label or queue a merge. After that, a push to
+      # one of its own branches is measured again, and a push to a fork waits until the label is added anew.
+      TRUSTED: >-
+        ${{ github.event_name == 'merge_group' || github.event.label.name == 'perf'
+        || github.event.pull_request.head.repo.full_name == github.repository }}
+      BASE: ${{ github.event.merge_group.base_sha }}
     outputs:
+      passed_before: ${{ steps.recall.outputs.passed }}
+      measuring: ${{ steps.plan.outcome != 'skipped' }}
       shards: ${{ steps.plan.outputs.shards }}
     steps:
       - &checkout
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-          fetch-depth: 2 # the merge, and its base
+          fetch-depth: ${{ env.BASE && '0' || '2' }} # the merge and its base, which in a queue may be older
       - &python
         uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
         with:
@@ -42,14 +51,29 @@ jobs:
       - &install
         name: Install
         run: uv pip install -r perf_tests/requirements.txt
+      - id: recall
+        name: Look for an earlier verdict on this commit
+        if: >-
+          github.event_name == 'pull_request' && github.event.action != 'synchronize'
+          && github.event.label.name != 'perf'
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          COMMIT: ${{ github.event.pull_request.head.sha }}
+        run: tokendyno nightly recall --commit="$COMMIT"
       - id: plan
         name: Split the matrix and fix the builds
+        if: >-
+          env.TRUSTED == 'true'
+          && steps.recall.outputs.passed != 'true' && steps.recall.outputs.passed != 'false'
         env:
           GITHUB_TOKEN: ${{ github.token }}
           HARDWARE: ${{ vars.TOKENDYNO_HARDWARE }}
           CASES: ${{ vars.TOKENDYNO_PULL_REQUEST_CASES }}
-        run: tokendyno nightly plan -m "$HARDWARE" --case="$CASES" --pull-request --shard-minutes 20
-      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        run: >-
+          tokendyno nightly plan -m "$HARDWARE" --case="$CASES" --shard-minutes 20
+          --pull-request ${BASE:+--base="$BASE"}
+      - if: steps.plan.outcome == 'success'
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: plan
           path: plan.json
@@ -59,6 +83,11 @@ jobs:
   measure:
     name: ${{ matrix.shard.name }}
     needs: plan
+    # TRUSTED again, since the pull request's own code has run in the job that made the plan.
+    if: >-
+      needs.plan.outputs.measuring == 'true'
+      && (github.event_name == 'merge_group' || github.event.label.name == 'perf'
+      || github.event.pull_request.head.repo.full_name == github.repository)
     strategy:
       fail-fast: false
       matrix:
@@ -108,10 +137,9 @@ jobs:
           retention-days: 7
 
   report:
-    # A skipped job would satisfy a required check, so it has that name only where it runs.
-    name: ${{ needs.plan.result == 'skipped' && 'not asked' || 'performance' }}
+    name: report # `tokendyno nightly recall` looks for this name
     needs: [plan, measure]
-    if: ${{ always() && needs.plan.result != 'skipped' }}
+    if: ${{ always() && needs.plan.outputs.measuring == 'true' }}
     runs-on: ubuntu-latest
     timeout-minutes: 30
     permissions:
@@ -152,3 +180,35 @@ jobs:
       - name: Fail with any shard
         if: ${{ needs.measure.result != 'success' }}
         run: echo "a shard failed; its log says why" && exit 1
+
+  # GitHub looks for a required check in the latest run only, and takes a skipped job for a pass.
+  # So this one runs on every event, and passes only a commit that was measured.
+  performance:
+    name: performance
+    needs: [plan, report]
+    if: ${{ always() }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    permissions: {}
+    steps:
+      - name: Give the verdict
+        env:
+          PLAN: ${{ needs.plan.result }}
+          REPORT: ${{ needs.report.result }}
+          PASSED_BEFORE: ${{ needs.plan.outputs.passed_before }}
+        run: |
+          fail() { echo "::error::$1"; exit 1; }
+          case "$PLAN,$REPORT,$PASSED_BEFORE" in
+            success,success,*)
+              echo "This run measured the commit, and it passed." ;;
+            success,skipped,true)
+              echo "An earlier run measured the commit, and it passed." ;;
+            success,skipped,false)
+              fail "The commit failed in an earlier run, which the log of the job plan links to." ;;
+            success,skipped,* | skipped,*)
+              fail "This commit has not been measured. A maintainer must add the label perf, anew if it is there." ;;
+            success,*)
+              fail "The measurement did not pass. The summary of the job report says why." ;;
+            *)
+              fail "The job plan did not finish. Its log says why." ;;
+          esac
