@@ -10,7 +10,6 @@ import pytest
 
 from tests.support import factories as make
 from tokendyno.analysis.steps import SHORTEST_LEVEL, change_points, find_steps
-from tokendyno.common.errors import InputError
 from tokendyno.data.launch import Build
 from tokendyno.data.nights import Point
 from tokendyno.data.store.history import append_night, read_history
@@ -98,13 +97,15 @@ def test_a_first_night_has_no_history_and_an_empty_night_can_be_stored(tmp_path)
         ({"at": "soon"}, "damaged at `at`"),
     ],
 )
-def test_a_damaged_or_newer_night_is_named(tmp_path, change, message):
+def test_a_damaged_or_newer_night_is_named_and_left_out(tmp_path, capsys, change, message):
     append_night(tmp_path, night(0))
     (path,) = files(tmp_path)
     path.write_text(json.dumps({**json.loads(path.read_text()), **change}))
-    with pytest.raises(InputError, match=message) as error:
-        read_history(tmp_path)
-    assert path.name in str(error.value)
+    append_night(tmp_path, night(1))
+    (points,) = read_history(tmp_path).values()
+    assert [point.at for point in points] == [night(1).started_at]
+    warning = capsys.readouterr().err
+    assert (path.name in warning, message in warning) == (True, True)
 
 
 def test_only_a_change_of_setup_makes_nights_incomparable():

@@ -8,11 +8,12 @@ from pathlib import Path
 from tokendyno.analysis.gate.memory import past_of
 from tokendyno.cli.options import add_matrix_option, add_run_options, add_selection_options
 from tokendyno.common.errors import Exit
-from tokendyno.data.nights import Plan
+from tokendyno.data.nights import History, Plan
 from tokendyno.data.options import DEFAULT_BASELINES, DEFAULT_MATRIX, DEFAULT_RESULTS
 from tokendyno.data.store.files import read_model, write_model
 from tokendyno.data.store.history import read_history
 from tokendyno.data.store.results import read_summary
+from tokendyno.data.verdicts import Summary
 from tokendyno.jobs.nightly import job, webhook
 from tokendyno.jobs.nightly.bisects import order_bisects, post_answers, read_orders
 from tokendyno.jobs.nightly.branches import history_folder, record_night
@@ -21,7 +22,7 @@ from tokendyno.jobs.nightly.issues import Tracker
 from tokendyno.jobs.nightly.merging import merge
 from tokendyno.jobs.nightly.planning import describe_plan, expected_seconds, pinned_builds, shards_of
 from tokendyno.jobs.nightly.proposals import propose
-from tokendyno.jobs.nightly.pull_requests import post_verdict, pull_request_in_checkout
+from tokendyno.jobs.nightly.pull_requests import earlier_verdict, post_verdict, pull_request_in_checkout
 from tokendyno.jobs.nightly.subjects import subjects_of
 from tokendyno.jobs.run.selection import open_matrix
 from tokendyno.matrix.select import select
@@ -46,6 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     plan.add_argument("--shard-minutes", type=_minutes, default=120, metavar="N", help=_DEFAULT)
     summary = "set the targets that are built from this repository against the commit before HEAD"
     plan.add_argument("--pull-request", action="store_true", help=summary)
+    plan.add_argument("--base", default="HEAD^1", metavar="REV", help="another commit to set them against")
 
     join = step(_merge, "join the shards' results; write the page and the step summary")
     join.add_argument("shards", type=Path, metavar="SHARDS", help="holds a results folder for each shard")
@@ -70,6 +72,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for one in (publish, offer, comment):
         one.add_argument("results", type=Path, metavar="RESULTS", help="the merged results")
 
+    recall = step(_recall, "look up whether an earlier run of this workflow passed a pull request's commit")
+    recall.add_argument("--commit", required=True, metavar="SHA", help="its latest commit")
+
     answer = step(_answer, "post what the bisects found on their issues")
     answer.add_argument("bisects", type=Path, metavar="BISECTS", help="holds a folder for each bisect")
     answer.add_argument("--orders", required=True, metavar="JSON", help="the `bisects` output of publish")
@@ -90,14 +95,19 @@ def _words(given: list[str] | None) -> list[str]:
     return " ".join(given or ()).split()
 
 
+def _with_tonight(folder: Path | None, summary: Summary) -> History:
+    """For a step that has read the history once, and so has named what is damaged."""
+    return read_history(folder, including=[summary], warn=lambda _: None)
+
+
 def _plan(args: argparse.Namespace) -> int:
     matrix = open_matrix(args.matrix or DEFAULT_MATRIX)
     cases = select(matrix, marker=args.marker or "", cases=_words(args.case), tags=_words(args.tag))
     with history_folder() as folder:
-        history = read_history(folder)
+        history = read_history(folder, warn=job.warn)
     seconds, past = expected_seconds(cases, history), past_of(cases, history)
     shards = shards_of(cases, matrix.comparisons, seconds, args.shard_minutes * 60)
-    pull = pull_request_in_checkout(cases) if args.pull_request else None
+    pull = pull_request_in_checkout(cases, args.base) if args.pull_request else None
     builds = pinned_builds([case for case in cases if not (pull and case.target.id in pull.targets)])
     plan = Plan(shards=shards, builds=builds, made_at=datetime.now(UTC), past=past, pull_request=pull)
     write_model(args.plan, plan)
@@ -107,11 +117,12 @@ def _plan(args: argparse.Namespace) -> int:
 
 
 def _merge(args: argparse.Namespace) -> int:
-    summary = merge(open_matrix(args.matrix), read_model(args.plan, Plan, "plan"), args.shards, args.results)
-    print(annotations(summary), end="")
+    matrix, plan = open_matrix(args.matrix), read_model(args.plan, Plan, "plan")
     page = args.results / "report.html"
     with history_folder() as folder:
-        job.add_to_summary(summary_markdown(summary, read_history(folder, including=[summary])))
+        summary = merge(matrix, plan, args.shards, args.results, read_history(folder, warn=job.warn))
+        print(annotations(summary), end="")
+        job.add_to_summary(summary_markdown(summary, _with_tonight(folder, summary)))
         write_page(page, [args.results], folder)
     job.say(f"{tally(summary)}; the page is {page}")
     return summary.exit_status(args.strict)
@@ -120,7 +131,8 @@ def _merge(args: argparse.Namespace) -> int:
 def _publish(args: argparse.Namespace) -> int:
     github, summary = GitHub.of_this_job(), read_summary(args.results)
     with history_folder() as folder:
-        earlier, history = read_history(folder), read_history(folder, including=[summary])
+        earlier, history = read_history(folder, warn=job.warn), _with_tonight(folder, summary)
+        outbox = webhook.Outbox(folder)
     issues: dict[str, int] = {}
     try:  # a refusal of the issues must not cost the history, nor the other way round
         tracker = Tracker(github, job.run_url(), subjects_of(summary, history))
@@ -130,8 +142,8 @@ def _publish(args: argparse.Namespace) -> int:
             orders = order_bisects(summary, history, tracker, args.bisect_minutes)
             job.set_output("bisects", [order.model_dump(mode="json") for order in orders])
     finally:
-        webhook.send(webhook.message_of(summary, earlier, issues))
-        record_night(summary)
+        outbox.send(webhook.message_of(summary, earlier, issues), summary.started_at)
+        record_night(summary, outbox.store)
     return Exit.FINE
 
 
@@ -143,6 +155,11 @@ def _propose(args: argparse.Namespace) -> int:
 
 def _comment(args: argparse.Namespace) -> int:
     post_verdict(GitHub.of_this_job(), args.number, args.commit, args.results)
+    return Exit.FINE
+
+
+def _recall(args: argparse.Namespace) -> int:
+    job.set_output("passed", earlier_verdict(GitHub.of_this_job(), args.commit))
     return Exit.FINE
 
 

@@ -194,6 +194,59 @@ def test_a_busy_webhook_is_told_again(night, github, monkeypatch):
     assert len(github.messages) == 1
 
 
+@pytest.mark.parametrize("fault", [{"webhook_busy": 99}, {"webhook_known": False}], ids=["down", "unknown"])
+def test_news_that_the_webhook_did_not_take_goes_out_on_a_later_night(
+    night, github, monkeypatch, capsys, fault
+):
+    monkeypatch.setenv("TOKENDYNO_WEBHOOK", github.url + WEBHOOK)
+    monkeypatch.setattr(webhook, "sleep", lambda _: None)
+    vars(github).update(fault)
+    night(result("a", "crashed"), result("b", "regressed"))
+    night(result("a", "crashed"), result("b", "pass"))
+    output = capsys.readouterr().out
+    assert ("told the webhook" in output, "the next night sends it again" in output) == (False, True)
+    github.webhook_busy, github.webhook_known = 0, True
+    for _ in range(2):
+        night(result("a", "crashed"), result("b", "pass"))
+    first, second = github.messages
+    assert (first.startswith("Delayed, from 2026-01-02"), "`a/chat` crashed" in first) == (True, True)
+    assert "`b/chat` passes again" in second
+
+
+def test_a_damaged_night_of_the_history_is_named_and_stops_nothing(night, project, capsys):
+    night(result("a", "regressed"))
+    night(result("a", "pass"))
+    with branches.clone(branches.BRANCH) as work:
+        (work.folder / "2026/2026-01-02T120000Z.json").write_text('{"format": 2, "at"')
+        work.commit("Damage")
+        work.push(branches.BRANCH)
+    (project / "matrix.yaml").write_text(
+        "hardware: {cpu: {accelerator: cpu}}\n"
+        "workloads: {chat: {prompts: 2, lengths: 8/1}}\n"
+        "targets: {t: {engine: vllm, model: m, hardware: cpu, workloads: chat}}\n"
+    )
+    for step, status in ((["plan"], 0), (["merge", "lost-shards"], 4)):
+        assert main(["nightly", *step, "--matrix=matrix.yaml"]) == status
+        named = "::warning::going on without one night of the history: 2026/2026-01-02T120000Z.json"
+        assert named in capsys.readouterr().out
+    night(result("a", "crashed"))
+    assert stored_outcomes() == ["pass", "crashed"]
+    night(result("a", "regressed"), day=1)  # its job is run again
+    assert stored_outcomes() == ["regressed", "pass", "crashed"]
+
+
+@pytest.mark.parametrize("obstacle", ["tokendyno", "tokendyno/history/old"])
+def test_a_branch_in_the_way_is_named_and_costs_no_night(night, github, git, project, capsys, obstacle):
+    git(project, "push", "-q", "origin", f"main:refs/heads/{obstacle}")
+    night(result("a", "pass"))
+    assert f"beside the branch {obstacle}, so tokendyno-history takes" in capsys.readouterr().out
+    night(result("a", "no_baseline"), step="propose --only-missing")
+    assert len(github.pulls) == 1
+    git(project, "push", "-q", "origin", f":{obstacle}")
+    night(result("a", "crashed"))
+    assert stored_outcomes() == ["pass", "crashed"]
+
+
 def test_an_engines_text_stays_text_in_the_message(night, github, monkeypatch):
     monkeypatch.setenv("TOKENDYNO_WEBHOOK", github.url + WEBHOOK)
     line = "<!channel> `@here\n<https://example.com|fix> & *more*"
@@ -205,7 +258,9 @@ def test_an_engines_text_stays_text_in_the_message(night, github, monkeypatch):
     assert f"• `a/chat` crashed: `{quoted}` http" in message
 
 
-@pytest.mark.parametrize("address", ["{}/planted-but-wrong", "planted without a scheme", "{}/planted wrong"])
+@pytest.mark.parametrize(
+    "address", ["{}/planted-but-wrong", "planted without a scheme", "{}/planted wrong", "{}/page?planted"]
+)
 def test_a_webhook_that_fails_costs_nothing_and_is_not_named(night, github, monkeypatch, capsys, address):
     monkeypatch.setenv("TOKENDYNO_WEBHOOK", address.format(github.url))
     night(result("a", "crashed"))

@@ -6,7 +6,7 @@ import os
 import re
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Self
 
 from pydantic import AwareDatetime, model_validator
 
+from tokendyno.common.console import ConsoleProgress
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.data.base import Stored
 from tokendyno.data.known import Trouble
@@ -25,6 +26,7 @@ from tokendyno.data.store.files import read_model, write_bytes
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
 
 _NAME = re.compile(r"(\d{4}-\d\d-\d\dT\d{6}Z)(?:\.(\d+))?\.json")
+_MOST_NAMED = 5  # of the files that cannot be read
 
 
 class Night(Stored):
@@ -56,8 +58,9 @@ def append_night(folder: Path, summary: Summary) -> None:
         path = folder / str(night.at.year) / name
         if not path.exists() and _create(path, text):
             return
-        if read_model(path, Night, "history file") == Night.model_validate_json(text):
-            return
+        with suppress(InputError):  # a damaged file is overridden too
+            if read_model(path, Night, "history file") == Night.model_validate_json(text):
+                return
 
 
 def _create(path: Path, text: str) -> bool:
@@ -77,15 +80,18 @@ def _create(path: Path, text: str) -> bool:
     return True
 
 
-def read_history(folder: Path | None, including: Sequence[Summary] = ()) -> History:
-    """The stored nights, plus runs that may not have been appended. A missing folder is an empty history."""
+def read_history(
+    folder: Path | None, including: Sequence[Summary] = (), warn: Callable[[str], None] | None = None
+) -> History:
+    """The stored nights, plus runs that may not have been appended. A missing folder is an empty history.
+
+    A file that cannot be read costs only its own night, and is named to `warn` or on the terminal.
+    """
     if folder and folder.is_file():
         raise InputError(f"{folder} is a file, and a history is a folder")
-    files = folder.glob("[0-9]*/*.json") if folder else ()
-    named = sorted((m[1], int(m[2] or 1), path) for path in files if (m := _NAME.fullmatch(path.name)))
     by_time: dict[str, dict[datetime, Point]] = defaultdict(dict)
-    for *_, path in named:
-        for case, point in _points(read_model(path, Night, "history file")):
+    for night in _stored_nights(folder, warn or ConsoleProgress().note) if folder else ():
+        for case, point in _points(night):
             by_time[case][point.at] = point
     for summary in including:
         for case, point in _points(_night(summary)):
@@ -93,6 +99,22 @@ def read_history(folder: Path | None, including: Sequence[Summary] = ()) -> Hist
             others = {at: old for at, old in by_time[case].items() if not _same_run(old, point)}
             by_time[case] = {**others, point.at: point}
     return {case: [points[at] for at in sorted(points)] for case, points in by_time.items()}
+
+
+def _stored_nights(folder: Path, warn: Callable[[str], None]) -> Iterator[Night]:
+    files = folder.glob("[0-9]*/*.json")
+    named = sorted((m[1], int(m[2] or 1), path) for path in files if (m := _NAME.fullmatch(path.name)))
+    errors = []
+    for *_, path in named:
+        try:
+            yield read_model(path, Night, "history file")
+        except InputError as error:
+            errors.append(error)
+    for unread in errors[:_MOST_NAMED]:
+        problem = unread.problem.replace(f"{folder}/", "")  # the folder may be a scratch clone
+        warn(f"going on without one night of the history: {problem}; {unread.remedy or 'delete the file'}")
+    if len(errors) > _MOST_NAMED:
+        warn(f"in all, {len(errors)} files of the history cannot be read")
 
 
 def _same_run(one: Point, other: Point) -> bool:

@@ -3,7 +3,7 @@
 import base64
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -42,9 +42,7 @@ class Clone:
 @contextmanager
 def clone(branch: str) -> Iterator[Clone]:
     """The branch's tip; an empty folder if there is no such branch yet."""
-    origin = _git(Path.cwd(), "remote", "get-url", "origin")
-    if Path(origin).is_dir():
-        origin = str(Path(origin).absolute())
+    origin = _origin()
     with tempfile.TemporaryDirectory(prefix="tokendyno-branch-") as name:
         folder, ref = Path(name), f"refs/heads/{branch}"
         _git(folder, "init", "--quiet")
@@ -52,6 +50,27 @@ def clone(branch: str) -> Iterator[Clone]:
             _git(folder, "fetch", "--quiet", "--depth=1", "--", origin, ref)
             _git(folder, "checkout", "--quiet", "FETCH_HEAD")
         yield Clone(folder, origin)
+
+
+def _origin() -> str:
+    origin = _git(Path.cwd(), "remote", "get-url", "origin")
+    return str(Path(origin).absolute()) if Path(origin).is_dir() else origin
+
+
+def usable_name(branch: str) -> str:
+    """Git keeps branches like files, so a branch `a` leaves no room for `a/b`. Then that becomes `a-b`."""
+    folder, instead = branch.partition("/")[0], branch.replace("/", "-")
+    # In an empty folder, since the checkout's settings may hold credentials of their own.
+    with tempfile.TemporaryDirectory(prefix="tokendyno-branch-") as empty:
+        listed = _git(Path(empty), "ls-remote", "--", _origin(), f"refs/heads/{folder}*")
+    names = [line.partition("refs/heads/")[2] for line in listed.splitlines()]
+    if instead in names and branch not in names:  # it stays in use after the obstacle has gone
+        return instead
+    for name in names:
+        if name == folder or name.startswith(f"{branch}/"):
+            job.warn(f"git allows no branch {branch} beside the branch {name}, so {instead} takes its place")
+            return instead
+    return branch
 
 
 def top_folder() -> Path:
@@ -100,19 +119,23 @@ def history_folder() -> Iterator[Path | None]:
     with ExitStack() as stack:
         folder = None
         try:
-            folder = stack.enter_context(clone(BRANCH)).folder
+            folder = stack.enter_context(clone(usable_name(BRANCH))).folder
         except RunnerError as error:
             job.warn(f"going on without the history: {error.problem}")
         yield folder
 
 
-def record_night(summary: Summary) -> None:
+def record_night(summary: Summary, also: Callable[[Path], None] | None = None) -> None:
+    """`also` makes further changes in the history's folder."""
     for attempt in range(1, _PUSHES + 1):
         try:
-            with clone(BRANCH) as branch:
+            name = usable_name(BRANCH)
+            with clone(name) as branch:
                 append_night(branch.folder, summary)
+                if also:
+                    also(branch.folder)
                 if branch.commit(f"Add the night of {summary.started_at:%Y-%m-%d}"):
-                    branch.push(BRANCH)
+                    branch.push(name)
             return
         except RunnerError:  # another run may have pushed first
             if attempt == _PUSHES:

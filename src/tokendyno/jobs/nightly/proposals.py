@@ -8,7 +8,7 @@ from tokendyno.common.progress import Progress
 from tokendyno.data.store.baselines import read_baseline
 from tokendyno.data.verdicts import Outcome, Summary
 from tokendyno.jobs.nightly import job
-from tokendyno.jobs.nightly.branches import clone, in_repository
+from tokendyno.jobs.nightly.branches import clone, in_repository, usable_name
 from tokendyno.jobs.nightly.github import GitHub
 from tokendyno.jobs.run.accepting import store_baseline
 from tokendyno.report.markdown import fenced
@@ -41,6 +41,7 @@ def propose(github: GitHub, summary: Summary, baselines: Path, *, only_missing: 
         raise InputError(f"{baselines} is outside the repository, so no pull request can change it")
     base, notes = job.variable("GITHUB_REF_NAME"), _Notes()
     branch = _MISSING_BRANCH if only_missing else f"tokendyno/accept-{job.variable('GITHUB_RUN_ID')}"
+    branch = usable_name(branch)
     title = "Add the missing baselines" if only_missing else "Accept new baselines"
     # On the branch as it is now: baselines may have been merged during the hours that the run took.
     with clone(base) as work:

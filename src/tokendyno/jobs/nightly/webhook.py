@@ -3,22 +3,27 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from http.client import HTTPException
+from datetime import UTC, datetime
+from http.client import HTTPException, InvalidURL
+from pathlib import Path
 from time import sleep
 from typing import NamedTuple
 from urllib.error import HTTPError
-from urllib.request import Request, urlopen
+from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from tokendyno.common.console import printable
-from tokendyno.common.secrets import remember, scrub
+from tokendyno.common.formatting import utc_minute
+from tokendyno.common.secrets import WEBHOOK, remember, scrub
 from tokendyno.data.catalog import format_change, label
 from tokendyno.data.nights import History, Point
+from tokendyno.data.store.files import write_text
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
 from tokendyno.jobs.nightly import job
 from tokendyno.report.overview import tally
 
-VARIABLE = "TOKENDYNO_WEBHOOK"
-_ATTEMPTS = 4  # tomorrow's message would not repeat tonight's news
+_UNSENT = "unsent"  # a folder of the history's branch
+_MOST_UNSENT = 14  # a webhook that is mended after months gets no flood
+_ATTEMPTS = 4
 _FIRST_WAIT_S = 5
 _MOST_LINES = 20
 _LONGEST_CAUSE = 160
@@ -86,27 +91,80 @@ def _quoted(text: str) -> str:
     return f"`{line.translate(_AS_TEXT)}`"
 
 
-def send(message: str | None) -> None:
-    """The address is a secret, so no complaint holds it. A failure must not cost the night."""
-    url = os.environ.get(VARIABLE, "").strip()
-    remember(url)
-    if not (url and message):
-        return
-    if not url.startswith(("https://", "http://")):
-        job.warn(f"{VARIABLE} is not a web address, so no message was sent")
-        return
-    body = json.dumps({"text": message, "unfurl_links": False}).encode()
-    for attempt in range(1, _ATTEMPTS + 1):
-        try:
-            urlopen(Request(url, body, {"Content-Type": "application/json"}), timeout=30).close()
-        except (OSError, HTTPException, ValueError) as error:
-            status = error.code if isinstance(error, HTTPError) else None
-            why = f"HTTP {status}" if status else type(error).__name__
-            may_pass = status == 429 or status >= 500 if status else not isinstance(error, ValueError)
-            if attempt == _ATTEMPTS or not may_pass:
-                job.warn(f"the webhook did not take the message ({why}); check the secret {VARIABLE}")
-                return
-            sleep(_FIRST_WAIT_S * attempt)
-        else:
-            job.say("told the webhook what has changed")
+class Outbox:
+    """What the webhook has yet to take. It waits on the history's branch, as a later night has other news."""
+
+    def __init__(self, history: Path | None) -> None:
+        files = history.glob(f"{_UNSENT}/*.txt") if history else ()
+        self._waiting = {path.name: path.read_text("utf-8", "replace") for path in sorted(files)}
+        self._sent: list[str] = []
+
+    def send(self, message: str | None, night: datetime) -> None:
+        """The oldest first. The address is a secret, so no complaint holds it. A failure costs no night."""
+        url = os.environ.get(WEBHOOK, "").strip()
+        remember(url)
+        if not url:
             return
+        queue = dict(self._waiting)
+        if message:
+            name = f"{night.astimezone(UTC):%Y-%m-%dT%H%M%SZ}.txt"
+            queue[name] = message
+            self._waiting[name] = f"Delayed, from {utc_minute(night)}:\n{message}"
+        for name, text in queue.items():
+            refusal = _post(url, text)
+            if not refusal:
+                job.say("told the webhook what has changed")
+                self._sent.append(name)
+                continue
+            job.warn(
+                f"the webhook did not take the message ({refusal.why}), so the next night sends it again; "
+                f"check the secret {WEBHOOK}"
+            )
+            if refusal.may_pass:  # it is down, and later news must not overtake this
+                return
+
+    def store(self, history: Path) -> None:
+        for name, text in self._waiting.items():
+            if name in self._sent:
+                (history / _UNSENT / name).unlink(missing_ok=True)
+            else:
+                write_text(history / _UNSENT / name, text)
+        for stale in sorted(history.glob(f"{_UNSENT}/*.txt"))[:-_MOST_UNSENT]:
+            stale.unlink()
+
+
+class _Refusal(NamedTuple):
+    why: str
+    may_pass: bool = False
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """Slack sends an unknown webhook on to its home page, which answers 200."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
+
+
+def _post(url: str, text: str) -> _Refusal | None:
+    for attempt in range(1, _ATTEMPTS):
+        refusal = _post_once(url, text)
+        if not (refusal and refusal.may_pass):
+            return refusal
+        sleep(_FIRST_WAIT_S * attempt)
+    return _post_once(url, text)
+
+
+def _post_once(url: str, text: str) -> _Refusal | None:
+    if not url.startswith(("https://", "http://")):
+        return _Refusal("not a web address")
+    body = json.dumps({"text": text, "unfurl_links": False}).encode()
+    try:
+        request = Request(url, body, {"Content-Type": "application/json"})
+        with build_opener(_NoRedirects).open(request, timeout=30) as reply:
+            beginning = reply.read(256).lstrip().lower()
+    except HTTPError as error:
+        error.close()
+        return _Refusal(f"HTTP {error.code}", may_pass=error.code == 429 or error.code >= 500)
+    except (OSError, HTTPException, ValueError) as error:
+        return _Refusal(type(error).__name__, may_pass=not isinstance(error, ValueError | InvalidURL))
+    return _Refusal("a web page answered") if beginning.startswith((b"<!doctype", b"<html")) else None
