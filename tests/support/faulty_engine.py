@@ -55,6 +55,7 @@ def make_parser():
     add("--line-when-idle", type=float, help="log it this many seconds after the last request")
     add("--line-at-stop", action="store_true", help="log it on SIGTERM")
     add("--die-on", help="a word in the prompt")
+    add("--die-on-logprobs", action="store_true")
     add("--echo", help="log this as an answer")
     add("--flood-mb", type=int, default=0, help="log this much at the second request")
     add("--slow-every", type=int, help="delay every Nth first token by a second")
@@ -148,6 +149,9 @@ def framed(event):
 async def generate(options, writer, body, number):
     words = (body["messages"][-1]["content"] if "messages" in body else body["prompt"]).split()
     log_faults(options, words, number)
+    if options.die_on_logprobs and body.get("logprobs"):
+        print("AssertionError: return_log_probs not implemented for speculative decoding", flush=True)
+        os._exit(1)
     if options.completions_status and "prompt" in body:
         return await base.reply(writer, options.completions_status, {"error": "scripted"})
     if body["max_tokens"] == WARM_UP_TOKENS and State.failed < options.fail_first:

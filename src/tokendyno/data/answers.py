@@ -31,6 +31,7 @@ class Answers(Spec):
     own_prompts: tuple[str, ...] = ()  # those that the user added
     unasked: str = ""  # why there is nothing to judge
     broke_on: str = ""  # the questions on most of which the server broke, and how
+    logprobs_crash: str = ""  # how an earlier start died when asked for them; this one was asked by text
 
 
 class Noise(Spec):
@@ -48,6 +49,7 @@ class KnownAnswers(Spec):
     noise: Noise = Noise()  # between starts, or between two askings
     batch_noise: Noise = Noise()  # between alone and in a batch. A file without it passed the least limits
     batched: bool = True  # False if no batch was asked, so that nothing is known of one
+    logprobs_crash: bool = False
 
 
 class Work(Spec):

@@ -10,7 +10,7 @@ from tokendyno.common.errors import InputError, suggest
 from tokendyno.common.formatting import counted
 from tokendyno.data.evidence import Counter, Facts, Gauge
 from tokendyno.data.launch import LOOPBACK, Build, Command, Dialect, OfflineCommand, Site
-from tokendyno.data.records import OfflineResult
+from tokendyno.data.records import OfflineResult, Provenance
 from tokendyno.data.scripts import check_told
 from tokendyno.data.specs import Api, Range, Sampling, Target, Workload
 from tokendyno.engines.logs.clues import Clue, ClueReader
@@ -171,6 +171,10 @@ class Engine(ABC):
             choices={fact: found[fact] for fact in found if not fact.startswith((SLOW, "_"))},
             warnings=tuple(reader.warnings),
         )
+
+    def dies_of_logprobs(self, ran: Provenance) -> bool:
+        """Whether a request for log-probabilities is known to kill it, as it was started."""
+        return False
 
     def with_torch_profiler(self, target: Target, version: str | None, folder: str) -> Target:
         """The target as it must be launched for torch's profiler to write its traces to `folder`."""

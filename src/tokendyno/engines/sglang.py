@@ -6,6 +6,7 @@ from typing import Any
 
 from tokendyno.common.secrets import remember
 from tokendyno.data.launch import Build, Command, Dialect, Site
+from tokendyno.data.records import Provenance
 from tokendyno.data.specs import Api, Target
 from tokendyno.engines.base import Engine, json_page, rank_env, refuse, slow_path, snapshot_folder
 from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect, plain_sampling
@@ -132,6 +133,10 @@ class SgLang(Engine):
     def torch_profile_request(self, folder: str) -> dict[str, Any]:
         return {"output_dir": folder, "with_stack": False, "record_shapes": False}
 
+    def dies_of_logprobs(self, ran: Provenance) -> bool:
+        speculates = "speculation" in ran.facts.choices or given(ran.target, "--speculative-algorithm")
+        return bool(speculates) and before(ran.facts.version or self.version_of(ran.target, ran.build), "1.0")
+
     def _told(self, pages: Mapping[str, str], seen: Mapping[str, str]) -> Mapping[str, object]:
         # The page repeats every launch argument, keys included, so only these are taken.
         info = json_page(pages, "/server_info") or json_page(pages, "/get_server_info")
@@ -143,6 +148,7 @@ class SgLang(Engine):
             "kv_dtype": info.get("kv_cache_dtype"),
             "moe": info.get("moe_runner_backend"),
             "quantization": info.get("quantization"),
+            "speculation": info.get("speculative_algorithm"),
             "prefix_caching": None if no_cache is None else "off" if no_cache else "on",
         }
 

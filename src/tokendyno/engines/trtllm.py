@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from tokendyno.data.launch import Command, Dialect, Site
+from tokendyno.data.records import Provenance
 from tokendyno.data.specs import Api, Sampling, Target
 from tokendyno.engines.base import TEMPLATE_ROOM, Engine, json_page, rank_env, refuse, snapshot_folder
 from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, Fields, openai_dialect, sampling_fields
@@ -36,7 +37,10 @@ class TrtLlm(Engine):
     }
     mark = r"\[(?:TensorRT-LLM|TRT-LLM)\]"
     # The KV capacity is left out: the first line that states one is of a trial allocation.
-    clues = (Clue("version", r"TensorRT[- ]LLM version: (\S+)"),)
+    clues = (
+        Clue("version", r"TensorRT[- ]LLM version: (\S+)"),
+        Clue("speculation", r"\bspeculative_config=(\w+)DecodingConfig\("),
+    )
 
     def command(self, target: Target, site: Site) -> Command:
         longest_prompt = target.demand.input_tokens + TEMPLATE_ROOM
@@ -60,6 +64,10 @@ class TrtLlm(Engine):
     def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
         name = given(target, "--served_model_name") or site.model
         return (openai_dialect(api, name, IGNORE_EOS | RUNNING_USAGE, _settings),)
+
+    def dies_of_logprobs(self, ran: Provenance) -> bool:
+        """Its speculative sampler fails an assertion, or in later versions leaves them out."""
+        return "speculation" in ran.facts.choices
 
     def _told(self, pages: Mapping[str, str], seen: Mapping[str, str]) -> Mapping[str, object]:
         return {"version": json_page(pages, "/version").get("version")}

@@ -98,6 +98,19 @@ class Start:
         self._questioner = Questioner(self.client, self.progress)
         self._crashed = False
         self._log_offset = 0
+        self._loaded = False
+        ran = self.info.provenance
+        if ENGINES[ran.target.engine].dies_of_logprobs(ran):
+            self.ask_by_text()
+
+    def ask_by_text(self, logprobs_crash: str = "") -> None:
+        """The questions will ask for no log-probabilities. Their answers tell of the crash that is why."""
+        self._questioner.ask_by_text(logprobs_crash)
+
+    def died_of_logprobs(self, record: Record) -> bool:
+        """Whether the record's crash came at the first request for them, and before any load."""
+        crashed = record.crash and not record.crash.runner_fault
+        return bool(crashed and self._questioner.logprobs_failed and not self._loaded)
 
     def send(self, blank: Record, among: Sequence[Request] = (), seed: str | None = None) -> Record:
         """The one way from a workload to a record. It sends only the workload's requests and `among`."""
@@ -106,6 +119,7 @@ class Start:
         return self.end_load(blank, loads)
 
     def begin_load(self) -> None:
+        self._loaded = True
         self._log_offset = self.server.log.stat().st_size if self.server.log else 0
         if self.sampler:
             self.sampler.begin()
@@ -164,6 +178,7 @@ class Start:
             )
 
     def _warmed_up(self, blank: Record) -> Record:
+        self._loaded = True
         timed, startup_s = blank.case.workload, self.info.startup_s or 0
         if timed.shares_prefixes:  # which may go by another API than plain prompts
             timed = timed.replace(api=self.client.dialect_for(timed).api)

@@ -35,6 +35,7 @@ def known_from(starts: Sequence[Answers]) -> KnownAnswers | None:
         noise=louder(_median(others), own_noise(chosen)),
         batch_noise=_median(in_batches or [Noise()]),
         batched=bool(in_batches),
+        logprobs_crash=any(one.logprobs_crash for one in asked),
     )
 
 
@@ -70,6 +71,7 @@ def joined(old: KnownAnswers | None, new: KnownAnswers | None) -> KnownAnswers |
         padded=old.padded or new.padded,
         batch_noise=(old if old.batched else new).batch_noise,
         batched=old.batched or new.batched,
+        logprobs_crash=old.logprobs_crash and new.logprobs_crash,
     )
 
 
@@ -82,6 +84,11 @@ def why_no_successor(old: KnownAnswers | None, new: KnownAnswers | None) -> str:
 
 def judge_against(known: KnownAnswers, answers: Answers, whose: str) -> AnswerVerdict:
     """`whose` is "the baseline", or what else gave the known answers."""
+    if answers.logprobs_crash and not known.logprobs_crash:
+        message = (
+            f"unlike {whose}, the engine died when asked for log-probabilities: {answers.logprobs_crash}"
+        )
+        return AnswerVerdict(finding_of(Level.WRONG, message, "look for the cause in that log, and bisect"))
     drift = Drift(known.alone, answers.alone)
     why = why_unusable(known.alone, known.noise)
     if why or not drift.pairs:

@@ -50,6 +50,7 @@ class EngineSlot:
         # Resolved once, so that a push to the Hub cannot change the model between two starts.
         self._weights: dict[tuple[object, ...], Weights] = {}
         self._tokenizers: dict[tuple[str, str | None], Tokenizer] = {}
+        self._logprobs_crashes: list[tuple[Target, Build, str]] = []
 
     def __enter__(self) -> Self:
         return self
@@ -58,9 +59,10 @@ class EngineSlot:
         self.stop()
 
     def sibling(self, label: str = "") -> "EngineSlot":
-        """An empty slot, with the same weights and tokenizers."""
+        """An empty slot, with the same weights and tokenizers, and the same builds to ask by text."""
         slot = EngineSlot(self._results, self._progress)
         slot._weights, slot._tokenizers = self._weights, self._tokenizers
+        slot._logprobs_crashes = self._logprobs_crashes
         slot.label = label
         return slot
 
@@ -117,7 +119,24 @@ class EngineSlot:
             pending = self._announce(target, build, arm, side_by_side=side_by_side)
             start = start_engine(pending, tokenizer, self._progress, meanwhile)
             self._start, self._holds = self._held.enter_context(start), (target, build, arm)
+            for fragile_target, fragile_build, crash in self._logprobs_crashes:
+                if (fragile_target, fragile_build) == (target, build):
+                    self._start.ask_by_text(crash)
         return self._start
+
+    def retries_by_text(self, record: Record) -> bool:
+        """True if log-probabilities killed the live start. That is then ended, and the next asks for none."""
+        start = self._start
+        if not (start and self._holds and record.crash and start.died_of_logprobs(record)):
+            return False
+        target, build, _ = self._holds
+        if not runtime_of(target, build).launches:
+            return False
+        crash = record.crash.headline + (f"\n  log: {record.start.log}" if record.start.log else "")
+        self._logprobs_crashes.append((target, build, crash))
+        self._progress.note(f"  died when asked for log-probabilities, so it is asked by text: {crash}")
+        self.stop()
+        return True
 
     def measure(self, case: Case, build: Build, arm: Arm = "candidate", seed: str | None = None) -> Record:
         """A case's first round. The record is on disk when this returns."""
@@ -155,7 +174,8 @@ class EngineSlot:
     def _record(self, case: Case, build: Build, arm: Arm, seed: str | None) -> Record:
         target = case.target
         if not case.workload.offline:
-            return self.serve(target, build, arm).measure(case, seed)
+            record = self.serve(target, build, arm).measure(case, seed)
+            return self._record(case, build, arm, seed) if self.retries_by_text(record) else record
         site = runtime_of(target, build).site(Deployment(target, build, self._weights_of(target, build)))
         benchmark = ENGINES[target.engine].offline(target, site, case.workload)
         if not benchmark.beside_server:

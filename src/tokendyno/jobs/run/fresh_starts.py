@@ -110,8 +110,12 @@ class Starts:
             self._launch(slots, sides)
             launch_s = time.monotonic() - began
             for order in orders:
-                measured.append(self._together(slots, sides, order, launch_s))
-                if any(sample.broken for sample in measured[-1].samples):
+                rounds = self._together(slots, sides, order, launch_s)
+                if not rounds:
+                    alive.close()
+                    return self.side_by_side(sides, orders)
+                measured.append(rounds)
+                if any(sample.broken for sample in rounds.samples):
                     break
             for slot in slots[:-1]:  # the last is stopped first, and the others idle meanwhile
                 slot.skip_lingering()
@@ -134,7 +138,8 @@ class Starts:
 
     def _together(
         self, slots: Sequence[EngineSlot], sides: Sequence[Side], order: Order, launch_s: float
-    ) -> Rounds:
+    ) -> Rounds | None:
+        """None if the engines must be started again, as one died of log-probabilities."""
         starts, began = [slot.live for slot in slots], time.monotonic()
         seed = self._seed(order.case, "side by side")
 
@@ -144,7 +149,11 @@ class Starts:
             return [slot.save(record) for slot, record in zip(slots, blanks, strict=True)]
 
         cases = [order.case.replace(target=side.variant.target) for side in sides]
-        first = send([start.prepare(case) for start, case in zip(starts, cases, strict=True)])
+        blanks = [start.prepare(case) for start, case in zip(starts, cases, strict=True)]
+        retried = [slot.retries_by_text(blank) for slot, blank in zip(slots, blanks, strict=True)]
+        if any(retried):
+            return None
+        first = send(blanks)
         rounds = Rounds(first, launch_s + time.monotonic() - began, seed)
         if not idling(rounds.samples):  # or the further rounds would be thrown away
             rounds.repeat(order.rounds, send)

@@ -62,13 +62,20 @@ class Questioner:
         self._alone: dict[object, tuple[Answers, Manner]] = {}  # by request form and the user's prompts
         self.last_error = ""
         self.stalled = False  # no token came in time
+        self.logprobs_failed = (
+            False  # none of the start's first questions, which asked for them, was answered
+        )
+        self._by_text, self._logprobs_crash = False, ""
+
+    def ask_by_text(self, logprobs_crash: str = "") -> None:
+        self._by_text, self._logprobs_crash = True, logprobs_crash
 
     def alone(self, case: Case, deadlines: Deadlines) -> None:
         """Call it before any load: after one that ruined it, an engine would only seem to be unsteady."""
         self._once_alone(case, deadlines)
 
     def _once_alone(self, case: Case, deadlines: Deadlines) -> tuple[Answers, Manner]:
-        gives_none = "logprobs" in ENGINES[case.target.engine].ignored_sampling
+        gives_none = self._by_text or "logprobs" in ENGINES[case.target.engine].ignored_sampling
         sampling = Sampling(logprobs=None if gives_none else _LIKELIEST)
         manner = Manner(self._client.dialect_for(case.workload), sampling)
         if has_dummy_weights(case.target):
@@ -78,7 +85,7 @@ class Questioner:
         if key not in self._alone:
             self._progress.advance(_LABEL, "one at a time")
             answers, manner = self._ask_alone(fixed_questions(own), manner, deadlines)
-            self._alone[key] = answers.replace(own_prompts=own), manner
+            self._alone[key] = answers.replace(own_prompts=own, logprobs_crash=self._logprobs_crash), manner
         return self._alone[key]
 
     def _ask_alone(
@@ -87,6 +94,7 @@ class Questioner:
         first, rest = questions[:_FIRST], questions[_FIRST:]
         opening = self._ask(first, manner, deadlines)
         if not _replies(opening) and manner.sampling.logprobs:  # perhaps that field was refused
+            self.logprobs_failed = not self._alone
             manner = manner._replace(sampling=Sampling())
             opening = self._ask(first, manner, deadlines)
         if len(set(_texts(opening))) < len(_texts(opening)):
