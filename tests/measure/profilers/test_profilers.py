@@ -11,6 +11,7 @@ from tests.support.made_traces import marked
 from tokendyno.analysis.profiles.comparison import compare_profiles
 from tokendyno.analysis.profiles.names import mirrors_other_work
 from tokendyno.analysis.profiles.profile import profile_of
+from tokendyno.common import web
 from tokendyno.common.errors import RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.common.secrets import scrub
@@ -20,7 +21,7 @@ from tokendyno.data.store.trace_writing import Samples, keep_trace, write_sample
 from tokendyno.data.store.traces import read_trace
 from tokendyno.data.traces import Kind, Label
 from tokendyno.engines import ENGINES
-from tokendyno.measure.profilers import PROFILERS
+from tokendyno.measure.profilers import PROFILERS, torch_profiler
 from tokendyno.measure.profilers.perf import by_phase
 from tokendyno.measure.profilers.waves import wave_of
 
@@ -149,6 +150,20 @@ def test_sglang_is_profiled_with_a_new_secret_key_unless_its_arguments_have_one(
     assert keys[0] not in scrub(f"started with {keys[0]}")
     own = sglang.with_torch_profiler(plain.replace(args=("--admin-api-key", "its-own")), None, "/t")
     assert sglang.admin_key(own) == "its-own"
+
+
+def test_an_sglang_that_knows_no_admin_key_is_asked_with_the_usual_one(monkeypatch):
+    sent = []
+
+    def post(url, content, headers, timeout_s):
+        sent.append(headers["Authorization"])
+        return SimpleNamespace(status=200 if sent[-1] == "Bearer usual" else 401, text="")
+
+    monkeypatch.setattr(web, "post", post)
+    target = factories.target(engine="sglang", env={"SGLANG_ADMIN_API_KEY": "admin"})
+    client = SimpleNamespace(target=target, headers={"Authorization": "Bearer usual"})
+    torch_profiler._post(SimpleNamespace(client=client, server=SimpleNamespace(url="")), "/start_profile", {})
+    assert sent == ["Bearer admin", "Bearer usual"]
 
 
 @pytest.mark.parametrize("engine", ENGINES)
