@@ -24,16 +24,21 @@ _LEAST_CUT_IN_A_PART = (
 _SLACK_TOKENS = 2  # a start token, which engines count or not
 _LEAST_TEXT_LOST = 0.5  # how much text a token holds also depends on what the model writes about
 _MORE_CACHED = 0.1  # of the prompt tokens: so many more from the cache is less work
-_MORE_DEGENERATE = 0.5  # of the answers, likewise
+_MORE_GARBLED = 0.5  # of the answers, likewise
 # Prompts are new in every round, so lengths and loops vary by chance. These are chances of a shortfall.
 _SUSPECT = 1e-3  # it earns another start
 _SEEN_AGAIN = 0.05  # other starts confirm it
 _BEYOND_DOUBT = 1e-8  # it needs no confirming, if the earlier work never varied
 _WITHOUT_A_LIMIT = 1024  # tokens. Any fixed length would do, since shares are only compared
 _FEWEST_REQUESTS = 4  # that can show their own spread
+_GARBLED = {
+    "degenerate_share": "are blank, all symbols or a loop",
+    "stuck_share": "fall into a loop or into symbols",
+    "stuck_alike_share": "fall into one and the same loop",  # a model's own loops depend on the prompt
+}
 _MEANS = (
     "asked_input_tokens", "input_tokens", "output_tokens", "output_share", "token_length", "cached_share",
-    "degenerate_share",
+    *_GARBLED,
 )  # fmt: skip
 
 
@@ -75,7 +80,7 @@ def work_of(record: Record) -> Work | None:
     cached = cached_shares(record)
     work = work.replace(cached_share=cached and max(0, cached.found - cached.expected))
     if has_dummy_weights(record.case.target):  # their text is another in every build
-        return work.replace(degenerate_share=None, token_length=None, token_length_sd=0)
+        return work.replace(**dict.fromkeys(_GARBLED), token_length=None, token_length_sd=0)
     return work
 
 
@@ -94,6 +99,8 @@ def _work_in(load: Timings) -> Work:
         token_length=load.info.token_length,
         token_length_sd=load.info.token_length_sd,
         degenerate_share=(load.info.degenerate + load.info.looping) / len(given),
+        stuck_share=load.info.stuck and load.info.stuck / len(given),
+        stuck_alike_share=load.info.stuck_alike and load.info.stuck_alike / len(given),
     )
 
 
@@ -121,6 +128,13 @@ def pooled(parts: Sequence[Work]) -> Work | None:
         token_length_sd=deviation("token_length"),
         **{name: mean(name) for name in _MEANS},
     )
+
+
+def filled_in(old: Work | None, new: Work | None) -> Work | None:
+    """The old work stays. Only a share that it lacks is taken from the new."""
+    if not (old and new):
+        return old or new
+    return old.replace(**{name: getattr(new, name) for name in _GARBLED if getattr(old, name) is None})
 
 
 def works_of(samples: Sequence[Sample]) -> Starts:
@@ -208,13 +222,7 @@ def _shortfalls(before: Work, after: Work, whole: bool) -> Iterator[Shortfall]:
     if whole and old is not None and new is not None and new > old + _MORE_CACHED:
         change = f"{percent(old)} to {percent(new)}"
         yield Shortfall("less_work", f"the share of new prompts that came from a cache rose from {change}")
-    old, new = before.degenerate_share, after.degenerate_share
-    if old is not None and new is not None and new >= old + _MORE_DEGENERATE:
-        message = f"answers that are blank, all symbols or a loop rose from {percent(old)} to {percent(new)}"
-        chance = _fisher(
-            round(old * before.requests), before.requests, round(new * after.requests), after.requests
-        )
-        yield Shortfall("wrong_answers", message, chance, varies=old > 0)
+    yield from _more_garbled(before, after)
     old, new = before.token_length, after.token_length
     if old and new is not None and new < (1 - _LEAST_TEXT_LOST) * old:  # its counts may only echo the limit
         message = f"the text for each counted token fell from {number(old)} to {number(new)} characters"
@@ -223,6 +231,19 @@ def _shortfalls(before: Work, after: Work, whole: bool) -> Iterator[Shortfall]:
             _Mean(new, after.token_length_sd, after.requests),
         )
         yield Shortfall("less_work", message, chance, varies=before.token_length_sd > 0)
+
+
+def _more_garbled(before: Work, after: Work) -> Iterator[Shortfall]:
+    for name, what in _GARBLED.items():
+        old, new = getattr(before, name), getattr(after, name)
+        if old is None or new is None or new < old + _MORE_GARBLED * (1 - old):
+            continue
+        hits = round(old * before.requests), round(new * after.requests)
+        chance = _fisher(hits[0], before.requests, hits[1], after.requests)
+        # A small model loops in most answers, so it may have only half of its sound ones to lose.
+        if new >= old + _MORE_GARBLED or chance < _SUSPECT:
+            message = f"answers that {what} rose from {percent(old)} to {percent(new)}"
+            yield Shortfall("wrong_answers", message, chance, varies=old > 0)
 
 
 def _expected_input(counted: float, asked: float | None, asked_now: float | None) -> float:

@@ -66,3 +66,5 @@ class Work(Spec):
     token_length_sd: float = 0
     cached_share: float | None = None  # of the prompt tokens, beyond what the workload shares on purpose
     degenerate_share: float | None = None
+    stuck_share: float | None = None  # like the next, as `LoadInfo` counts them
+    stuck_alike_share: float | None = None

@@ -73,6 +73,8 @@ class LoadInfo(Spec):
     estimated: int = 0  # successful requests with no count from the server: their chunks are counted instead
     degenerate: int = 0  # successful requests whose text is blank, all symbols or one token repeated
     looping: int = 0  # further ones that repeat two or three tokens, as healthy models do after random words
+    stuck: int | None = None  # successful requests with a stretch anywhere that is a loop or all symbols
+    stuck_alike: int | None = None  # the most of those that have the same loop
     degenerate_example: str = ""
     token_length: float | None = None  # characters of text for each counted token: the mean over requests
     token_length_sd: float = 0

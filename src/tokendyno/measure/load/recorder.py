@@ -1,7 +1,9 @@
 """Keeps what finished requests leave behind: 8 bytes a chunk and about 90 a request."""
 
 import mmap
+import re
 from array import array
+from collections import Counter
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from tokendyno.measure.load.stream import Stream
 
 _SHORTEST_JUDGED = 16  # a few tokens may well be all punctuation
 _LONGEST_LOOP = 3  # tokens
+_STRETCH, _LONGEST_PERIOD = 96, 32  # characters, since the same text may come in any chunks
+_ALPHANUMERIC = re.compile(r"[^\W_]")
 
 
 class Recorder:
@@ -22,6 +26,7 @@ class Recorder:
         self._estimated = self._degenerate = self._looping = self._resent = 0
         self._drafts = self._accepted_drafts = 0
         self._example = ""
+        self._stuck: Counter[str] = Counter()  # answers, by what they were stuck on
         self._token_lengths = array("f")
         # Finished before an earlier request, each with its hidden tokens. Rows are in request order.
         self._early: dict[int, tuple[Request, int]] = {}
@@ -57,9 +62,11 @@ class Recorder:
     def _judge_text(self, stream: Stream) -> None:
         """A request counts as its worst choice."""
         answers = [choice.texts for choice in stream.choices]
+        whole = ["".join(texts) for texts in answers]
         if stream.output_tokens:
-            characters = sum(sum(map(len, texts)) for texts in answers)
-            self._token_lengths.append(characters / stream.output_tokens)
+            self._token_lengths.append(sum(map(len, whole)) / stream.output_tokens)
+        if stuck_on := next(filter(None, map(_stuck_on, whole)), None):
+            self._stuck[stuck_on] += 1
         long_enough = stream.output_tokens - stream.hidden_tokens >= _SHORTEST_JUDGED * len(answers)
         if long_enough and (degenerate := list(filter(_degenerate, answers))):
             self._degenerate += 1
@@ -103,6 +110,8 @@ class Recorder:
             "estimated": self._estimated,
             "degenerate": self._degenerate,
             "looping": self._looping,
+            "stuck": self._stuck.total(),
+            "stuck_alike": max(self._stuck.values(), default=0),
             "degenerate_example": encodable(self._example),
             "resent": self._resent,
             "draft_tokens": self._drafts,
@@ -129,6 +138,18 @@ class Recorder:
             hidden_tokens=hidden,
             later_choices=np.array(self._later_choices, np.int64),
         )
+
+
+def _stuck_on(text: str) -> str | None:
+    """A name for the last stretch that is a loop or all symbols, the same wherever in the loop it begins."""
+    for end in range(len(text), _STRETCH - 1, -_STRETCH):
+        stretch = text[end - _STRETCH : end]
+        if not _ALPHANUMERIC.search(stretch):
+            return "symbols"
+        period = stretch.find(stretch[:-_LONGEST_PERIOD], 1)
+        if period > 0:
+            return "".join(sorted(stretch[:period]))
+    return None
 
 
 def _looping(texts: list[str]) -> bool:
