@@ -82,7 +82,8 @@ class MetricJudge:
         if lag.loss <= 0:
             return whole
         level, noise = first_rounds(self.memory.level), self.memory.noise.of_first_rounds()
-        judge = replace(self, memory=self.memory._replace(level=level, noise=noise))
+        memory = self.memory._replace(level=level, noise=noise)
+        judge = replace(self, memory=memory, alpha=rules.FIRST_ROUNDS_SHARE * self.alpha)
         first = judge._status(evidence.of_first_rounds())
         if first.outcome.rank > whole.outcome.rank or not rules.slower_at_first(
             first.estimate, lag, first.margin

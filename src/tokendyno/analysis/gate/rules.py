@@ -17,6 +17,7 @@ ALPHA = 1.2e-3  # the chance, at one look, of calling a change that is not there
 ALPHA_OF_A_RUN = 0.005  # the same for all of a run's metrics together
 ALPHA_SHIFT = 0.01  # for calling the runner slower, which wakes nobody
 ALPHA_LAG = 0.05  # for judging first rounds by themselves, which only costs starts
+FIRST_ROUNDS_SHARE = 0.2  # of alpha, for their verdict: it is a second look at starts chosen for being slow
 SCREEN_MISSES = 0.15  # the most often that one start may let a loss of the tolerance through
 # A true loss of just the margin is measured below it half the time, and would never be settled.
 NEAR = 0.75  # so this share of a loss counts as that loss
