@@ -15,7 +15,8 @@ from tokendyno.data.specs import Goodput
 from tokendyno.data.timings import Flags, Times, Timings
 from tokendyno.data.verdicts import Values
 
-_SHORTEST_METERED_S = 1  # an H100's energy counter moves only ten times a second
+# From the first reading within a load to the last. An H100's energy counter moves only ten times a second.
+SHORTEST_METERED_S = 1
 
 
 def values(record: Record) -> Values:
@@ -38,7 +39,7 @@ def values(record: Record) -> Values:
     return found | {
         "startup_s": record.start.startup_s,
         "kv_capacity_tokens": record.start.provenance.facts.kv_capacity_tokens,
-        "joules_per_token": _joules_per_token(record),
+        "joules_per_token": joules_per_token(record),
         "queue_ms": logged_queue if queue is None else queue,
         "prefill_ms": _mean_ms(evidence.counters, "prefill_s", "prefill_count"),
         "decode_ms": _mean_ms(evidence.counters, "decode_s", "decode_count"),
@@ -156,20 +157,17 @@ def _mean_ms(counters: dict[str, float], seconds: Counter, count: Counter) -> fl
     return 1e3 * counters[seconds] / counters[count] if seconds in counters and counters.get(count) else None
 
 
-def _joules_per_token(record: Record) -> float | None:
-    """Mean power times the loads' duration, so that samples need not fall on its ends."""
+def joules_per_token(record: Record) -> float | None:
+    """Mean power times the loads' duration. Samples from before and after would mix in the idle device."""
     tokens = sum(map(output_tokens, record.loads))
     seconds = [duration_s(load) or 0 for load in record.loads]
-    if not (tokens and all(seconds)) or sum(seconds) < _SHORTEST_METERED_S:
-        return None
-    if any(map(is_miscounted, record.loads)):
+    if not (tokens and all(seconds)) or any(map(is_miscounted, record.loads)):
         return None
     began, ended = record.loads[0].info.started_at, record.loads[-1].info.started_at + seconds[-1]
     watts = 0.0
     for device in {sample.device for sample in record.evidence.devices}:
         samples = [sample for sample in record.evidence.devices if sample.device == device]
         power = _mean_watts([sample for sample in samples if began <= sample.at <= ended])
-        power = power or _mean_watts(samples)
         if not power:
             return None
         watts += power
@@ -177,8 +175,15 @@ def _joules_per_token(record: Record) -> float | None:
 
 
 def _mean_watts(samples: Sequence[DeviceSample]) -> float | None:
+    """From the energy counter, or else from the power readings."""
     metered = [(sample.at, sample.energy_j) for sample in samples if sample.energy_j is not None]
-    if metered and metered[-1][0] > metered[0][0] and metered[-1][1] > metered[0][1]:
-        return (metered[-1][1] - metered[0][1]) / (metered[-1][0] - metered[0][0])
-    readings = [sample.power_w for sample in samples if sample.power_w is not None]
-    return float(np.mean(readings)) if readings else None
+    if _span_s(metered) >= SHORTEST_METERED_S and metered[-1][1] > metered[0][1]:
+        return (metered[-1][1] - metered[0][1]) / _span_s(metered)
+    readings = [(sample.at, sample.power_w) for sample in samples if sample.power_w is not None]
+    if _span_s(readings) >= SHORTEST_METERED_S:
+        return float(np.mean([watts for _, watts in readings]))
+    return None
+
+
+def _span_s(readings: Sequence[tuple[float, float]]) -> float:
+    return readings[-1][0] - readings[0][0] if readings else 0

@@ -9,7 +9,7 @@ from tests.analysis.diagnosis.made_records import admitted, batched, findings, h
 from tests.support import factories
 from tokendyno.analysis import diagnosis
 from tokendyno.data.evidence import DeviceSample, Evidence, ServerSample, UsageSample
-from tokendyno.data.specs import Peaks
+from tokendyno.data.specs import Peaks, Policy
 from tokendyno.engines import ENGINES
 
 ARRIVALS = np.arange(200) / 200
@@ -284,3 +284,17 @@ def test_throughput_decay():
 
 def test_fewer_arrivals_are_no_decay():
     assert soak(np.ones(400), gaps=np.linspace(1, 2, 400), rate=0.7) == {}
+
+
+@pytest.mark.parametrize("policy", [{"metrics": ["joules_per_token"]}, {"at_most": {"joules_per_token": 1}}])
+def test_energy_that_is_judged_but_absent_says_why(policy):
+    def finding(seconds, watts, **policy):
+        samples = [DeviceSample(at=at / 4, device="0", power_w=watts) for at in range(9)]
+        record = made(timings([0], 0.1, seconds), evidence=Evidence(devices=samples))
+        judged = record.replace(case=record.case.replace(policy=Policy(**policy)))
+        return findings(judged).get("unmetered_energy")
+
+    assert finding(0.5, 300, **policy).message.endswith("1 s apart within the load, which took 0.50 s")
+    assert finding(2, None, **policy).message.endswith("a device's power could not be read")
+    assert finding(2, 300, **policy) is None
+    assert finding(0.5, 300) is None

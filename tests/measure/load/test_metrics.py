@@ -61,9 +61,9 @@ def test_a_sweep_gives_its_heaviest_step_and_its_highest_good_load(axis, limit_m
 
 
 def test_values_from_around_the_load():
-    metered = [DeviceSample(at=at, device="0", energy_j=5000 + 300 * at) for at in (-1, 2)]
+    metered = [DeviceSample(at=at, device="0", energy_j=5000 + 300 * at) for at in (0.1, 1.4)]
     polled = [
-        DeviceSample(at=at, device="1", power_w=watts) for at, watts in ((-1, 60), (0.2, 200), (0.4, 200))
+        DeviceSample(at=at, device="1", power_w=watts) for at, watts in ((-1, 60), (0.2, 200), (1.4, 200))
     ]
     evidence = Evidence(
         counters={"queue_s": 0.5, "queue_count": 10, "prefill_s": 1, "prefill_count": 0},
@@ -77,6 +77,26 @@ def test_values_from_around_the_load():
     assert (found["kv_capacity_tokens"], "prefill_ms" in found) == (99, False)
     too_short_to_meter = record_of(replay(stream(460)), evidence=evidence)
     assert values(too_short_to_meter)["joules_per_token"] is None
+
+
+@pytest.mark.parametrize(
+    ("times", "joules"),
+    [
+        pytest.param((-1, 0.2, 1.3, 2.5), 150, id="idle time is left out"),
+        pytest.param((-1, 2.5), None, id="read only while idle"),
+        pytest.param((-1, 0.7, 2.5), None, id="read once"),
+        pytest.param((-1, 0.25, 0.5, 2.5), None, id="read within two or three ticks of the counter"),
+    ],
+)
+@pytest.mark.parametrize("field", ["energy_j", "power_w"])
+def test_energy_is_right_or_absent(times, joules, field):
+    def sample(at):  # 100 W when idle, and 500 W during the load of 1.5 s
+        readings = {"energy_j": 100 * (at + 1) + 400 * min(max(at, 0), 1.5), "power_w": 100}
+        readings["power_w"] += 400 * (0 <= at <= 1.5)
+        return DeviceSample(at=at, device="0", **{field: readings[field]})
+
+    record = record_of(replay(stream(1460)), evidence=Evidence(devices=tuple(map(sample, times))))
+    assert values(record)["joules_per_token"] == pytest.approx(joules)
 
 
 def test_an_offline_result_has_throughput_only():

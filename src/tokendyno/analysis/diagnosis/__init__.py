@@ -25,6 +25,7 @@ from tokendyno.analysis.diagnosis.findings import (
     slow_path,
     throttled_device,
     throughput_decay,
+    unmetered_energy,
     warm_up_failed,
     wrong_answers,
 )
@@ -48,6 +49,7 @@ FINDINGS = (
     hidden_reasoning,
     throttled_device,
     device_errors,
+    unmetered_energy,
     # The engine gets worse as it runs.
     memory_growth,
     throughput_decay,
