@@ -6,7 +6,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of interpreters
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-slow test-real test-gpu lint
+.PHONY: run test test-slow test-real gpu-wheels test-gpu lint
 
 run: $(VENV)/.cpu
 	$(BIN)/pytest perf_tests -m cpu $(ARGS)
@@ -21,11 +21,37 @@ test-slow: $(VENV)/.dev
 test-real: $(VENV)/.dev
 	$(BIN)/pytest -m "real and not slow" $(ARGS)
 
-# Installs nothing, so that it uses the host's own torch and works without a network.
+# For a GPU host that has torch and no network: `make gpu-wheels` elsewhere, then `make test-gpu` there.
+# docs/hardware.md describes the parts and these variables.
+WHEELS ?= wheels
+HOST_PYTHON ?= 3.12
+HOST_ARCH ?= x86_64
+PARTS ?= 1 2 3 4 5 6
+PART_S ?= 280
+ACCELERATOR ?= nvidia
 RECORDINGS ?= results/test-gpu-$(shell date +%Y%m%d-%H%M%S)
+# The wheels go in front of the host's packages, which stay as they are.
+SITE = $(CURDIR)/build/gpu-site
+PLATFORMS = manylinux_2_28 manylinux_2_17 manylinux2014 manylinux1
+
+gpu-wheels:
+	rm -f "$(WHEELS)"/*.whl
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary=:all: --python-version $(HOST_PYTHON) \
+		$(PLATFORMS:%=--platform %_$(HOST_ARCH)) --constraint constraints.txt \
+		--requirement tests/gpu/wheels.txt --dest "$(WHEELS)"
+	@du -sh --si "$(WHEELS)"
+
 test-gpu:
-	PYTHONPATH=$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH} TOKENDYNO_TEST_ACCELERATOR=nvidia \
-	TOKENDYNO_TEST_RECORDINGS=$(RECORDINGS) $(PYTHON) -m pytest tests/gpu -v --durations=0 $(ARGS)
+	@rm -rf "$(SITE)"
+ifneq ($(wildcard $(WHEELS)/*.whl),)
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-compile --target "$(SITE)" "$(WHEELS)"/*.whl \
+		|| { echo "next: gather the wheels for this host, with HOST_PYTHON= and HOST_ARCH="; exit 1; }
+endif
+	@export PATH="$(SITE)/bin:$$PATH" PYTHONPATH="$(CURDIR)/src:$(SITE)$${PYTHONPATH:+:$$PYTHONPATH}"; \
+	$(PYTHON) -c "import pytest, tests.conftest, tests.gpu.host, torch" \
+		|| { echo "next: install torch and numpy here, and bring the folder that make gpu-wheels fills"; exit 1; }; \
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 TOKENDYNO_TEST_ACCELERATOR=$(ACCELERATOR) TOKENDYNO_TEST_PART_S=$(PART_S) \
+	TOKENDYNO_TEST_RECORDINGS="$(RECORDINGS)" $(PYTHON) -m pytest $(PARTS:%=tests/gpu/test_%_*.py) -v $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 A program of its own, since a process that has used a GPU holds its memory until it exits.
 """
 
+import math
 import sys
 from importlib.resources import files
 
@@ -15,6 +16,9 @@ SIZES = {
     "cuda": {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "heads": 16},
     "cpu": {"hidden_size": 256, "intermediate_size": 2048, "num_hidden_layers": 4, "heads": 4},
 }
+# Rounding errors grow with the logits. With this spread the likeliest token gets about half, as in a
+# trained model; with the default one, answers in a batch would seem closer to those alone than they are.
+LOGIT_SPREAD = 4
 
 
 def write_tokenizer(folder):
@@ -42,6 +46,7 @@ def write_model(folder, device, vocabulary):
     torch.manual_seed(0)
     with torch.device(device):
         model = LlamaForCausalLM(config)
+    model.lm_head.weight.data.normal_(std=LOGIT_SPREAD / math.sqrt(config.hidden_size))
     model.lm_head.weight.data[config.eos_token_id] = 0  # so that it never scores highest
     model.to(torch.bfloat16 if device == "cuda" else torch.float32).save_pretrained(folder)
 
