@@ -99,6 +99,24 @@ def test_size_spares_a_run_that_is_going_and_other_projects_bisects(results, tmp
     assert "still more than 0 GB" in capsys.readouterr().out
 
 
+def test_each_cases_last_verdict_and_last_fault_are_remembered_without_their_starts(results):
+    run(results, "earlier-fault", 70, "b/chat", "crashed", trouble=Trouble(seen=Extent(severity=2)))
+    run(results, "last-fault", 60, "b/chat", "regressed", trouble=Trouble(seen=Extent(severity=0)))
+    run(results, "earlier-pass", 50, "b/chat")
+    run(results, "last-pass", 40, "b/chat")
+    run(results, "latest", 10)
+    assert main(["prune", "--days=0"]) == 0
+    assert sorted(path.stem for path in results.glob("runs/*")) == ["940", "960", "990"]
+    assert left(results) == {"latest"}
+
+
+def test_the_starts_of_ab_count_and_go(results):
+    start(results / "ab", "variant", 30)
+    run(results, "latest", 10)
+    assert main(["prune", "--gb=0.0015"]) == 0
+    assert (left(results / "ab"), left(results)) == (set(), {"latest"})
+
+
 def test_a_link_is_not_followed_and_other_files_stay(results, tmp_path):
     run(results, "old", 40)
     start(tmp_path / "elsewhere", "mine", 40)

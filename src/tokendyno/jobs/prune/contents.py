@@ -17,6 +17,7 @@ from tokendyno.data.verdicts import Baseline
 
 # From the text, so that a file of any release, or a damaged one, still keeps what it names.
 _START = re.compile(rb'"starts/([^/"]+)/')
+_START_FOLDERS = ("starts", "ab/starts")
 _IN_PROGRESS_S = 86_400  # what was written since, and is not finished, may still be going
 _GOING = "an unfinished run of the last day, which may be going or be resumed"
 
@@ -30,6 +31,14 @@ class Piece(NamedTuple):
     size: int
     kept_for: str = ""  # why it must stay
     in_results: bool = True  # only then does its size count
+
+
+class _Survey(NamedTuple):
+    """Files of runs."""
+
+    finished: set[Path]
+    remembering: set[Path]  # an entry under `known`, also one that is yet to be written, rests on these
+    known: set[Path]  # those of them in which a case's last verdict is a known fault
 
 
 def bisects_in(folder: Path) -> Iterator[tuple[Piece, SavedProbes | None]]:
@@ -48,26 +57,29 @@ def starts_of_baselines(baselines: Path) -> set[str]:
 
 def runs_in(results: Path, of_baselines: set[str], of_bisects: set[str]) -> Iterator[Piece]:
     """Both sets hold the ids of starts."""
-    starts = {path.name: path for path in results.glob("starts/*")}
+    starts = {path.name: path for folder in _START_FOLDERS for path in results.glob(f"{folder}/*")}
     for name in sorted(of_baselines & starts.keys()):
         yield _piece(f"starts/{name}", [starts.pop(name)], "a baseline")
     files = sorted(results.glob(f"{RUNS}/*.json"), reverse=True)
     latest = _starts_named_in([results / SUMMARY])
-    finished, known = _survey(files)
+    survey = _survey(files)
     for path in files:  # a start that two runs name goes with the later one
         resume = results / RESUME / path.stem
         named = _starts_named_in([path, *resume.glob("*.json")])
         reasons = {
             "the latest run": path == files[0] or bool(named & latest),
             "an open bisect": bool(named & of_bisects),
-            "a known fault": path in known,
-            _GOING: time.time() - path.stat().st_mtime < _IN_PROGRESS_S and path not in finished,
+            "a known fault": path in survey.known,
+            _GOING: time.time() - path.stat().st_mtime < _IN_PROGRESS_S and path not in survey.finished,
         }
+        if path in survey.remembering and not any(reasons.values()):  # its starts are not needed
+            yield _piece(f"{RUNS}/{path.name}", [path], "each case's last verdict and last fault")
+            continue
         own = [starts.pop(name) for name in sorted(named & starts.keys())]
         paths = [path, *filter(Path.exists, [resume]), *own]
         yield _piece(f"{RUNS}/{path.name}", paths, _first_that_holds(reasons))
     for name, path in starts.items():
-        piece = _piece(f"starts/{name}", [path])
+        piece = _piece(str(path.relative_to(results)), [path])
         reasons = {
             "the latest run": name in latest,
             "an open bisect": name in of_bisects,
@@ -85,22 +97,26 @@ def _starts_named_in(files: list[Path]) -> set[str]:
     return {name.decode(errors="replace") for text in texts for name in _START.findall(text)}
 
 
-def _survey(files: list[Path]) -> tuple[set[Path], set[Path]]:
-    """The runs that finished, and those that remember how bad a known fault is. The latest comes first."""
-    finished, remembering, seen = set(), set(), set()
+def _survey(files: list[Path]) -> _Survey:
+    """The latest comes first."""
+    survey = _Survey(set(), set(), set())
+    judged, faulted = set[str](), set[str]()
     for path in files:
         try:
             summary = read_summary(path)
         except InputError:
             continue
         if summary.finished:
-            finished.add(path)
-        for result in summary.cases:
-            if result.id not in seen and (result.trouble or result.outcome.good):
-                seen.add(result.id)
-                if result.trouble and result.known:
-                    remembering.add(path)
-    return finished, remembering
+            survey.finished.add(path)
+        with_fault = {result.id for result in summary.cases if result.trouble}
+        with_verdict = with_fault | {result.id for result in summary.cases if result.outcome.good}
+        if (with_fault - judged) & {result.id for result in summary.cases if result.known}:
+            survey.known.add(path)
+        if with_fault - faulted or with_verdict - judged:
+            survey.remembering.add(path)
+        judged |= with_verdict
+        faulted |= with_fault
+    return survey
 
 
 def _piece(name: str, paths: list[Path], kept_for: str = "") -> Piece:
