@@ -1,7 +1,9 @@
-"""`tokendyno run`: the same verdicts as `pytest perf_tests`, without pytest."""
+"""`tokendyno run`: the verdicts of the shipped tests, without pytest."""
 
 import argparse
+import shlex
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -10,10 +12,10 @@ from rich.text import Text
 from tokendyno.cli.options import add_run_options, add_selection_options, run_options
 from tokendyno.common.console import ConsoleProgress, printable
 from tokendyno.data.verdicts import Outcome, Summary
-from tokendyno.jobs.run.next_steps import Commands, located
+from tokendyno.jobs.run.next_steps import Commands, located, shown_path
 from tokendyno.jobs.run.resuming import with_resumed
 from tokendyno.jobs.run.run import Run
-from tokendyno.jobs.run.selection import choose_cases, comparisons_among, open_matrix
+from tokendyno.jobs.run.selection import choose_cases, comparisons_among, open_matrix, own_tests
 from tokendyno.report.overview import worth_describing
 from tokendyno.report.text import describe, describe_comparison, table
 
@@ -38,6 +40,8 @@ def main(args: argparse.Namespace) -> int:
     finally:  # an interrupt or a full disk does not hide the verdicts so far
         progress.clear()
         _show(run.summary(), options.results)
+        if own := own_tests(options.matrix):
+            print(printable(_not_run(own, options.matrix.parent)))
     return run.exit_status()
 
 
@@ -48,6 +52,12 @@ def _show(summary: Summary, results: Path) -> None:
         table(summary, shutil.get_terminal_size((120, 24)).columns),
     ]
     _print_coloured("\n" + "\n\n".join(blocks))
+
+
+def _not_run(own: Sequence[Path], folder: Path) -> str:
+    files = ", ".join(shown_path(path) for path in own)
+    command = shlex.join(["pytest", shown_path(folder)])
+    return f"\nYour own tests did not run ({files}). Only `{command}` runs them."
 
 
 def _print_coloured(text: str) -> None:

@@ -3,6 +3,7 @@
 Every pytest run of the environment imports this, so it uses the standard library only.
 """
 
+from argparse import ArgumentTypeError
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,11 @@ class RunOptions:
         """What it shows must not be held against the targets' own on later nights."""
         return bool(self.against or self.image or self.commit)
 
+    @property
+    def is_strict(self) -> bool:
+        """Whoever asks about one build must not read "undecided" as yes."""
+        return self.strict or self.tries_another_build
+
     @classmethod
     def given(cls, values: dict[str, Any]) -> "RunOptions":
         """From parsed arguments, in which None means not given."""
@@ -44,12 +50,23 @@ class RunOptions:
         return cls(**{name: value for name, value in (values | lists).items() if value is not None})
 
 
+def _text(value: str) -> str:
+    """Taken for "not given", an empty value would test another thing than was meant, and pass."""
+    if not value.strip():
+        raise ArgumentTypeError("it is empty; is the variable that should fill it unset?")
+    return value
+
+
+def _path(value: str) -> Path:
+    return Path(_text(value))
+
+
 # As argparse takes them.
 RUN_ARGUMENTS: dict[str, dict[str, Any]] = {
-    "matrix": {"type": Path, "metavar": "FILE", "help": f"default: {DEFAULT_MATRIX}"},
-    "baselines": {"type": Path, "metavar": "DIR", "help": f"default: {DEFAULT_BASELINES}"},
+    "matrix": {"type": _path, "metavar": "FILE", "help": f"default: {DEFAULT_MATRIX}"},
+    "baselines": {"type": _path, "metavar": "DIR", "help": f"default: {DEFAULT_BASELINES}"},
     "results": {
-        "type": Path,
+        "type": _path,
         "metavar": "DIR",
         "help": f"for the summary and records; default: {DEFAULT_RESULTS}",
     },
@@ -61,20 +78,28 @@ RUN_ARGUMENTS: dict[str, dict[str, Any]] = {
     "tag": {"action": "append", "metavar": "TAG", "help": "also run the targets that have this tag"},
     "accept": {"action": "store_true", "help": "measure several starts and add them to the baselines"},
     "replace": {"action": "store_true", "help": "when accepting, drop the baselines' earlier starts"},
-    "strict": {"action": "store_true", "help": "fail on undecided outcomes, such as a missing baseline"},
+    "strict": {
+        "action": "store_true",
+        "help": "fail on undecided outcomes, such as a missing baseline; always on for another build",
+    },
     "profile": {"action": "store_true", "help": "profile both builds of a case that has regressed"},
     "resume": {"action": "store_true", "help": "go on with the run in the results folder"},
-    "image": {"metavar": "IMAGE", "help": "test this image instead of the targets' own"},
-    "commit": {"metavar": "REV", "help": "test this revision, built by the targets' `build` recipe"},
+    "image": {"type": _text, "metavar": "IMAGE", "help": "test this image instead of the targets' own"},
+    "commit": {
+        "type": _text,
+        "metavar": "REV",
+        "help": "test this revision, built by the targets' `build` recipe",
+    },
     "against": {
+        "type": _text,
         "metavar": "BUILD",
         "help": "judge against another build instead of baselines: an image, a revision, or `reference`",
     },
     "history": {
-        "type": Path,
+        "type": _path,
         "metavar": "DIR",
         "help": "judge with what earlier runs in this folder showed, and add this run to it",
     },
-    "plan": {"type": Path, "metavar": "FILE", "help": "a plan from `tokendyno nightly plan`"},
-    "shard": {"metavar": "NAME", "help": "the part of the plan to run"},
+    "plan": {"type": _path, "metavar": "FILE", "help": "a plan from `tokendyno nightly plan`"},
+    "shard": {"type": _text, "metavar": "NAME", "help": "the part of the plan to run"},
 }

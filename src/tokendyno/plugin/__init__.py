@@ -107,7 +107,7 @@ def dyno_verdict(request: pytest.FixtureRequest, dyno_case: Case) -> Verdict:
     session = _session(request.config)
     with as_outcomes():
         result = located(session.run.result(dyno_case), session.options.results)
-        return Verdict(result, request, strict=session.options.strict)
+        return Verdict(result, request, strict=session.options.is_strict)
 
 
 @pytest.fixture
@@ -123,4 +123,4 @@ def dyno_comparison(request: pytest.FixtureRequest, _dyno_comparison: Comparison
     session = _session(request.config)
     with as_outcomes():
         result = session.run.comparison(_dyno_comparison)
-        return ComparisonVerdict(result, request, strict=session.options.strict)
+        return ComparisonVerdict(result, request, strict=session.options.is_strict)

@@ -181,7 +181,7 @@ class DynoSession:
         passed = session.exitstatus == pytest.ExitCode.OK
         if status is Exit.RUNNER_FAULT and (failed or passed):
             session.exitstatus = Exit.RUNNER_FAULT
-        elif passed and _fails_anyway(self._run.summary(), self.options.strict):
+        elif passed and _fails_anyway(self._run.summary(), self.options.is_strict):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

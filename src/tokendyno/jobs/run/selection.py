@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from importlib.resources import files
 from itertools import groupby
 from pathlib import Path
 
 from tokendyno.common.errors import InputError, suggest
 from tokendyno.data.nights import Plan
-from tokendyno.data.options import RunOptions
+from tokendyno.data.options import DEFAULT_MATRIX, RunOptions
 from tokendyno.data.specs import Case, Comparison, Matrix, Target
 from tokendyno.data.store.files import read_model
 from tokendyno.engines import ENGINES
@@ -33,6 +34,19 @@ def open_matrix(path: Path) -> Matrix:
         except InputError as error:
             raise InputError(f"{path}: {error.problem}", error.remedy) from error
     return matrix
+
+
+def own_tests(matrix: Path) -> list[Path]:
+    """The test files beside the matrix that `init` did not write, or that were edited since."""
+    shipped = {
+        path.read_bytes()
+        for path in (files("tokendyno") / "templates/perf_tests").iterdir()
+        if path.is_file()
+    }
+    # A matrix may also lie at the top of a large repository, whose other tests are not ours.
+    depth = "**/" if matrix.parent.name == DEFAULT_MATRIX.parent.name else ""
+    tests = (path for name in ("test_*.py", "*_test.py") for path in matrix.parent.glob(depth + name))
+    return sorted({path for path in tests if path.is_file() and path.read_bytes() not in shipped})
 
 
 def read_plan(options: RunOptions) -> Plan | None:
