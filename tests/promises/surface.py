@@ -17,6 +17,7 @@ from tokendyno.plugin.views import ComparisonVerdict, RunningEngine, Verdict
 
 # What baselines and verdicts are made of; docs/api.md says so.
 INTERNAL = {
+    "against",
     "answers",
     "work",
     "rounds",

@@ -3,6 +3,7 @@
 from datetime import date
 from enum import IntEnum
 
+from tokendyno.data.answers import Replies
 from tokendyno.data.base import Spec
 
 
@@ -38,8 +39,10 @@ class Extent(Spec):
     """How bad a fault is."""
 
     severity: Severity
-    kinds: tuple[str, ...] = ()  # of its crash, or of what was wrong with its output
+    kinds: tuple[str, ...] = ()  # of its crash and of what was wrong with its output
     losses: dict[str, float] = {}  # the most that each may be, on the gate's scale
+    baseline: str = ""  # the anchor of the one that the losses are from
+    answers: Replies = ()  # where they were at fault
 
 
 class Trouble(Spec):

@@ -85,6 +85,11 @@ class Mount(Spec):
         host, _, inside = text.removesuffix(":rw").partition(":")
         return cls(host=host, inside=inside or host, writable=text.endswith(":rw"))
 
+    @property
+    def input_name(self) -> str:
+        """The same in every checkout."""
+        return f"mount {Path(self.host).name if self.inside == self.host else self.inside}"
+
 
 class Launch(Spec):
     """All that a runtime needs to start a program on this host."""

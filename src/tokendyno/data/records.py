@@ -13,6 +13,7 @@ from tokendyno.data.specs import Case, Peaks, Target
 from tokendyno.data.timings import Timings
 
 Arm = Literal["candidate", "reference"]
+PROGRAM = "the program"  # among the `inputs`
 
 
 class Provenance(Spec):
@@ -22,6 +23,7 @@ class Provenance(Spec):
     build: Build = Build()
     device: str
     model_revision: str | None = None
+    inputs: dict[str, str] = {}  # fingerprints of the variables, files and program that the launch took
     launch: str = ""  # pasteable, secrets by name only
     facts: Facts = Facts()
     host: str = ""
@@ -101,7 +103,7 @@ class Record(Stored):
     crash: Crash | None = None
     warm_up: WarmUp | None = None
     cpu_s: float | None = None  # the engine's, during a load in which it was frozen in turns
-    answers: Answers | None = None  # None where they are switched off, or the load broke
+    answers: Answers | None = None  # None where they are switched off, or the engine died before it gave them
 
     @property
     def path(self) -> str:

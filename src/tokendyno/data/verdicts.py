@@ -272,6 +272,7 @@ class CaseResult(Spec):
     provenance: Provenance | None = None
     samples: tuple[Sample, ...] = ()
     baseline: Baseline | None = None
+    against: str | None = None  # the build that it was judged against in place of a baseline
     prompt_file_sha256: str | None = None
     answers_checked: str = ""  # how; where they were not, a caveat says why
     answers: KnownAnswers | None = None  # what a baseline would keep

@@ -150,9 +150,10 @@ class Start:
             return blank
         if case.policy.answers:
             deadlines = patient_deadlines(case.workload, self.info.startup_s or 0)
-            self._questioner.alone(case, deadlines)
+            alone = self._questioner.alone(case, deadlines)
             if crash := self._crash_in_questions(deadlines):
                 return self.noted(blank.replace(crash=crash))
+            blank = blank.replace(answers=alone)  # so that a load that breaks hides no wrong answers
         return blank if case.workload.stability else self.noted(self._warmed_up(blank))
 
     def checked(self, record: Record) -> Record:
@@ -206,14 +207,14 @@ class Start:
         streams = min(filter(None, (workload.concurrency, workload.prompts)))
         questions = self._questioner.under_load(case, streams, longest(workload.input_tokens), deadlines)
         record = self._watched(self.send(blank, questions.requests))
-        if not _whole(record):
+        if not _mostly_served(record):
             return record
         answers = self._questioner.collect(questions, deadlines)
         return record.replace(answers=answers, crash=self._crash_in_questions(deadlines))
 
     def _with_answers(self, record: Record) -> Record:
         case = record.case
-        if not (case.policy.answers and _whole(record)):
+        if not (case.policy.answers and _mostly_served(record)):
             return record
         deadlines = patient_deadlines(case.workload, self.info.startup_s or 0)
         answers = self._questioner.after_load(case, record.loads, deadlines)
@@ -245,5 +246,6 @@ class Start:
         return refusal and refused(refusal)
 
 
-def _whole(record: Record) -> bool:
-    return not record.crash and all(load.ok.all() for load in record.loads)
+def _mostly_served(record: Record) -> bool:
+    """Whether questions among such requests could get answers."""
+    return not record.crash and all(2 * load.ok.sum() > load.ok.size for load in record.loads)

@@ -12,6 +12,7 @@ from tokendyno.engines import ENGINES
 from tokendyno.engines.logs.lines import read_lines
 from tokendyno.launch.accelerators import ACCELERATORS
 from tokendyno.launch.accelerators.matching import device_name
+from tokendyno.launch.inputs import inputs_of
 from tokendyno.launch.runtimes.base import Deployment, Server
 
 
@@ -26,6 +27,7 @@ class PendingStart:
         self._id = f"{self._at:%Y%m%d-%H%M%S}-{deployment.target.name}-{uuid.uuid4().hex[:6]}"
         self._log = f"starts/{self._id}/engine.log"
         self.log = results / self._log
+        self._inputs = inputs_of(deployment.target)  # before the engine can write to any of them
 
     def info(
         self, server: Server, pages: dict[str, str], packages: dict[str, str], startup_s: float | None = None
@@ -41,6 +43,7 @@ class PendingStart:
             build=build.replace(digest=build.digest or server.digest),
             device=device,
             model_revision=weights.identity,
+            inputs=self._inputs,
             launch=server.command_line,
             host=server.host or socket.gethostname(),
             driver=devices[0].driver if devices else None,

@@ -10,6 +10,7 @@ from tokendyno.analysis.answers.known import known_from
 from tokendyno.analysis.gate.budget import Budget
 from tokendyno.analysis.gate.judge import collect, judge
 from tokendyno.analysis.gate.judgement import ScreenedCase
+from tokendyno.analysis.gate.output import output_in
 from tokendyno.analysis.sample import assess
 from tokendyno.data.answers import Reply
 from tokendyno.data.evidence import Crash
@@ -89,7 +90,7 @@ def test_any_mix_in_any_start(night, how):
         _, sample = candidate() if arm == "candidate" else sample_of(())
         return {orders[0].case.id: sample}
 
-    screened = [ScreenedCase(*candidate(), baseline, held_to=baseline)]
+    screened = [ScreenedCase(*candidate(), baseline, held_to=output_in(baseline, None))]
     if how == "accept":
         (judged,) = collect(screened, restart, 4).values()
     else:
@@ -111,7 +112,7 @@ def test_too_few_requests_to_test_a_shortfall_earn_further_starts():
     case, sample = sample_of({"short answers"}, requests=1)
     values = {metric: value for metric, value in sample.values.items() if value}
     baseline = baseline.replace(starts=[one.replace(values=values) for one in baseline.starts])
-    screened = [ScreenedCase(case, sample, baseline, held_to=baseline)]
+    screened = [ScreenedCase(case, sample, baseline, held_to=output_in(baseline, None))]
     (judged,) = judge(screened, restart, Budget(8, 60), reference=False).values()
     assert (judged.outcome, judged.starts) == (Outcome.FAILED, 4)
     assert "answers fell from 32 to 4 tokens" in judged.reason

@@ -101,8 +101,8 @@ def test_a_wild_baseline_is_accepted_with_a_warning():
     ("result", "replace"),
     [
         (night(1, 99), True),
-        (night(1, 90, outcome=Outcome.REGRESSED), False),
-        (night(1, 50, 51, 52), False),
+        (night(1, 90, outcome=Outcome.REGRESSED), True),
+        (night(1, 150, 151, 152), False),
         (night(1, 99, case=case(workload=workload(prompts=9))), False),
     ],
 )
@@ -112,6 +112,50 @@ def test_another_level_or_workload_is_never_pooled(result, replace):
     assert len(new.starts) == len(result.samples)
     assert "replaced 3 starts" in describe_change(old, new, Policy())
     assert "output tokens/s   100 -> " in describe_change(old, new, Policy())
+
+
+OTHER_BUILD, OTHER_WORKLOAD = provenance(build=Build(commit="new")), case(workload=workload(prompts=9))
+
+
+@pytest.mark.parametrize(
+    ("result", "why"),
+    [
+        (night(1, 97, outcome=Outcome.REGRESSED), "its outcome was regressed"),
+        (night(1, 80, outcome=Outcome.ENVIRONMENT_SHIFTED), "its outcome was environment_shifted"),
+        (night(1, 50, 51, 52, outcome=Outcome.ACCEPTED), "output tokens/s is worse"),
+        (night(1, 50, outcome=Outcome.INCONCLUSIVE), "output tokens/s is worse"),
+        (night(1, 99, case=OTHER_WORKLOAD, provenance=OTHER_BUILD), "nothing shows that this is no slower"),
+    ],
+)
+def test_only_replacing_makes_a_baseline_worse(result, why):
+    old = accept(None, night(0, 100, 101, 99))
+    with pytest.raises(InputError, match=f"(?s){why}.*--replace"):
+        accept(old, result)
+    assert accept(old, result, replace=True).anchor == "1-0"
+
+
+def test_a_gain_in_one_metric_carries_in_no_loss_in_another():
+    def starts(day, rate, ttft_ms):
+        values = {RATE: rate, "ttft_ms.p50": ttft_ms}
+        return night(day, samples=[sample(values, start=f"{day}-{n}") for n in range(5)])
+
+    old = accept(None, starts(0, 100, 100))
+    assert accept(old, starts(1, 130, 101)).values_of(RATE) == [130] * 5
+    with pytest.raises(InputError, match="TTFT p50 is worse"):
+        accept(old, starts(1, 130, 104.5))
+
+
+def test_a_slow_night_that_the_reference_cleared_never_lowers_the_level():
+    same_build = provenance(build=Build(commit="0"))
+    old = accept(None, night(0, 100, 101, 99, provenance=same_build))
+    new = accept(old, night(1, 70, provenance=same_build, baseline=old))
+    assert (new.level_starts, len(new.starts)) == (old.level_starts, 4)
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_a_result_of_a_pull_request_is_never_accepted(replace):
+    with pytest.raises(InputError, match="it was judged against main"):
+        accept(None, night(0, 100, against="main"), replace)
 
 
 @pytest.mark.parametrize(

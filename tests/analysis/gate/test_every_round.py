@@ -11,6 +11,7 @@ from tests.support.factories import baseline, case, sample
 from tokendyno.analysis.gate.budget import Budget
 from tokendyno.analysis.gate.judge import collect, judge, judge_as_it_stands
 from tokendyno.analysis.gate.judgement import ScreenedCase
+from tokendyno.analysis.gate.output import output_in
 from tokendyno.analysis.gate.rounds import as_samples
 from tokendyno.analysis.gate.rules import ALPHA
 from tokendyno.analysis.gate.trial import Pair
@@ -38,7 +39,7 @@ def stored(work=None):
 
 
 def judged(restart, old, alpha=ALPHA):
-    screened = ScreenedCase(CASE, restart.next(), old, held_to=old)
+    screened = ScreenedCase(CASE, restart.next(), old, held_to=output_in(old, None))
     return judge([screened], restart, Budget(40, 60), reference=True, alpha=alpha)[CASE.id]
 
 
@@ -91,13 +92,15 @@ def test_less_work_that_may_be_chance_is_settled_by_one_more_start(starts, secon
 
 def test_a_baseline_of_one_start_waits_for_that_start_too(starts):
     restart, old = starts([sample(work=SHORT)]), stored(VARIED)
-    result = collect([ScreenedCase(CASE, restart.next(), old, held_to=old)], restart, 1)[CASE.id]
+    result = collect([ScreenedCase(CASE, restart.next(), old, held_to=output_in(old, None))], restart, 1)[
+        CASE.id
+    ]
     assert (result.outcome, result.starts) == (Outcome.FAILED, 2)
 
 
 def test_less_work_that_was_never_settled_is_not_green():
     old = stored(VARIED)
-    screened = ScreenedCase(CASE, sample(work=SHORT), old, held_to=old)
+    screened = ScreenedCase(CASE, sample(work=SHORT), old, held_to=output_in(old, None))
     result = judge_as_it_stands(screened, [], "it was interrupted", pull_request=False, alpha=ALPHA)
     assert result.outcome is Outcome.INCONCLUSIVE
     assert "answers fell from 82.5 to 50 tokens" in result.reason

@@ -2,14 +2,18 @@
 
 import shutil
 from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
 from tests.support import factories as make
+from tests.support.nights import Nights
+from tests.support.simulated_engine import Faults
 from tokendyno.analysis.gate.known_faults import with_known, with_known_cases
 from tokendyno.data.evidence import Crash
 from tokendyno.data.known import KnownEntry
 from tokendyno.data.specs import Comparison
+from tokendyno.data.store.files import write_model
 from tokendyno.data.verdicts import (
     CaseResult,
     ComparisonResult,
@@ -28,14 +32,16 @@ def result(outcome, **fields):
     return CaseResult(id="a/chat", outcome=outcome, case=make.case(), **fields)
 
 
-def slower(share):
+def slower(share, outcome="regressed", metric=RATE):
     figures = {
         "baseline": 100,
         "change": -share,
         "interval": (-share - 0.02, -share + 0.02),
         "tolerance": 0.05,
     }
-    return result("regressed", verdicts=[MetricVerdict(metric=RATE, outcome="regressed", **figures)])
+    if metric != RATE:
+        figures |= {"change": share, "interval": (share - 0.02, share + 0.02)}
+    return result(outcome, verdicts=[MetricVerdict(metric=metric, outcome=outcome, **figures)])
 
 
 def below_floor(value):
@@ -71,15 +77,18 @@ def excused(before, *since, entry=ENTRY):
         (slower(0.2), [slower(0.25), slower(0.3), slower(0.35)], [True, False, False]),  # no creeping
         (GOOD, [slower(0.2), GOOD, slower(0.2), slower(0.4)], [True, False, True, False]),
         (slower(0.2), [CRASHED, failing(1)], [False, False]),
-        (CRASHED, [CRASHED, failing(1), slower(0.5)], [True, True, True]),
+        (CRASHED, [CRASHED, failing(1), slower(0.5)], [True, False, False]),
+        (slower(0.2), [slower(0.06, metric="ttft_ms.p50")], [False]),
         (GOOD, [CRASHED, CRASHED], [False, False]),  # the entry's glob was meant for another case
         (CRASHED, [GOOD, CRASHED, OUT_OF_MEMORY], [False, True, False]),
         (failing(2), [wrong("wrong_answers")], [False]),
         (wrong("wrong_answers"), [wrong("wrong_answers"), wrong("fewer_tokens")], [True, False]),
         (below_floor(80), [slower(0.9)], [False]),
         (below_floor(80), [below_floor(79), below_floor(50)], [True, False]),
-        (failing(2), [failing(5), failing(90)], [True, False]),
-        (slower(0.2), [result("error"), result("inconclusive"), result("no_baseline")], [False, True, False]),
+        (failing(2), [failing(5), failing(20), failing(90)], [True, False, False]),
+        (slower(0.2), [result("error"), result("inconclusive"), result("no_baseline")], [False] * 3),
+        (slower(0.06), [slower(0.04, "inconclusive"), slower(0.3, "inconclusive")], [True, False]),
+        (CRASHED, [slower(0.04, "inconclusive")], [False]),
     ],
 )
 def test_a_fault_is_excused_only_as_bad_as_it_was(before, since, expected):
@@ -111,6 +120,66 @@ def test_an_excused_case_does_not_excuse_the_run():
         Summary(started_at=make.NOON, cases=some).exit_status(strict=True) for some in (cases[:1], cases)
     ]
     assert statuses == [0, 1]
+
+
+@pytest.fixture
+def nights(tmp_path, monkeypatch):
+    nights = Nights(tmp_path, monkeypatch, tracked=True)
+    assert nights.run("--accept") == 0
+    return nights
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Faults(pace=2),
+        Faults(answers="other"),
+        Faults(answers="?"),
+        Faults(failing=0.25),
+        Faults(crash="hang"),
+    ],
+    ids=str,
+)
+def test_the_very_fault_stays_excused_night_after_night_and_in_a_pull_request(nights, fault):
+    nights.install(fault)
+    assert nights.run() == 1
+    nights.list_as_known()
+    assert [nights.run("--strict") for _ in range(2)] == [0, 0]
+    assert nights.run(f"--commit={nights.head}") == 0
+    assert nights.run(f"--commit={nights.head}", f"--against={nights.head}") == 0
+    assert nights.run(f"--commit={nights.head}", f"--against={nights.commit(Faults())}") == 1
+    assert "not excused: beside the reference build" in nights.result.known.note
+
+
+def test_another_build_never_says_what_an_entry_stands_for(nights):
+    shutil.rmtree("results")
+    nights.list_as_known()
+    assert nights.run(f"--commit={nights.commit(Faults(crash='hang'))}") == 1
+
+
+def test_a_comparison_that_is_known_to_fail_is_excused_only_where_it_failed_before(nights):
+    nights.matrix["comparisons"] = {"faster": {"case": "t/cpu/chat", "against": "u/cpu/chat", "times": 3}}
+    assert nights.run() == 1
+    nights.list_as_known()
+    assert nights.run("--strict") == 0
+    nights.matrix["targets"]["u"] = nights.target
+    assert (
+        nights.run(f"--commit={nights.head}", f"--against={nights.head}") == 0
+    )  # the reference fails it too
+    nights.matrix["comparisons"]["faster"]["times"] = 1
+    nights.matrix["targets"]["t"] = nights.target | {"args": ["--slow"], "reference": {"args": []}}
+    nights.matrix["targets"]["u"] = nights.target | {"reference": {"args": []}}
+    assert nights.run("--against=reference") == 1
+
+
+def test_runs_of_other_cases_do_not_make_an_entry_forget(nights):
+    nights.install(Faults(pace=2))
+    nights.run()
+    nights.list_as_known()
+    for number in range(101):
+        write_model(Path(f"results/runs/9{number}.json"), Summary(started_at=make.NOON))
+    nights.install(Faults(pace=4))
+    assert nights.run() == 1
 
 
 def write(project, *options, days=None, case="a"):

@@ -4,7 +4,12 @@ import signal
 
 import pytest
 
+from tests.support.nights import Nights
 from tests.support.project import is_running, wait_for
+from tests.support.simulated_engine import Faults
+from tokendyno.data.evidence import Device
+from tokendyno.launch.models.weights import Weights
+from tokendyno.launch.runtimes.process import ProcessRuntime
 
 pytestmark = pytest.mark.slow
 ONE_ROUND = {"metrics": "ttft_ms.p50", "max_rounds": 1}
@@ -143,3 +148,37 @@ def test_a_crash_that_came_after_a_start_was_saved_still_counts(dyno_project):
     as_if_killed_at_its_end(project)
     project.tokendyno("run", "--resume", expect=1)
     assert project.outcomes == {"a/cpu/chat": "crashed"}
+
+
+@pytest.mark.parametrize("outright", [True, False])
+@pytest.mark.parametrize("after", [1, 2])
+def test_a_fault_on_disk_stands_and_costs_no_further_start(tmp_path, monkeypatch, outright, after):
+    nights = Nights(tmp_path, monkeypatch, tracked=False)
+    nights.run("--accept")
+    nights.matrix["workloads"]["later"], nights.target["workloads"] = nights.workload, ["chat", "later"]
+    nights.next_start = Faults(failing=0.5)
+    assert nights.kill(after=after, outright=outright)
+    assert nights.tokendyno("run", "--resume") == 1
+    assert (nights.result.reason, nights.result.starts) == ("8 of 16 requests failed: HTTP 500", 1)
+
+
+@pytest.mark.parametrize("changed", ["nothing", "the program", "the device", "the model revision", "${SIZE}"])
+def test_no_start_is_mixed_with_those_of_another_program_device_or_model(
+    tmp_path, monkeypatch, capsys, changed
+):
+    def stand_in(device, revision):
+        monkeypatch.setattr(ProcessRuntime, "devices", lambda *_: (Device(id="0", name=device),))
+        monkeypatch.setattr(ProcessRuntime, "weights", lambda *_: Weights("m", identity=revision))
+
+    nights = Nights(tmp_path, monkeypatch, tracked=False)
+    nights.target["env"] = {"CACHE_SIZE": "${SIZE}"}
+    monkeypatch.setenv("SIZE", "1")
+    stand_in("A", "1")
+    assert nights.kill("--accept", after=8)
+    stand_in("B" if changed == "the device" else "A", "2" if changed == "the model revision" else "1")
+    monkeypatch.setenv("SIZE", "2" if changed == "${SIZE}" else "1")
+    nights.install(Faults(pace=2 if changed == "the program" else 1))
+    before = nights.launches
+    assert nights.tokendyno("run", "--resume") == 0
+    assert (nights.launches - before == 5) == (changed != "nothing")
+    assert (f"{changed} has changed since" in "".join(capsys.readouterr())) == (changed != "nothing")

@@ -91,7 +91,7 @@ def test_a_reference_gets_this_runners_paths(monkeypatch, tmp_path):
     now = factories.target(mounts=("/here/data:/data:rw", "/here/conf"), command=("/here/serve", "--new"))
     old = factories.provenance(target=then)
     reference = variants.from_baseline(variants.Variant(now, Build()), old, Progress()).target
-    assert reference.mounts == (old_mounts[2], *now.mounts)
+    assert reference.mounts == (*now.mounts, old_mounts[2])
     assert reference.command == ("/here/serve", "--old")
 
 

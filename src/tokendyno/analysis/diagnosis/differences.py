@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tokendyno.data.evidence import Facts
-from tokendyno.data.launch import Build, Site
+from tokendyno.data.launch import Build, Mount, Site
 from tokendyno.data.measurement_key import Difference
 from tokendyno.data.records import Provenance
 from tokendyno.data.redaction import redacted
@@ -31,10 +31,8 @@ def differences(before: Provenance, after: Provenance) -> tuple[Difference, ...]
     old, new = before.facts, after.facts
     return (
         *_known_and_changed("build", before.build.label, after.build.label),
-        *_changed(_settings(before), _settings(after)),
-        *_changed(_own_arguments(before.target), _own_arguments(after.target)),
+        *_as_written(before, after),
         *_following_the_workloads(before.target, after.target),
-        *_changed(before.target.env, after.target.env, "variable "),
         *(_observed(old, new) if old != Facts() and new != Facts() else ()),
         *_known_and_changed("model revision", before.model_revision, after.model_revision),
         *_known_and_changed("device", before.device, after.device),
@@ -65,6 +63,42 @@ def _settings(provenance: Provenance) -> dict[str, str | None]:
         values["Pod"] = json.dumps(kubernetes.pod, sort_keys=True)
     values["Docker options"] = shlex.join(target.docker_args) or None
     return {name: None if value is None else str(value) for name, value in values.items()}
+
+
+def _mounts(before: Provenance, after: Provenance) -> Iterator[Difference]:
+    """The same content at another path, as in another checkout, is no difference."""
+    old, new = (
+        {mount.input_name: mount.host for mount in map(Mount.written_as, one.target.mounts)}
+        for one in (before, after)
+    )
+    for change in _changed(old, new):
+        content = before.inputs.get(change.what)
+        if not content or content != after.inputs.get(change.what):
+            yield change
+
+
+def _inputs(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[Difference]:
+    for name, value in after.items():
+        yield from _known_and_changed(f"fingerprint of {name}", before.get(name), value)
+
+
+def changes_under_test(before: Provenance, after: Provenance) -> list[Difference]:
+    """Those that somebody made, as opposed to what follows from the runner or the workloads."""
+    before, after = redacted(before), redacted(after)
+    return [
+        *_known_and_changed("build", before.build.label, after.build.label),
+        *_known_and_changed("engine version", before.facts.version, after.facts.version),
+        *_known_and_changed("engine commit", before.facts.commit, after.facts.commit),
+        *_as_written(before, after),
+    ]
+
+
+def _as_written(before: Provenance, after: Provenance) -> Iterator[Difference]:
+    yield from _changed(_settings(before), _settings(after))
+    yield from _changed(_own_arguments(before.target), _own_arguments(after.target))
+    yield from _changed(before.target.env, after.target.env, "variable ")
+    yield from _mounts(before, after)
+    yield from _inputs(before.inputs, after.inputs)
 
 
 def _following_the_workloads(before: Target, after: Target) -> Iterator[Difference]:

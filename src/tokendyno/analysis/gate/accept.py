@@ -2,13 +2,14 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from tokendyno.analysis.answers.known import joined, why_no_successor
-from tokendyno.analysis.diagnosis.differences import differences
-from tokendyno.analysis.gate.estimate import unpaired
+from tokendyno.analysis.answers.known import joined
+from tokendyno.analysis.diagnosis.differences import changes_under_test, differences
+from tokendyno.analysis.gate.estimate import Estimate, unpaired
 from tokendyno.analysis.gate.memory import recall
 from tokendyno.analysis.gate.noise import between_starts, mean_of, readings_of
-from tokendyno.analysis.gate.output import holds_output, judge_output, output_in
+from tokendyno.analysis.gate.output import Output, judge_output, output_to_hold, why_answers_are_lost
 from tokendyno.analysis.gate.rules import FEWEST_CANDIDATES
 from tokendyno.analysis.gate.samples import disturbance, usable, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
@@ -16,64 +17,85 @@ from tokendyno.analysis.work import pooled, works_of
 from tokendyno.common.errors import InputError
 from tokendyno.common.formatting import counted, percent
 from tokendyno.data.answers import Answers
-from tokendyno.data.catalog import GATED_BY_DEFAULT, format_value, label
+from tokendyno.data.catalog import GATED_BY_DEFAULT, format_change, format_value, label
 from tokendyno.data.specs import Policy
 from tokendyno.data.verdicts import Baseline, BaselineStart, CaseResult, Outcome, Sample
 
 KEPT_STARTS = 20  # that set the level, and as many later ones
 IF_INTENDED = "if the change is intended"  # opens the next step that accepts a change
 NOISE_REMEDY = "quieten the runner, lengthen the workload, set `side_by_side: true` or widen the `tolerance`"
-_CHANGED = (Outcome.REGRESSED, Outcome.IMPROVED)
+NOT_ACCEPTED = "not_accepted"  # the kind of finding with which a run reports a refusal
+_REPLACE = f"{IF_INTENDED}, add --replace"
+
+
+class Refusal(InputError):
+    """The result is sound, but would make the baseline worse."""
+
+
+class _Change(NamedTuple):
+    """Of one metric, from the baseline's level to the new starts."""
+
+    metric: str
+    estimate: Estimate
+    margin: float
+    few_old: bool  # one or two starts cannot vouch for their level
+    few_new: bool
+
+    @property
+    def clear(self) -> bool:
+        return abs(self.estimate.loss) > self.estimate.half_width()
+
+    @property
+    def is_gain(self) -> bool:
+        return self.estimate.loss < -self.margin and (self.few_old or (self.clear and not self.few_new))
+
+    def __str__(self) -> str:
+        change = format_change(self.metric, scale_of(self.metric).change(self.estimate.loss))
+        return f"{label(self.metric)} is worse than the baseline's ({change})"
 
 
 def accepted(
     old: Baseline | None, result: CaseResult, prompt_file_sha256: str | None, *, replace: bool
 ) -> Baseline:
-    """Adds the result's good starts to `old`.
+    """Adds the result's good starts to `old`. Only `replace` makes it worse, or changes its answers.
 
-    They replace it if asked to, and also if they measure something else or lie at another level. Otherwise
-    they teach only the noise, unless they are of the very same build. The old work and answers go only if
-    that is asked for.
+    They also take the old starts' place if they are clearly better, or measure the same code in another way.
+    Otherwise they teach only the noise, unless they are of the very same build.
     """
-    if result.case is None or result.provenance is None or result.outcome is Outcome.SKIPPED:
-        raise InputError(f"{result.id} cannot become a baseline: it was not measured")
-    if why := _unfit(result):
-        intended = (step for step in result.next_steps if step.startswith(IF_INTENDED))
-        remedy = next(intended, "fix that and measure again")
-        raise InputError(f"{result.id} cannot become a baseline: {why}", remedy)
-    works = [sample.work for sample in usable(result.samples) if sample.work]
-    new = Baseline(
-        case=result.id,
-        starts=_latest([_stored(sample) for sample in usable(result.samples)]),
-        workload=result.case.workload,
-        prompt_file_sha256=prompt_file_sha256,
-        provenance=result.provenance,
-        work=pooled(works),
-        answers=result.answers,
-    )
-    if old is None or not holds_output(old, new.key):
-        return new
-    if replace:
-        if why := why_no_successor(old.answers, new.answers):
-            problem = f"{result.id} cannot replace its baseline, whose answers can be checked: now {why}"
-            raise InputError(problem, "mend the engine; if it is meant to answer so, set `answers: false`")
-        return new
-    known = {(start.id, start.at) for start in old.starts}
+    new = _as_baseline(result, prompt_file_sha256)
+    assert result.case
+    known = {(start.id, start.at) for start in old.starts} if old else set()
     unknown = [start for start in new.starts if (start.id, start.at) not in known]
-    if not unknown:
+    if old and not (unknown or replace):
         return old
-    passed = result.outcome is Outcome.PASS and bool(result.baseline and result.baseline.anchor == old.anchor)
-    moved = result.outcome in _CHANGED or _another_level(old, new, result.case.policy, passed=passed)
-    _check_output(old, new, result, moved)
-    if old.key.differences(new.key):
+    held = output_to_hold(old, new.key, new.work) if old else None
+    # Another model may well have no usable answers. It still has to give some.
+    if (
+        old
+        and (held or not new.answers)
+        and (why := why_answers_are_lost(result.case, old.answers, new.answers))
+    ):
+        problem = f"{result.id} cannot replace its baseline, whose answers can be checked: now {why}"
+        raise Refusal(problem, "mend the engine; if it is meant to answer so, set `answers: false`")
+    if replace:
         return new
-    new = new.replace(work=old.work or new.work, answers=joined(old.answers, new.answers))
-    if moved:
+    if result.outcome in (Outcome.REGRESSED, Outcome.ENVIRONMENT_SHIFTED):
+        raise _refusal(result, f"its outcome was {result.outcome}")
+    if old is None:
+        return new
+    if old.key.differences(new.key):
+        _check_same_code(old, new, held, result)
+        return _with_output(new, held, result, moves=True)
+    changes = _changes(old, new, result.case.policy)
+    moves = _moves_the_level(old, new, changes, result)
+    new = _with_output(new, held, result, moves=moves)
+    if moves:
         return new
     added = max(start.added for start in old.starts) + 1
     level = old.level_starts
     later = [start for start in old.starts if start not in level]
-    if _same_code(old, new) and len(level) + len(unknown) <= KEPT_STARTS:
+    as_good = all(change.estimate.loss <= change.margin for change in changes)
+    if as_good and _same_code(old, new) and len(level) + len(unknown) <= KEPT_STARTS:
         level += [start.replace(added=level[0].added) for start in unknown]
     else:
         later += [start.replace(added=added) for start in unknown]
@@ -82,24 +104,70 @@ def accepted(
     )
 
 
+def was_refused(result: CaseResult) -> bool:
+    return any(finding.kind == NOT_ACCEPTED for finding in result.findings)
+
+
+def _refusal(result: CaseResult, why: str) -> Refusal:
+    return Refusal(f"{result.id} cannot join its baseline: {why}", _REPLACE)
+
+
+def _as_baseline(result: CaseResult, prompt_file_sha256: str | None) -> Baseline:
+    if result.case is None or result.provenance is None or result.outcome is Outcome.SKIPPED:
+        raise InputError(f"{result.id} cannot become a baseline: it was not measured")
+    if result.against:
+        problem = (
+            f"{result.id} cannot become a baseline: it was judged against {result.against}, not the baseline"
+        )
+        raise InputError(problem, "once that change is merged, measure it with `tokendyno run --accept`")
+    if why := _unfit(result):
+        intended = (step for step in result.next_steps if step.startswith(IF_INTENDED))
+        remedy = next(intended, "fix that and measure again")
+        raise InputError(f"{result.id} cannot become a baseline: {why}", remedy)
+    samples = usable(result.samples)
+    return Baseline(
+        case=result.id,
+        starts=_latest([_stored(sample) for sample in samples]),
+        workload=result.case.workload,
+        prompt_file_sha256=prompt_file_sha256,
+        provenance=result.provenance,
+        work=pooled([sample.work for sample in samples if sample.work]),
+        answers=result.answers,
+    )
+
+
 def _same_code(old: Baseline, new: Baseline) -> bool:
     builds = {one.provenance.build.identity for one in (old, new)}
     return len(builds) == 1 and "" not in builds and not differences(old.provenance, new.provenance)
 
 
-def _check_output(old: Baseline, new: Baseline, result: CaseResult, moved: bool) -> None:
-    """The run may have been judged against other baselines, or none."""
+def _check_same_code(old: Baseline, new: Baseline, held: Output | None, result: CaseResult) -> None:
+    """The old speeds say nothing of another measurement, so only their own engine can vouch for it."""
+    measured = old.key.differences(new.key)[0]
+    if changed := changes_under_test(old.provenance, new.provenance):
+        both = f"both the measurement ({measured}) and the engine ({changed[0]}) have changed"
+        raise _refusal(result, f"{both}, so nothing shows that this is no slower")
+    if old.answers and not (held and held.answers):
+        raise _refusal(result, f"its answers cannot be compared with the stored ones ({measured})")
+
+
+def _with_output(new: Baseline, held: Output | None, result: CaseResult, *, moves: bool) -> Baseline:
+    """The old work and answers stay. The run may have been judged against other baselines, or none."""
+    if held is None:
+        return new
     answers = [Answers(alone=new.answers.alone, padded=new.answers.padded)] if new.answers else []
-    verdict = judge_output(works_of(usable(result.samples)), answers, [output_in(old, new.work)])
-    if verdict.fault or verdict.doubt or (verdict.maybe_less and moved):
-        why = verdict.fault.message if verdict.fault else verdict.caveats[-1]
-        raise InputError(f"{result.id} cannot join its baseline: {why}", "if that is intended, add --replace")
+    verdict = judge_output(works_of(usable(result.samples)), answers, [held])
+    if verdict.fault or verdict.doubt or (verdict.maybe_less and moves):
+        raise _refusal(result, verdict.fault.message if verdict.fault else verdict.caveats[-1])
+    return new.replace(work=held.work or new.work, answers=joined(held.answers, new.answers))
 
 
 def _unfit(result: CaseResult) -> str | None:
     own = result.candidate_samples
     # An `error` alone is no bar: the starts before a fault of the runner are as good as any.
-    outcomes = {result.outcome, *(limit.outcome for limit in result.limits)}
+    outcomes = {limit.outcome for limit in result.limits} | (
+        set() if was_refused(result) else {result.outcome}
+    )
     if outcomes & {Outcome.CRASHED, Outcome.FAILED} or any(one.broken for one in own):
         return result.reason or "it missed a floor or ceiling"
     if not usable(own):
@@ -132,20 +200,41 @@ def _latest(starts: Sequence[BaselineStart]) -> tuple[BaselineStart, ...]:
     return tuple(sorted(distinct, key=lambda start: start.at.timestamp())[-KEPT_STARTS:])
 
 
-def _another_level(old: Baseline, new: Baseline, policy: Policy, *, passed: bool) -> bool:
-    """One or two old starts cannot vouch for their level. A loss that the gate `passed` never moves it."""
-    for metric in policy.metrics:
+def _changes(old: Baseline, new: Baseline, policy: Policy) -> list[_Change]:
+    """Of the usual metrics too: one that is not gated today may be again."""
+    changes = []
+    for metric in dict.fromkeys([*policy.metrics, *GATED_BY_DEFAULT]):
         memory, tonight = recall(metric, old), readings_of(new.starts, metric)
-        if not (memory.level and tonight):
-            continue
-        estimate = unpaired(memory.level, tonight, memory.noise)
-        margin = scale_of(metric).margin(policy.tolerance_of(metric), estimate.before)
-        clear = len(tonight) >= FEWEST_CANDIDATES and abs(estimate.loss) > estimate.half_width()
-        thin = len(memory.level) < FEWEST_CANDIDATES
-        if abs(estimate.loss) > margin and (clear or thin) and not (passed and estimate.loss > 0):
-            return True
+        if memory.level and tonight:
+            estimate = unpaired(memory.level, tonight, memory.noise)
+            margin = scale_of(metric).margin(policy.tolerance_of(metric), estimate.before)
+            few_old, few_new = (len(some) < FEWEST_CANDIDATES for some in (memory.level, tonight))
+            changes.append(_Change(metric, estimate, margin, few_old, few_new))
+    return changes
+
+
+def _moves_the_level(old: Baseline, new: Baseline, changes: Sequence[_Change], result: CaseResult) -> bool:
+    """Raises where the new starts are worse, unless the gate has cleared them beside the reference."""
+    assert result.case
+    metrics = result.case.policy.metrics
+    gated = [change for change in changes if change.metric in metrics]
+    cleared = result.outcome is Outcome.PASS and result.baseline and result.baseline.anchor == old.anchor
+    other_code = bool(changes_under_test(old.provenance, new.provenance))
+    for change in gated:
+        stands_out = change.clear or (change.few_old and other_code)
+        if change.estimate.loss > change.margin and stands_out and not cleared:
+            raise _refusal(result, str(change))
     # A metric that has been gated since would otherwise never get a level.
-    return any(new.values_of(metric) and not old.values_of(metric) for metric in policy.metrics)
+    newly_gated = any(new.values_of(metric) and not old.values_of(metric) for metric in metrics)
+    if not (newly_gated or result.outcome is Outcome.IMPROVED or any(change.is_gain for change in gated)):
+        return False
+    # Every metric moves with the level, and a gain in one must not carry in a loss in another.
+    for change in changes:
+        if change.estimate.loss > (change.margin / 2 if change.clear else change.margin):
+            raise _refusal(result, str(change))
+    if lost := [metric for metric in metrics if old.values_of(metric) and not new.values_of(metric)]:
+        raise _refusal(result, f"{label(lost[0])} was measured before, but not in this run")
+    return True
 
 
 def noise_warnings(baseline: Baseline, policy: Policy) -> list[str]:

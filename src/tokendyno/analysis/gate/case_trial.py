@@ -3,20 +3,20 @@
 import statistics
 from collections.abc import Sequence
 
-from tokendyno.analysis.answers.known import known_from, why_no_successor
+from tokendyno.analysis.answers.known import known_from
 from tokendyno.analysis.gate import rules
 from tokendyno.analysis.gate.judgement import Judgement, ScreenedCase
 from tokendyno.analysis.gate.limits import judge_limit, limits_of
 from tokendyno.analysis.gate.memory import recall
 from tokendyno.analysis.gate.metric import Evidence, MetricJudge, MetricStatus
 from tokendyno.analysis.gate.noise import Reading, mean_of
-from tokendyno.analysis.gate.output import OutputVerdict, judge_output, output_in, output_of
+from tokendyno.analysis.gate.output import OutputVerdict, judge_output, output_of, why_answers_are_lost
 from tokendyno.analysis.gate.rounds import rounds_for
 from tokendyno.analysis.gate.rules import Need
 from tokendyno.analysis.gate.samples import breakage, usable, whole_readings, with_findings
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.gate.trial import NOT_SIDE_BY_SIDE, Move, Trial, idling
-from tokendyno.analysis.work import pooled, works_of
+from tokendyno.analysis.work import works_of
 from tokendyno.common.errors import DynoError
 from tokendyno.common.formatting import counted
 from tokendyno.data.catalog import GATED_BY_DEFAULT, label
@@ -66,6 +66,7 @@ class CaseTrial(Trial):
     def fail(self, arm: Arm, outcome: Outcome, reason: str) -> None:
         if arm == "candidate":
             self.ended = outcome, reason
+            self._weigh_broken_answers()
         elif usable(self.samples, "reference"):  # what it has shown tonight must not be forgotten
             self._spoil(f"the reference build failed: {reason}")
         else:
@@ -153,17 +154,23 @@ class CaseTrial(Trial):
     def _weigh_output(self) -> None:
         whole = [sample for sample in self.samples if not sample.broken]
         own, others = ([one for one in whole if one.arm == arm] for arm in ("candidate", "reference"))
-        works = [sample.work for sample in own if sample.work]
-        work = pooled(works)
-        earlier = [output_in(self._held_to, work)] if self._held_to else []
+        earlier = [self._held_to] if self._held_to else []
         earlier += [output_of(others, "the reference build")] if others else []
         answers = [sample.answers for sample in own if sample.answers]
         self._output = judge_output(works_of(own), answers, earlier, self._alpha)
-        if fault := self._output.fault:
+        if faults := [finding for finding in self._output.findings if finding.fails]:
             # On the sample too, so that nothing that reads it later takes its speed.
-            faulty = own[-1].replace(findings=(fault, *own[-1].findings))
+            faulty = own[-1].replace(findings=(*faults, *own[-1].findings))
             self.samples[self.samples.index(own[-1])] = faulty
             self.ended = breakage(faulty)
+
+    def _weigh_broken_answers(self) -> None:
+        """One fault must not hide another, since the first may be a known one."""
+        for at, sample in enumerate(self.samples):
+            if self._held_to and sample.arm == "candidate" and sample.broken and sample.answers:
+                fault = judge_output([], [sample.answers], [self._held_to]).fault
+                if fault and fault not in sample.findings:
+                    self.samples[at] = sample.replace(findings=(*sample.findings, fault))
 
     def _weigh_metric(self, metric: str, alone: list[Reading], trusted: bool) -> None:
         judge = self._judges[metric]
@@ -309,7 +316,9 @@ class CaseTrial(Trial):
         by_metric |= {one.metric: one.verdict(self._judges[one.metric].tolerance) for one in self._statuses}
         verdicts = tuple(by_metric[metric] for metric in self.case.policy.metrics if metric in by_metric)
         answers = known_from([broken.answers]) if broken and broken.answers else None
-        lost_answers = why_no_successor(self._held_to.answers if self._held_to else None, answers)
+        lost_answers = why_answers_are_lost(
+            self.case, self._held_to.answers if self._held_to else None, answers
+        )
         return Judgement(
             outcome=outcome,
             reason=reason,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokendyno.analysis.gate.memory import Tested
+from tokendyno.analysis.gate.output import Output
 from tokendyno.data.evidence import Crash
 from tokendyno.data.nights import PastNight
 from tokendyno.data.specs import Case
@@ -16,7 +17,7 @@ class ScreenedCase(NamedTuple):
     case: Case
     screen: Sample
     baseline: Baseline | None  # for its speed
-    held_to: Baseline | None = None  # for its work and its answers
+    held_to: Output | None = None  # the work and the answers that it must still give
     past: Sequence[PastNight] = ()  # the nights that measured the same thing
     tested: Tested = Tested()
     obstacle: str = ""  # why it cannot be measured side by side

@@ -1,115 +1,98 @@
-"""Whether a `known` entry excuses a result: not after its date, and not once the fault has grown."""
+"""Whether a `known` entry excuses a result: only for its own fault, and not after its date."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
-from typing import NamedTuple
 
-from tokendyno.analysis.gate.scale import scale_of
-from tokendyno.data.catalog import label
+from tokendyno.analysis.gate.accept import was_refused
+from tokendyno.analysis.gate.fault_extent import Claim, extent_of, extent_of_the_reference, how_worse
 from tokendyno.data.known import Extent, Known, KnownEntry, Severity, Trouble
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome
 
-_FAILED_REQUESTS = "the share of failed requests"
-_MORE_FAILED = 0.25  # a few requests say little about a rate
-_NEW_FAULT = {Severity.BROKEN: "its requests or answers now fail", Severity.CRASHED: "it now crashes"}
+_NOTHING = Extent(severity=Severity.SLOW)
 _EDIT = "mend it, or edit its entry under `known`"
 
 
-class _Loss(NamedTuple):
-    name: str
-    least: float
-    most: float
-    margin: float
-    counts: bool  # it is part of the fault
-
-
 def with_known(
-    result: CaseResult, entry: KnownEntry | None, past: Sequence[Trouble | None], today: date
+    result: CaseResult,
+    entry: KnownEntry | None,
+    past: Sequence[Trouble | None],
+    today: date,
+    claims: Sequence[Claim] = (),
+    *,
+    another_build: bool = False,
 ) -> CaseResult:
-    """`past` has the case's earlier verdicts, oldest first, with None for a good one."""
-    trouble = Trouble(seen=_extent(result)) if result.outcome.at_fault else None
-    if entry is None:
-        return result.replace(trouble=trouble)
+    """`past` has the case's earlier verdicts, oldest first, with None for a good one.
+
+    What `another_build` shows never says what an entry stands for, tonight or later.
+    """
+    if was_refused(result):  # that is no fault of the case, and the baseline that was asked for is missing
+        return result
+    trouble = Trouble(seen=extent_of(result, claims)) if result.outcome.at_fault else None
+    if entry is None or (result.against and not trouble):
+        return result.replace(trouble=None if another_build else trouble)
+    if result.against:
+        accepted: Extent | None = extent_of_the_reference(result, claims)
+    else:
+        accepted = _remembered(entry, past) or (_NOTHING if another_build else None)
     excused, in_time = False, today <= entry.until
     if trouble:
-        accepted = _accepted(entry, past, trouble.seen)
-        worse = _how_worse(result, trouble.seen, accepted)
+        accepted = accepted or _at_first_sight(trouble.seen, was_well=bool(past))
+        worse = how_worse(result, claims, accepted)
+        if not worse and result.known and not result.known.excused:
+            return result  # its shard has seen answers that a summary leaves out
         excused = in_time and not worse
         trouble = trouble.replace(entry=entry.name, accepted=accepted, excused=excused)
         note = f"excused through {entry.until}, unless it gets worse"
-        if not excused:
+        if worse and result.against:
+            note = f"not excused: beside the reference build, {worse}"
+        elif not excused:
             note = f"red again, since {worse or f'{entry.until} has passed'}; {_EDIT}"
     elif result.outcome in (Outcome.PASS, Outcome.IMPROVED):
         note = "mended, as far as this run shows; take its entry out of `known`"
     else:
-        excused = in_time and result.outcome is Outcome.INCONCLUSIVE  # as a loss near the tolerance often is
+        excused = (
+            in_time and _is_only_unsettled(result) and not (accepted and how_worse(result, (), accepted))
+        )
         note = "this run does not show whether it is mended"
     known = Known(until=entry.until, why=entry.why, excused=excused, note=note)
-    return result.replace(trouble=trouble, known=known)
+    return result.replace(trouble=None if another_build else trouble, known=known)
+
+
+def failed_claims(
+    case_id: str, compared: Sequence[ComparisonResult], cases: Mapping[str, CaseResult]
+) -> list[Claim]:
+    own = (one for one in compared if one.comparison.case == case_id and one.outcome is Outcome.FAILED)
+    return [Claim(one, cases[one.comparison.against]) for one in own]
 
 
 def with_known_cases(compared: ComparisonResult, cases: Mapping[str, CaseResult]) -> ComparisonResult:
-    """A known fault of the other side can leave a claim undecided, but is no reason to miss it."""
+    """`cases` have been set against their entries together with their `failed_claims`.
+
+    A known fault of the other side can leave a claim undecided, but is no reason to miss it.
+    """
     ours, theirs = cases[compared.comparison.case], cases[compared.comparison.against]
     excused = ours.excused or (theirs.excused and compared.outcome.undecided)
     return compared.replace(excused=excused and compared.outcome is not Outcome.ERROR)
 
 
-def _accepted(entry: KnownEntry, past: Sequence[Trouble | None], seen: Extent) -> Extent:
+def _remembered(entry: KnownEntry, past: Sequence[Trouble | None]) -> Extent | None:
     """The fault as its entry's writer saw it: in the last red run before the entry."""
-    troubles = [trouble for trouble in reversed(past) if trouble]
-    for trouble in troubles:
-        if trouble.entry == entry.name and trouble.accepted:
-            return trouble.accepted
-    if troubles:
-        last = troubles[0]
-        earlier = last.accepted.kinds if last.accepted else ()  # one bug may crash in several ways
-        return last.seen.replace(kinds=tuple(dict.fromkeys([*earlier, *last.seen.kinds])))
-    # An entry may come with the change that costs the speed. Nobody means it for a healthy case's crash.
-    return Extent(severity=Severity.SLOW) if past and seen.severity > Severity.SLOW else seen
+    last = next(filter(None, reversed(past)), None)
+    if last and last.entry == entry.name and last.accepted:
+        return last.accepted
+    if last and last.accepted and last.accepted.severity is last.seen.severity is Severity.CRASHED:
+        kinds = dict.fromkeys([*last.accepted.kinds, *last.seen.kinds])  # one bug may crash in several ways
+        return last.seen.replace(kinds=tuple(kinds))
+    return last.seen if last else None
 
 
-def _how_worse(result: CaseResult, seen: Extent, accepted: Extent) -> str | None:
-    if seen.severity > accepted.severity:
-        return _NEW_FAULT[seen.severity]
-    if new := [kind for kind in seen.kinds if kind not in accepted.kinds]:
-        return f"it now shows another fault ({new[0]})"
-    if seen.severity < accepted.severity:
-        return None
-    for loss in _losses(result):
-        if loss.counts and loss.least > accepted.losses.get(loss.name, -math.inf) + loss.margin:
-            return f"{label(loss.name.removesuffix(' limit'))} is clearly worse than when it became known"
-    return None
+def _at_first_sight(seen: Extent, *, was_well: bool) -> Extent:
+    """An entry may come with the change that costs the speed. Nobody means it for a healthy case's crash."""
+    return _NOTHING if was_well and seen.severity > Severity.SLOW else seen
 
 
-def _extent(result: CaseResult) -> Extent:
-    own = result.candidate_samples
-    broken = any(sample.broken for sample in own)
-    severity = Severity.CRASHED if result.crash else Severity.BROKEN if broken else Severity.SLOW
-    faults = [result.crash] if result.crash else [sample.wrong_output for sample in own]
-    return Extent(
-        severity=severity,
-        kinds=tuple(dict.fromkeys(fault.kind for fault in faults if fault)),
-        losses={loss.name: round(loss.most, 5) for loss in _losses(result)},
-    )
-
-
-def _losses(result: CaseResult) -> Iterator[_Loss]:
-    if result.crash or not result.case:
-        return
-    for verdict in result.verdicts:
-        if verdict.interval:
-            scale = scale_of(verdict.metric)
-            least, most = sorted(map(scale.loss_of, verdict.interval))
-            margin = scale.margin(verdict.tolerance, least + scale.loss(verdict.baseline or 0))
-            yield _Loss(verdict.metric, least, most, margin, verdict.outcome is Outcome.REGRESSED)
-    for limit in result.limits:
-        if limit.interval:
-            scale = scale_of(limit.metric)
-            least, most = sorted(scale.losses(limit.interval))
-            margin = scale.margin(result.case.policy.tolerance_of(limit.metric), least)
-            yield _Loss(f"{limit.metric} limit", least, most, margin, limit.outcome is Outcome.FAILED)
-    own = [one for one in result.candidate_samples if one.completed + one.failed]
-    share = max((one.failed / (one.completed + one.failed) for one in own), default=0)
-    yield _Loss(_FAILED_REQUESTS, share, share, _MORE_FAILED, counts=True)
+def _is_only_unsettled(result: CaseResult) -> bool:
+    """As a loss near the tolerance often is."""
+    parts = [(one.outcome, one.interval) for some in (result.verdicts, result.limits) for one in some]
+    intervals = [interval for outcome, interval in parts if outcome is Outcome.INCONCLUSIVE]
+    return result.outcome is Outcome.INCONCLUSIVE and bool(intervals) and all(intervals)

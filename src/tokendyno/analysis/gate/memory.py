@@ -100,11 +100,12 @@ def _series(metric: str, baseline: Baseline, past: Sequence[PastNight]) -> list[
 
 
 def past_of(cases: Sequence[Case], history: History) -> dict[str, tuple[PastNight, ...]]:
-    """By case id: the latest nights, and every older one that settled something."""
+    """By case id: the latest nights, every older one that settled something, and the last fault."""
     found = {}
     for case in cases:
         points = history.get(case.id, [])
-        older = [point for point in points[:-NOISE_NIGHTS] if point.settled]
+        last_fault = next((point for point in reversed(points) if point.trouble), None)
+        older = [point for point in points[:-NOISE_NIGHTS] if point.settled or point is last_fault]
         if points:
             found[case.id] = tuple(_past_night(point, case) for point in [*older, *points[-NOISE_NIGHTS:]])
     return found

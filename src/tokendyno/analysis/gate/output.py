@@ -4,17 +4,22 @@ from collections.abc import Sequence
 from statistics import mean
 from typing import NamedTuple
 
-from tokendyno.analysis.answers.known import judge_against, known_from
-from tokendyno.analysis.answers.own import judge_own, why_unjudged
+from tokendyno.analysis.answers.known import judge_against, known_from, why_no_successor
+from tokendyno.analysis.answers.own import always_alike, judge_own, why_unjudged, why_useless
 from tokendyno.analysis.answers.verdict import WRONG_ANSWERS, AnswerVerdict, unchecked
 from tokendyno.analysis.gate.rules import ALPHA
 from tokendyno.analysis.work import Starts, WorkCheck, check_rounds, check_work, pooled
-from tokendyno.data.answers import Answers, KnownAnswers, Work
+from tokendyno.data.answers import Answers, KnownAnswers, Replies, Work
 from tokendyno.data.measurement_key import MeasurementKey
+from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import Baseline, Finding, Sample
+from tokendyno.engines.options import has_dummy_weights
 
 _MAJORITY = 3  # starts, of which one can be seen to be the odd one
 _MOST_STARTS = 6  # that a doubt about the work is granted
+_BUILT_IN_QUESTIONS = 16
+_MORE_OF_THE_SAME = {f"workload {key}" for key in ("prompts", "seed", "concurrency", "rate")}
+_UNANSWERED = "look for the cause in the log; to do without this check, set `answers: false`"
 _SAME_WORK = "look at what differs; speed can be compared only at the same work"
 
 
@@ -41,11 +46,42 @@ class OutputVerdict(NamedTuple):
         return next((finding for finding in self.findings if finding.fails), None)
 
 
-def holds_output(baseline: Baseline, now: MeasurementKey) -> bool:
-    """Weights that changed under an unchanged matrix make speed incomparable, but must still answer alike."""
+def output_to_hold(baseline: Baseline, now: MeasurementKey, work: Work | None) -> Output | None:
+    """What still applies, though the speed may not. Answers belong to the model, and work to the requests.
+
+    Weights that changed under an unchanged matrix must still answer alike.
+    """
     changed = {difference.what for difference in baseline.key.differences(now)}
-    same_revision = baseline.provenance.target.revision == now.provenance.target.revision
-    return not changed or (changed == {"model revision"} and same_revision)
+    repinned = baseline.provenance.target.revision != now.provenance.target.revision
+    if changed & {"model", "model file"} or ("model revision" in changed and repinned):
+        return None
+    output = output_in(baseline, work)
+    if changed <= {"model revision"}:
+        return output
+    answers = output.answers and output.answers.replace(batched=False)  # the batches are others now
+    edited = {what for what in changed if what.startswith(("workload ", "prompt file"))}
+    if not edited or (edited <= _MORE_OF_THE_SAME and not (now.workload.file or now.workload.turns)):
+        return output._replace(answers=answers)
+    if baseline.work and work:
+        same_api = baseline.work.form[:1] == work.form[:1]
+    else:
+        same_api = baseline.workload.api == now.workload.api
+    return Output(output.whose, answers=answers.replace(padded=())) if answers and same_api else None
+
+
+def why_answers_are_lost(case: Case, old: KnownAnswers | None, new: KnownAnswers | None) -> str:
+    """Why a baseline with `new` could not be checked as one with `old` can, though the matrix wants that."""
+    if not case.policy.answers or case.workload.offline or has_dummy_weights(case.target):
+        return ""
+    if old and _mostly_unanswered(old, new.alone if new else ()):
+        return "the server fails or refuses the questions"
+    return why_no_successor(old, new)
+
+
+def _mostly_unanswered(known: KnownAnswers, replies: Replies) -> bool:
+    """A server that answers every prompt alike is asked only a few, and is judged by those."""
+    too_few = 2 * len(replies) < min(len(known.alone), _BUILT_IN_QUESTIONS)
+    return too_few and not always_alike(replies) and not why_useless(known.alone, known.noise)
 
 
 def output_of(samples: Sequence[Sample], whose: str) -> Output:
@@ -122,7 +158,7 @@ def _answer_verdicts(starts: Sequence[Answers], earlier: Sequence[Output]) -> li
         old = Output("its other starts", answers=known_from(starts))
     against = AnswerVerdict()
     if old and old.answers:
-        each = [judge_against(old.answers, answers, old.whose) for answers in starts]
+        each = [_judge_start(old.answers, answers, old.whose) for answers in starts]
         against = max(each, key=lambda one: (bool(one.finding), bool(one.finding and one.finding.fails)))
     elif earlier:
         against = unchecked(
@@ -132,3 +168,16 @@ def _answer_verdicts(starts: Sequence[Answers], earlier: Sequence[Output]) -> li
         # An engine that once had usable answers, and now has none, is wrong.
         return [AnswerVerdict(against.finding) if against.finding else unchecked(why)]
     return [against, judge_own(starts[0])._replace(finding=None)]  # its sample has that finding
+
+
+def _judge_start(known: KnownAnswers, answers: Answers, whose: str) -> AnswerVerdict:
+    """An engine must not get past the check by leaving its questions unanswered."""
+    why = ""
+    if _mostly_unanswered(known, answers.alone):
+        why = answers.unasked or f"only {len(answers.alone)} of the questions were answered"
+    elif known.batched and answers.streams > 1 and _mostly_unanswered(known, answers.loaded):
+        why = "" if always_alike(answers.alone) else f"most questions failed at {answers.streams:,} streams"
+    if answers.broke_on or not why:  # the first is a finding of its sample already
+        return judge_against(known, answers, whose)
+    message = f"{whose} has answers, and now there are none to check: {why}"
+    return AnswerVerdict(Finding(kind=WRONG_ANSWERS, message=message, advice=_UNANSWERED, fails=True))

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokendyno.analysis.gate.distant_comparisons import judge_distant
-from tokendyno.analysis.gate.known_faults import with_known_cases
+from tokendyno.analysis.gate.fault_extent import Claim
+from tokendyno.analysis.gate.known_faults import failed_claims, with_known_cases
 from tokendyno.common.errors import InputError
 from tokendyno.data.nights import History, Plan, Shard
 from tokendyno.data.options import RunOptions
-from tokendyno.data.specs import Case, Comparison, Matrix
+from tokendyno.data.specs import Case, Matrix
 from tokendyno.data.store.results import SUMMARY, inside, read_summary, write_summary
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Summary
 from tokendyno.jobs.nightly.stray_shards import why_stray
@@ -53,10 +54,9 @@ def merge(matrix: Matrix, plan: Plan, shards: Path, results: Path, history: Hist
     }
     comparisons = list(_comparisons(matrix, cases, summaries, earlier))
     known = KnownCases(matrix.known, plan.past, results)
-    for compared in comparisons:
-        claim = compared.comparison
-        if compared.outcome is Outcome.FAILED and not cases[claim.case].outcome.red:
-            cases[claim.case] = _failed_by(claim, cases[claim.case], known, plan)
+    for name, result in cases.items():
+        if claims := failed_claims(name, comparisons, cases):
+            cases[name] = _failed_by(claims, result, known, plan)
     unknown = {key: value for one in summaries for key, value in (one.model_extra or {}).items()}
     merged = Summary(
         **unknown,
@@ -108,10 +108,12 @@ def _comparisons(
             yield judge_distant(claim, specs[claim.case], cases[claim.case], cases[claim.against], earlier)
 
 
-def _failed_by(claim: Comparison, result: CaseResult, known: KnownCases, plan: Plan) -> CaseResult:
+def _failed_by(claims: Sequence[Claim], result: CaseResult, known: KnownCases, plan: Plan) -> CaseResult:
     """As in a run. The history, the issues and the webhook all go by the case's outcome."""
-    reason = f"the comparison {claim.name} failed"
-    step = f"find what holds it back against {claim.against}, or correct the claim under `comparisons`"
-    failed = result.replace(outcome=Outcome.FAILED, reason=reason, next_steps=(step,))
     options = with_pull_request(RunOptions(), result.case.target, plan) if result.case else RunOptions()
-    return known.applied(failed, options)
+    if not result.outcome.red:
+        claim = claims[0].compared.comparison
+        reason = f"the comparison {claim.name} failed"
+        step = f"find what holds it back against {claim.against}, or correct the claim under `comparisons`"
+        result = result.replace(outcome=Outcome.FAILED, reason=reason, next_steps=(step,), known=None)
+    return known.applied(result, claims, options)

@@ -8,6 +8,7 @@ from tokendyno.analysis.diagnosis.differences import baseline_caveats, differenc
 from tokendyno.analysis.diagnosis.lost_shares import lost_shares
 from tokendyno.analysis.diagnosis.phases import where_time_went, without_engine_times
 from tokendyno.analysis.diagnosis.tails import slower_tail
+from tokendyno.analysis.gate.accept import NOT_ACCEPTED
 from tokendyno.analysis.gate.judgement import Judgement
 from tokendyno.analysis.gate.samples import usable
 from tokendyno.data.measurement_key import Difference, MeasurementKey
@@ -70,6 +71,8 @@ def conclude(
     steps = commands.after(case.id, outcome, searches)
     if outcome is Outcome.FAILED and broken and broken[0].wrong_output:
         steps = commands.after_wrong_output(case.id, searches, changed=judgement.output_changed)
+    elif any(finding.kind == NOT_ACCEPTED for finding in findings):
+        steps = (f"or have the gate judge it: {commands.run(case.id)}",)
     sound = [sample.answers for sample in usable(judgement.samples) if sample.answers]
     return CaseResult(
         id=case.id,
@@ -92,6 +95,7 @@ def conclude(
         samples=judgement.samples,
         baseline=baseline,
         prompt_file_sha256=measured.key.prompt_file_sha256,
+        against=commands.options.against,
         answers_checked=judgement.answers_checked,
         answers=None if case.workload.stability else known_from(sound),
     )

@@ -176,7 +176,7 @@ class EngineSlot:
         if not case.workload.offline:
             record = self.serve(target, build, arm).measure(case, seed)
             return self._record(case, build, arm, seed) if self.retries_by_text(record) else record
-        site = runtime_of(target, build).site(Deployment(target, build, self._weights_of(target, build)))
+        site = runtime_of(target, build).site(Deployment(target, build, self.weights_of(target, build)))
         benchmark = ENGINES[target.engine].offline(target, site, case.workload)
         if not benchmark.beside_server:
             self.stop()
@@ -190,7 +190,7 @@ class EngineSlot:
     def _announce(
         self, target: Target, build: Build, arm: Arm, *, side_by_side: bool = False
     ) -> PendingStart:
-        runtime, weights = runtime_of(target, build), self._weights_of(target, build)
+        runtime, weights = runtime_of(target, build), self.weights_of(target, build)
         what = f"starting {target.engine}" if runtime.launches else "connecting"
         which = ["reference"] if arm == "reference" else []
         if build != Build():
@@ -205,7 +205,7 @@ class EngineSlot:
             self._progress.note(f"  warning: {warning}")
         return PendingStart(Deployment(target, build, weights), arm, self._results, side_by_side=side_by_side)
 
-    def _weights_of(self, target: Target, build: Build) -> Weights:
+    def weights_of(self, target: Target, build: Build) -> Weights:
         runtime, model = runtime_of(target, build), with_checkout(target.model, target, build)
         engine = ENGINES[target.engine]
         files = (target.model_file, engine.weight_patterns(target), *engine.other_models(target))
@@ -216,7 +216,7 @@ class EngineSlot:
 
     def _tokenizer(self, target: Target, build: Build) -> Tokenizer:
         name = with_checkout(target.tokenizer or target.model, target, build)
-        key = (name, None if target.tokenizer else self._weights_of(target, build).revision)
+        key = (name, None if target.tokenizer else self.weights_of(target, build).revision)
         if key not in self._tokenizers:
             try:
                 self._tokenizers[key] = open_tokenizer(*key)

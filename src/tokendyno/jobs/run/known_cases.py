@@ -1,11 +1,11 @@
 """Applies a matrix's `known` to a run's results, with what the history and earlier runs remember."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import islice
 from pathlib import Path
 
+from tokendyno.analysis.gate.fault_extent import Claim
 from tokendyno.analysis.gate.known_faults import with_known
 from tokendyno.data.known import KnownEntry, Trouble
 from tokendyno.data.nights import PastNight
@@ -13,7 +13,8 @@ from tokendyno.data.options import RunOptions
 from tokendyno.data.store.runs import earlier_runs
 from tokendyno.data.verdicts import CaseResult, Outcome
 
-_EARLIER_RUNS = 100
+_WELL_FOR_RUNS = 100  # after so many, no earlier fault is looked for
+_Seen = tuple[datetime, str, Outcome, Trouble | None]
 
 
 class KnownCases:
@@ -27,16 +28,26 @@ class KnownCases:
             for name in entries
             for night in nights.get(name, ())
         ]
-        for _, summary in islice(earlier_runs(results), _EARLIER_RUNS if entries else 0):
-            seen += [(summary.started_at, one.id, one.outcome, one.trouble) for one in summary.cases]
+        seen += _back_to_the_last_faults(results, entries)
         self._past: dict[str, list[Trouble | None]] = defaultdict(list)
         for _, name, outcome, trouble in sorted(seen, key=lambda one: one[0].timestamp()):
             if trouble or outcome.good:
                 self._past[name].append(trouble)
 
-    def applied(self, result: CaseResult, options: RunOptions) -> CaseResult:
-        # Set against another build, a known loss is in both. What shows then is a new one.
-        is_new = options.against and result.outcome in (Outcome.REGRESSED, Outcome.PASS, Outcome.INCONCLUSIVE)
-        entry = None if is_new else self._entries.get(result.id)
-        noted = with_known(result, entry, self._past[result.id], self._today)
-        return noted.replace(trouble=None) if options.tries_another_build else noted
+    def could_excuse(self, case_id: str) -> bool:
+        return case_id in self._entries and self._today <= self._entries[case_id].until
+
+    def applied(self, result: CaseResult, claims: Sequence[Claim], options: RunOptions) -> CaseResult:
+        entry, past = self._entries.get(result.id), self._past[result.id]
+        return with_known(result, entry, past, self._today, claims, another_build=options.tries_another_build)
+
+
+def _back_to_the_last_faults(results: Path, cases: Collection[str]) -> Iterator[_Seen]:
+    """Runs of other cases do not count, however many there are."""
+    left, runs = dict.fromkeys(cases, _WELL_FOR_RUNS), earlier_runs(results)
+    while any(left.values()) and (run := next(runs, None)):
+        _, summary = run
+        for one in summary.cases:
+            if left.get(one.id):
+                yield summary.started_at, one.id, one.outcome, one.trouble
+                left[one.id] = 0 if one.trouble else left[one.id] - one.outcome.good

@@ -15,6 +15,7 @@ from tokendyno.data.verdicts import Baseline
 from tokendyno.jobs.run import variants
 from tokendyno.jobs.run.accepting import check_writable, prompt_file_sha256
 from tokendyno.jobs.run.fresh_starts import Starts
+from tokendyno.jobs.run.known_cases import KnownCases
 from tokendyno.jobs.run.next_steps import Commands
 from tokendyno.jobs.run.resuming import FinishedStarts
 from tokendyno.launch.accelerators.matching import device_name
@@ -35,6 +36,7 @@ class RunContext(NamedTuple):
     pinned: dict[str, Build]  # by target id
     past: dict[str, tuple[PastNight, ...]]  # by case id
     alpha: float
+    known: KnownCases
 
 
 class Prepared(NamedTuple):

@@ -4,10 +4,11 @@ import hashlib
 import socket
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from tokendyno.common.formatting import utc_minute
 from tokendyno.common.progress import Progress
 from tokendyno.data.launch import Build
 from tokendyno.data.options import RunOptions
-from tokendyno.data.records import Record
+from tokendyno.data.records import Provenance, Record
 from tokendyno.data.redaction import redacted
 from tokendyno.data.specs import Case
 from tokendyno.data.store import finished_starts as store
@@ -26,8 +27,12 @@ from tokendyno.data.store.results import read_record, read_summary
 from tokendyno.data.store.runs import new_run_name, run_path
 from tokendyno.data.verdicts import CaseResult, Outcome, Sample
 from tokendyno.jobs.run.accepting import prompt_file_sha256
+from tokendyno.jobs.run.engine_slot import EngineSlot
 from tokendyno.jobs.run.fresh_starts import Rounds
-from tokendyno.jobs.run.variants import Side
+from tokendyno.jobs.run.variants import Side, Variant
+from tokendyno.launch.accelerators.matching import device_name
+from tokendyno.launch.inputs import inputs_of
+from tokendyno.launch.runtimes import runtime_of
 
 # A resumed run keeps these options. Its cases are kept too, however they were chosen.
 _PATHS = ("matrix", "baselines", "history", "plan")
@@ -127,8 +132,10 @@ def key_of(kind: str, sides: Sequence[Side], cases: Sequence[Case]) -> str:
 class FinishedStarts:
     """Saves each start of a run, and hands out in turn those that it had saved before it was killed."""
 
-    def __init__(self, results: Path, folder: Path, progress: Progress) -> None:
-        self._results, self._folder, self._progress = results, folder, progress
+    def __init__(
+        self, results: Path, folder: Path, since: datetime, slot: EngineSlot, progress: Progress
+    ) -> None:
+        self._results, self._folder, self._slot, self._progress = results, folder, slot, progress
         self._waiting: dict[str, deque[FinishedStart]] = defaultdict(deque)
         self.builds: dict[str, Build] = {}  # by target id, so that a tag that has moved since is not followed
         self.count, self._reused_s = 0, 0.0
@@ -137,6 +144,8 @@ class FinishedStarts:
             self._waiting[start.key].append(start)
             self.builds |= start.builds
             self.count += 1
+        self._since, saved = since, chain(*self._waiting.values())
+        self._records_left = _records_left(results, since, saved) if folder.is_dir() else {}
 
     def clock(self) -> float:
         """Seconds, in which a start that is read back takes as long as it did. So budgets still hold."""
@@ -146,27 +155,58 @@ class FinishedStarts:
         self, sides: Sequence[Side], cases: Sequence[Case], make: Callable[[], Sequence[Rounds]]
     ) -> list[Measured]:
         """The next saved start of this kind, or else a new one."""
-        key, began = key_of("fresh", sides, cases), time.monotonic()
-        measured = self.take(key)
+        measured = self.take("fresh", sides, cases)
         if measured is None:
+            began = time.monotonic()
             measured = list(map(Measured.of, make()))
-            self.save(key, measured, time.monotonic() - began)
+            self.save(key_of("fresh", sides, cases), measured, time.monotonic() - began)
         return measured
 
-    def take(self, key: str) -> list[Measured] | None:
-        if not self._waiting[key]:
-            return None
-        start = self._waiting[key].popleft()
-        try:
-            measured = list(map(self._read, start.cases))
-        except InputError as error:
-            self._progress.note(f"  a finished start is made again: {error.problem}")
-            return None
-        self._reused_s += start.seconds
-        for first, _, samples in measured:
-            self._read_back |= {sample.start for sample in samples}
-            self._progress.note(f"{first[-1].case.id}, from before: {samples[-1].headline}")
-        return measured
+    def take(self, kind: str, sides: Sequence[Side], cases: Sequence[Case]) -> list[Measured] | None:
+        waiting = self._waiting[key_of(kind, sides, cases)]
+        while waiting:
+            start = waiting.popleft()
+            try:
+                measured = list(map(self._read, start.cases))
+                for side, record in zip(sides, measured[0].first, strict=True):
+                    self._check_unchanged(record.start.provenance, side.variant)
+            except InputError as error:
+                self._progress.note(f"  a finished start is made again: {error.problem}")
+                continue
+            self._reused_s += start.seconds
+            for one in measured:
+                self.note_read_back(one)
+            return measured
+        return None
+
+    def rounds_left(self, variant: Variant, case: Case) -> Iterator[Measured]:
+        """Each that this build made of the case before the run was killed, unless it was saved as whole."""
+        asked = redacted(variant.target), redacted(case.workload), variant.build.label, "candidate"
+        for path in self._records_left.get(case.workload_name, ()):
+            with suppress(InputError):
+                record = read_record(self._results, path)
+                start, ran = record.start, record.start.provenance
+                same = (record.case.target, record.case.workload, ran.build.label, start.arm) == asked
+                if same and start.at >= self._since:
+                    self._check_unchanged(ran, variant)
+                    yield Measured([record], [record], [assess(record)])
+
+    def note_read_back(self, measured: Measured) -> None:
+        self._read_back |= {sample.start for sample in measured.samples}
+        self._progress.note(f"{measured.first[-1].case.id}, from before: {measured.samples[-1].headline}")
+
+    def _check_unchanged(self, then: Provenance, variant: Variant) -> None:
+        """Of what the matrix does not say. What either side could not tell is taken to be the same."""
+        target, build = variant
+        devices = runtime_of(target, build).devices(target)
+        pairs = {
+            "the device": (then.device, device_name(target.hardware, devices)),
+            "the driver": (then.driver, devices[0].driver if devices else None),
+            "the model revision": (then.model_revision, self._slot.weights_of(target, build).identity),
+            **{name: (then.inputs.get(name), value) for name, value in inputs_of(target).items()},
+        }
+        if changed := [name for name, (old, new) in pairs.items() if old and new and old != new]:
+            raise InputError(f"{changed[0]} has changed since")
 
     def save(self, key: str, measured: Sequence[Measured], seconds: float) -> None:
         cases = [
@@ -183,7 +223,7 @@ class FinishedStarts:
             store.write_start(self._folder, self.count, start)
 
     def with_caveat(self, result: CaseResult) -> CaseResult:
-        """Nothing here can tell whether a program on the host, or a server, was changed meanwhile."""
+        """Nothing here can tell whether somebody else's server was changed meanwhile."""
         earlier = [sample for sample in result.samples if sample.start in self._read_back]
         if not earlier:
             return result
@@ -199,6 +239,23 @@ class FinishedStarts:
             crashed_later = its_last.crash and not sample.crash
             samples.append((assess(its_last) if crashed_later else sample).replace(answers=its_first.answers))
         return Measured(first, last, samples)
+
+
+def _records_left(results: Path, since: datetime, saved: Iterable[FinishedStart]) -> dict[str, list[str]]:
+    """By workload, those that may hold a fault. The name of a start begins with its time."""
+    whole = {
+        (sample.start, Path(path).stem)
+        for start in saved
+        for case in start.cases
+        for sample, path in zip(case.samples, case.records, strict=True)
+        if not sample.broken
+    }
+    left = defaultdict(list)
+    for folder in sorted(results.glob("starts/*")):
+        for path in sorted(folder.rglob("*.json")) if folder.name >= f"{since:%Y%m%d-%H%M%S}" else ():
+            if (folder.name, path.stem) not in whole:
+                left[path.stem].append(str(path.relative_to(results)))
+    return left
 
 
 def _paths(records: Sequence[Record]) -> tuple[str, ...]:

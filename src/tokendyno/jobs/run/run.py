@@ -9,8 +9,9 @@ from typing import Self
 from tokendyno.analysis.diagnosis.phases import compare_phases
 from tokendyno.analysis.gate.budget import Budget
 from tokendyno.analysis.gate.comparisons import ComparisonTrial, judge_comparison
+from tokendyno.analysis.gate.fault_extent import Claim
 from tokendyno.analysis.gate.judge import Order, needs_baseline
-from tokendyno.analysis.gate.known_faults import with_known_cases
+from tokendyno.analysis.gate.known_faults import failed_claims, with_known_cases
 from tokendyno.analysis.gate.memory import past_of
 from tokendyno.analysis.gate.rules import alpha_for
 from tokendyno.analysis.gate.trial import Pair, RoundsWanted, crowding
@@ -86,7 +87,9 @@ class Run:
         plan = read_plan(options)
         self._name, self._request = open_run(options, cases, hardware_asked_for(targets, options), progress)
         self._resume_folder = options.results / RESUME / self._name
-        self._finished_starts = finished = FinishedStarts(options.results, self._resume_folder, progress)
+        self._finished_starts = finished = FinishedStarts(
+            options.results, self._resume_folder, self._request.started_at, self._slot, progress
+        )
         self._profiled_before = earlier_profiles(options.results, self._name)
         pinned = finished.builds | (plan.builds if plan else {})
         asked = set(self._request.hardware_asked_for)
@@ -94,7 +97,9 @@ class Run:
         alpha = _alpha_of_the_night(matrix, cases, plan)
         self._starts = Starts(self._slot, progress)
         self._known = KnownCases(matrix.known, past, options.results)
-        context = RunContext(options, self._starts, finished, progress, commands, asked, pinned, past, alpha)
+        context = RunContext(
+            options, self._starts, finished, progress, commands, asked, pinned, past, alpha, self._known
+        )
         self._targets = _target_runs(context, cases, served, plan)
         check_overrides(targets, options)
         for comparison in comparisons_among(matrix, cases):
@@ -164,10 +169,10 @@ class Run:
                     self._save()
         return self._noted(self._results[case.id])
 
-    def _noted(self, result: CaseResult) -> CaseResult:
+    def _noted(self, result: CaseResult, claims: Sequence[Claim] = ()) -> CaseResult:
         """With what only the run knows of it."""
         options = self._targets[result.case.target.id].options if result.case else self._options
-        return self._known.applied(self._finished_starts.with_caveat(result), options)
+        return self._known.applied(self._finished_starts.with_caveat(result), claims, options)
 
     def _with_earlier_profiles(self, result: CaseResult) -> CaseResult:
         """Those that the killed run had made of the same starts."""
@@ -237,8 +242,11 @@ class Run:
             if compared.outcome is Outcome.FAILED and not subject.outcome.red:
                 reason = f"the comparison {compared.comparison.name} failed"
                 results[subject.id] = subject.replace(outcome=Outcome.FAILED, reason=reason)
-        results = {name: self._noted(result) for name, result in results.items()}
-        comparisons = [with_known_cases(one, results) for one in self._comparisons.values()]
+        judged = list(self._comparisons.values())
+        results = {
+            name: self._noted(one, failed_claims(name, judged, results)) for name, one in results.items()
+        }
+        comparisons = [with_known_cases(one, results) for one in judged]
         return Summary(
             started_at=self._request.started_at,
             finished=self._finished,
@@ -249,7 +257,7 @@ class Run:
         )
 
     def exit_status(self) -> Exit:
-        status = self.summary().exit_status(self._options.strict)
+        status = self.summary().exit_status(self._options.is_strict)
         bad_input = any(isinstance(run.fault, InputError) for run in self._targets.values())
         return Exit.BAD_INPUT if bad_input and status is Exit.RUNNER_FAULT else status
 

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
+from tokendyno.analysis.gate.accept import IF_INTENDED, NOT_ACCEPTED, Refusal
 from tokendyno.analysis.gate.budget import Budget
 from tokendyno.analysis.gate.judge import (
     Order,
@@ -18,9 +19,9 @@ from tokendyno.analysis.gate.judge import (
 )
 from tokendyno.analysis.gate.judgement import Judgement, ScreenedCase
 from tokendyno.analysis.gate.memory import Tested
-from tokendyno.analysis.gate.output import holds_output
+from tokendyno.analysis.gate.output import Output, output_to_hold
 from tokendyno.analysis.gate.samples import breakage
-from tokendyno.analysis.gate.trial import Pair, RoundsWanted
+from tokendyno.analysis.gate.trial import Pair, RoundsWanted, crowding
 from tokendyno.analysis.sample import assess, unmet_requirement
 from tokendyno.common.errors import DynoError, RunnerError, own_faults
 from tokendyno.common.progress import Progress
@@ -28,7 +29,7 @@ from tokendyno.data.evidence import Crash
 from tokendyno.data.measurement_key import MeasurementKey, settings_digest
 from tokendyno.data.records import Arm, Record, StartInfo
 from tokendyno.data.specs import Case, Target
-from tokendyno.data.verdicts import CaseResult, Outcome, Sample
+from tokendyno.data.verdicts import CaseResult, Finding, Outcome, Sample
 from tokendyno.jobs.run.accepting import keep_image, store_baseline
 from tokendyno.jobs.run.conclude import MeasuredCase, conclude
 from tokendyno.jobs.run.engine_slot import LateCrash
@@ -239,7 +240,7 @@ class TargetRun:
     def _screen(self, case: Case, prepared: Prepared) -> None:
         self._save_screens()
         side, began = Side(prepared.candidate), self._clock()
-        if saved := self._finished.take(key_of("screen", [side], [case])):
+        if saved := self._broken_before(case, prepared) or self._finished.take("screen", [side], [case]):
             self._measured[case.id] = self._first_seen(case, saved[0], prepared)
             return
         rounds = self._screens[case.id] = self._context.starts.first_round(side, case)
@@ -253,6 +254,18 @@ class TargetRun:
             raise
         self._measured[case.id] = first._replace(screen=rounds.samples[0])
         self._unsaved[case.id] = self._clock() - began
+
+    def _broken_before(self, case: Case, prepared: Prepared) -> list[Measured]:
+        """A fault on disk stands, whether or not its start was finished. A new start might well miss it."""
+        for measured in self._finished.rounds_left(prepared.candidate, case):
+            (sample,) = measured.samples
+            screened = self._screened(self._first_seen(case, measured, prepared))
+            judged = judge_as_it_stands(screened, (), "", pull_request=False, alpha=self._context.alpha)
+            crowded = sample.side_by_side and crowding([sample])
+            if judged.outcome.at_fault and judged.samples[0].broken and not crowded:
+                self._finished.note_read_back(measured)
+                return [measured]
+        return []
 
     def _first_seen(self, case: Case, measured: Measured, prepared: Prepared) -> MeasuredCase:
         self._noted([measured])
@@ -278,7 +291,6 @@ class TargetRun:
         return rounds_of_the_screen(screened, reference=bool(other), pull_request=bool(against))
 
     def _screened(self, one: MeasuredCase) -> ScreenedCase:
-        held = one.baseline and not self.options.replace and holds_output(one.baseline, one.key)
         setup, nights = one.key.digest(), self._context.past.get(one.case.id, ())
         ran = one.key.provenance
         memory_mb = one.screen.values.get("peak_memory_mb")
@@ -286,11 +298,20 @@ class TargetRun:
             one.case,
             one.screen,
             None if one.mismatch else one.baseline,
-            one.baseline if held else None,
+            self._held_to(one),
             past=[night for night in nights if night.setup == setup],
             tested=Tested(ran.build.identity, settings_digest(ran), bool(self._target.reference)),
             obstacle=obstacle(one.case, [self._target] * 2, memory_mb),
         )
+
+    def _held_to(self, one: MeasuredCase) -> Output | None:
+        """A case that is new to its target has the answers of the target's other baselines to go by."""
+        assert self._prepared
+        if self.options.replace or not needs_baseline(one.case):
+            return None
+        baselines = [one.baseline] if one.baseline else self._prepared.baselines.values()
+        outputs = (output_to_hold(baseline, one.key, one.screen.work) for baseline in baselines)
+        return next(filter(None, outputs), None)
 
     def _built(self, other: PrepareVariant | None) -> Variant:
         self._slot.stop()
@@ -327,7 +348,28 @@ class TargetRun:
                 restart_pair=partial(self.restart_pair, other=other),
                 alpha=self._context.alpha,
             )
+            if against:
+                judgements |= self._with_reference_starts(group, judgements, other)
         return judgements
+
+    def _with_reference_starts(
+        self, cases: Sequence[ScreenedCase], judgements: Mapping[str, Judgement], other: PrepareVariant | None
+    ) -> dict[str, Judgement]:
+        """A pull request's known fault is excused only if the reference has it too, which takes a start."""
+        asking = [
+            Order(one.case, one_round)
+            for one in cases
+            if judgements[one.case.id].outcome.at_fault
+            and self._context.known.could_excuse(one.case.id)
+            and all(sample.arm == "candidate" for sample in judgements[one.case.id].samples)
+        ]
+        found = {}
+        with suppress(DynoError):  # then nothing is excused
+            found = self.restart("reference", asking, other) if asking else {}
+        return {
+            name: judgements[name]._replace(samples=(*judgements[name].samples, sample))
+            for name, sample in found.items()
+        }
 
     def _stored(self, measured: MeasuredCase, judgement: Judgement, seconds: float) -> CaseResult:
         options, commands = self.options, self._context.commands
@@ -335,6 +377,9 @@ class TargetRun:
         if result.outcome is Outcome.ACCEPTED:
             try:
                 store_baseline(result, options.baselines, self._context.progress, replace=options.replace)
+            except Refusal as refusal:
+                refused = _refused(judgement, refusal, f"{commands.accept(result.id)} --replace")
+                return conclude(measured, refused, self._starts, seconds, commands)
             except DynoError as error:
                 later = f"the starts are saved; store them with: {commands.accept(result.id)}"
                 failed = _with_error(judgement, error, later)
@@ -347,6 +392,20 @@ class TargetRun:
 def _unmet(one: MeasuredCase) -> Judgement | None:
     unmet = None if one.screen.crash else unmet_requirement(one.key.provenance)
     return Judgement(Outcome.FAILED, unmet, (one.screen,), metrics=one.screen.values) if unmet else None
+
+
+def _refused(judgement: Judgement, refusal: Refusal, replacing: str) -> Judgement:
+    """The starts are saved, so that replacing the baseline with them takes no further one."""
+    problem = refusal.problem.partition("\n")[0]
+    step = f"{IF_INTENDED}: {replacing}" if refusal.remedy.startswith(IF_INTENDED) else refusal.remedy
+    finding = Finding(kind=NOT_ACCEPTED, message="the baseline is unchanged")
+    return judgement._replace(
+        outcome=Outcome.FAILED,
+        reason=problem,
+        findings=(finding, *judgement.findings),
+        verdicts=(),
+        next_steps=(step,),
+    )
 
 
 def _with_error(judgement: Judgement, error: DynoError, *more: str) -> Judgement:

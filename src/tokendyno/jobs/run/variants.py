@@ -1,23 +1,25 @@
 """Which two builds a run sets against each other: the candidate, and the reference that confirms a change."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from tokendyno.analysis.gate.judgement import ScreenedCase
-from tokendyno.common.errors import InputError, RunnerError
+from tokendyno.common.errors import DynoError, InputError, RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.common.secrets import remember
 from tokendyno.data.launch import Build, Mount
 from tokendyno.data.options import RunOptions
-from tokendyno.data.records import Arm, Provenance
+from tokendyno.data.records import PROGRAM, Arm, Provenance
 from tokendyno.data.redaction import redacted
-from tokendyno.data.specs import Reference, Target
+from tokendyno.data.specs import Hardware, Reference, Target
 from tokendyno.jobs.run.stored_secrets import with_secrets_of
 from tokendyno.launch.builds.recipes import uses_checkout
 from tokendyno.launch.builds.resolve import prepare, prepare_revision, restore
+from tokendyno.launch.inputs import fingerprint, inputs_of
 from tokendyno.launch.runtimes import runtime_of
 from tokendyno.matrix.secrets import target_secrets
 
@@ -104,18 +106,42 @@ def by_reference(
     cases: Sequence[ScreenedCase], tested: Variant, against: str | None, progress: Progress
 ) -> list[tuple[list[ScreenedCase], PrepareVariant | None]]:
     """Baselines of one target may stem from different builds; each is confirmed against its own."""
-    if named := named_reference(tested.target, against):
-        return [(list(cases), cache(partial(from_reference, tested, named, progress)))]
+    named = named_reference(tested.target, against)
     any_old = next((one.baseline.provenance for one in cases if one.baseline), None)
+    if named and (against or not any_old):
+        return [(list(cases), cache(partial(from_reference, tested, named, progress)))]
     groups: dict[str, tuple[list[ScreenedCase], PrepareVariant | None]] = {}
     for one in cases:
         old = one.baseline.provenance if one.baseline else any_old
         key, prepare_old = "", None
-        if old and can_start_again(old, tested):
-            key = old.model_dump_json(include={"target", "build"})
-            prepare_old = cache(partial(from_baseline, tested, old, progress))
+        if old and (named or can_start_again(old, tested)):
+            key = old.model_dump_json(include={"target", "build", "inputs"})
+            prepare_old = cache(partial(_for_baseline, tested, old, named, progress))
         groups.setdefault(key, ([], prepare_old))[0].append(one)
     return list(groups.values())
+
+
+def _for_baseline(tested: Variant, old: Provenance, named: Reference | None, progress: Progress) -> Variant:
+    """A named build only stands in. Were it slower than the baseline's, the runner would get the blame."""
+    if named is None:
+        return from_baseline(tested, old, progress)
+    if can_start_again(old, tested):
+        with suppress(DynoError):
+            return from_baseline(tested, old, progress)
+    if named.url:
+        return from_reference(tested, named, progress)
+    now = tested.target
+    if not (named.image or named.revision or named.command) and old.build.label != tested.build.label:
+        raise RunnerError(f"the `reference` names no build, and the baseline's was {old.build.label}")
+    given = named.model_dump(exclude_none=True, include={"command", "args", "env"})
+    unneeded = {name: type(value)() for name, value in given.items()}  # nor are the secrets in them
+    as_then = _as_then(now, old.replace(target=old.target.replace(**unneeded)), progress)
+    as_then = as_then.replace(image=now.image, track=now.track, url=now.url)
+    variant = from_reference(tested._replace(target=as_then), named, progress)
+    today = inputs_of(now)
+    shared = {name: value for name, value in inputs_of(variant.target).items() if value == today.get(name)}
+    _check_inputs(old, shared)  # where the reference names a file of its own, that is meant to differ
+    return variant
 
 
 def can_start_again(old: Provenance, tested: Variant) -> bool:
@@ -139,33 +165,68 @@ def _is_told_another_build(old: Provenance, tested: Variant) -> bool:
 
 
 def from_baseline(tested: Variant, old: Provenance, progress: Progress) -> Variant:
-    """The old build with its recorded arguments. Secrets were not stored, and paths belong to this runner."""
-    now, then = tested.target, old.target
-    of_today: tuple[str, ...] = ("hardware", "model", "revision", "tokenizer", "build")
-    of_today += ("api_key_env", "headers", "route")
-    of_today += ("url", "start", "stop", "scripts_folder") if now.start else ()
-    target = with_secrets_of(now, then, progress).replace(**{name: getattr(now, name) for name in of_today})
-    target = _with_paths_of(now, target)
-    for value in target_secrets(target, os.environ):  # it may take a `${NAME}` that today's matrix does not
-        remember(value)
+    """The old build, as it ran then. It raises rather than take on a change that is under test."""
+    target = _as_then(tested.target, old, progress)
+    _check_inputs(old, inputs_of(target))
     build = restore(target, old.build, progress)
     if not build:
         raise RunnerError(f"the baseline's build, {old.build.label}, is no longer to be had")
     return Variant(target, build)
 
 
-def _with_paths_of(now: Target, then: Target) -> Target:
-    """Relative paths were stored as those of the checkout that measured the baseline, on whichever runner."""
+def _as_then(now: Target, old: Provenance, progress: Progress) -> Target:
+    """The recorded settings. Secrets were not stored, and paths and addresses belong to this runner."""
+    if now.start and old.target.start != redacted(now).start:
+        raise RunnerError("`start` has changed since the baseline")
+    then = with_secrets_of(now, old.target, progress)
+    of_today: tuple[str, ...] = ("model", "revision", "tokenizer", "build", "api_key_env", "headers", "route")
+    of_today += ("url", "start", "stop", "scripts_folder") if now.start else ()
+    target = then.replace(
+        **{name: getattr(now, name) for name in of_today},
+        hardware=_with_pod_of(then.hardware, now.hardware),
+        mounts=[_mount_as_then(text, now, old) for text in then.mounts],
+        command=_command_as_then(then, now),
+    )
+    for value in target_secrets(target, os.environ):  # it may take a `${NAME}` that today's matrix does not
+        remember(value)
+    return target
 
-    def is_gone(path: str) -> bool:
-        return now.on_this_host and path.startswith("/") and not Path(path).exists()
 
-    mounted_today = {Mount.written_as(text).inside for text in now.mounts}
-    old_mounts = {text: Mount.written_as(text) for text in then.mounts}
-    only_then = [
-        text for text, one in old_mounts.items() if one.inside not in mounted_today and not is_gone(one.host)
+def _check_inputs(old: Provenance, inputs: Mapping[str, str]) -> None:
+    """A build brings its own program. That of the host only starts it, and belongs to the runner."""
+    changed = [
+        name for name, value in inputs.items() if name != PROGRAM and old.inputs.get(name, value) != value
     ]
-    command = then.command
-    if command and now.command and not then.in_container and is_gone(command[0]):
-        command = (now.command[0], *command[1:])
-    return then.replace(mounts=(*only_then, *now.mounts), command=command)
+    if changed:
+        raise RunnerError(f"it would get today's {' and '.join(changed)}, which the baseline did not have")
+
+
+def _with_pod_of(then: Hardware, now: Hardware) -> Hardware:
+    if then.kubernetes and now.kubernetes:
+        return now.replace(kubernetes=now.kubernetes.replace(pod=then.kubernetes.pod))
+    return now
+
+
+def _is_gone(path: str, now: Target) -> bool:
+    """Relative paths were stored as those of the checkout that measured the baseline, on whichever runner."""
+    return now.on_this_host and path.startswith("/") and not Path(path).exists()
+
+
+def _command_as_then(then: Target, now: Target) -> tuple[str, ...]:
+    if then.command and now.command and not then.in_container and _is_gone(then.command[0], now):
+        return (now.command[0], *then.command[1:])
+    return then.command
+
+
+def _mount_as_then(text: str, now: Target, old: Provenance) -> str:
+    """Today's stands in where it is the same thing at another path."""
+    then = Mount.written_as(text)
+    today_text = {Mount.written_as(one).input_name: one for one in now.mounts}.get(then.input_name, text)
+    today, content = Mount.written_as(today_text), old.inputs.get(then.input_name)
+    if content and fingerprint(Path(today.host)) == content:
+        return today_text
+    if not _is_gone(then.host, now):
+        return text
+    if content or today == then or Path(today.host).name != Path(then.host).name:
+        raise RunnerError(f"the baseline's mount {then.host} is not on this runner")
+    return today_text

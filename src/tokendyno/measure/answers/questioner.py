@@ -70,9 +70,9 @@ class Questioner:
     def ask_by_text(self, logprobs_crash: str = "") -> None:
         self._by_text, self._logprobs_crash = True, logprobs_crash
 
-    def alone(self, case: Case, deadlines: Deadlines) -> None:
+    def alone(self, case: Case, deadlines: Deadlines) -> Answers:
         """Call it before any load: after one that ruined it, an engine would only seem to be unsteady."""
-        self._once_alone(case, deadlines)
+        return self._once_alone(case, deadlines)[0]
 
     def _once_alone(self, case: Case, deadlines: Deadlines) -> tuple[Answers, Manner]:
         gives_none = self._by_text or "logprobs" in ENGINES[case.target.engine].ignored_sampling

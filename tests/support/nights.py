@@ -1,0 +1,114 @@
+"""A project on the simulated engine, driven through `tokendyno` in this process, at the shipped defaults."""
+
+import json
+import shutil
+from pathlib import Path
+
+from tests.support.simulated_engine import TPOT_S, Faults, simulate
+from tokendyno.cli import main
+from tokendyno.data.launch import Build
+from tokendyno.data.store.results import read_summary, write_record
+from tokendyno.data.verdicts import Baseline
+
+CASE = "t/cpu/chat"
+
+
+class Nights:
+    """`t` is under test and `u` is always well.
+
+    Where `t` is `tracked`, each engine is a commit that can be started again. Otherwise it is a program
+    of the host, which is overwritten.
+    """
+
+    def __init__(self, folder, monkeypatch, *, tracked):
+        monkeypatch.chdir(folder)
+        self._monkeypatch, self.tracked, self.launches = monkeypatch, tracked, 0
+        self.commits, self.head = {}, None
+        self.runner_pace, self.next_start = 1, None
+        self.workload = {"prompts": 16, "input_tokens": 32, "output_tokens": 16, "concurrency": 8}
+        usual = {"engine": "openai", "model": "m", "tokenizer": "m", "hardware": "cpu", "workloads": ["chat"]}
+        self.target = usual | {"command": [str(folder / "bin/serve"), "{port}"]}
+        self.matrix = {
+            "hardware": {"cpu": {"accelerator": "cpu"}},
+            "workloads": {"chat": self.workload},
+            "targets": {"t": self.target, "u": usual | {"command": ["true", "{port}"], "metrics": []}},
+        }
+        if tracked:
+            self.target |= {"command": ["{checkout}/serve", "{port}"], "track": {"branch": "main"}}
+            self.target["build"] = {"repo": str(folder)}
+        for name, stand_in in {
+            "prepare": lambda target, _, pinned=None: (
+                pinned or Build(commit=self.head if target.build else None)
+            ),
+            "prepare_revision": lambda _, revision, __: Build(commit=revision),
+            "restore": lambda _, build, __: build,
+        }.items():
+            monkeypatch.setattr(f"tokendyno.jobs.run.variants.{name}", stand_in)
+        simulate(monkeypatch, self._faults_of)
+        self.install(Faults())
+
+    def commit(self, faults):
+        name = "-".join(map(str, faults)).replace(".", "")
+        self.commits[name] = faults
+        return name
+
+    def install(self, faults):
+        self.head, program = self.commit(faults), Path("bin/serve")
+        program.parent.mkdir(exist_ok=True)
+        program.write_text(self.head)
+        program.chmod(0o755)
+
+    def _faults_of(self, deployment):
+        target, build, _ = deployment
+        self.launches += 1
+        if target.name != "t":
+            return Faults(pace=self.runner_pace)
+        faults = self.next_start or self.commits[build.commit or Path("bin/serve").read_text()]
+        self.next_start = None
+        return faults._replace(pace=faults.pace * self.runner_pace * (2 if "--slow" in target.args else 1))
+
+    def tokendyno(self, *arguments):
+        Path("perf_tests").mkdir(exist_ok=True)
+        Path("perf_tests/matrix.yaml").write_text(json.dumps(self.matrix))
+        self.status = main(list(arguments))
+        return self.status
+
+    def run(self, *options):
+        cases = [] if self.matrix.get("comparisons") else ["--case=t"]
+        return self.tokendyno("run", *cases, *options)
+
+    def kill(self, *options, after, outright=True):
+        """Runs until so many records are on disk. False if it ended before that."""
+        left = [after]
+
+        def write_and_stop(results, record):
+            write_record(results, record)
+            left[0] -= 1
+            if not left[0]:
+                shutil.copytree("results", "as-killed")
+                raise KeyboardInterrupt
+
+        with self._monkeypatch.context() as patch:
+            patch.setattr("tokendyno.jobs.run.engine_slot.write_record", write_and_stop)
+            self.run(*options)
+        if left[0] <= 0 and outright:  # SIGKILL leaves no time for a summary
+            shutil.rmtree("results")
+            Path("as-killed").rename("results")
+        shutil.rmtree("as-killed", ignore_errors=True)
+        return left[0] <= 0
+
+    def list_as_known(self, why="upstream"):
+        self.matrix["known"] = [{"case": "t", "until": "2999-01-01", "why": why}]
+
+    @property
+    def result(self):
+        return next(one for one in read_summary(Path("results")).cases if one.id == CASE)
+
+    @property
+    def baseline(self):
+        return Baseline.model_validate_json(next(Path("baselines").rglob("t/cpu/chat.json")).read_text())
+
+    @property
+    def baseline_pace(self):
+        values = self.baseline.values_of("tpot_ms.p50")
+        return round(sum(values) / len(values) / 1000 / TPOT_S, 1)
