@@ -1,6 +1,6 @@
 #!/bin/bash
 # A real Kubernetes (etcd, API server, controllers, scheduler, CoreDNS, and NODES nodes on containerd)
-# inside private network, mount, PID, UTS, IPC and cgroup namespaces, with no route out. Root, cgroup v1.
+# inside private network, mount, PID, UTS, IPC and cgroup namespaces, with no route out. Root; cgroup v1 or v2.
 #
 #   kube.sh install            fetch the programs into $KUBE_TOOLS (containerd and runc come with docker.io)
 #   kube.sh up                 start; returns when every node is Ready and has the two test images
@@ -16,7 +16,7 @@ export KUBE_TOOLS=${KUBE_TOOLS:-$HOME/.cache/tokendyno-ci/kubernetes}
 export NODES=${NODES:-1}
 export PATH=$KUBE_TOOLS/conda/bin:$PATH KUBECONFIG=$KUBE_DIR/kubeconfig
 D=$KUBE_DIR SELF=$(realpath "$0") API=10.200.0.1
-CONTROLLERS=(cpu cpuacct cpuset memory devices freezer blkio pids systemd)
+CONTROLLERS=(cpu cpuacct cpuset memory devices freezer blkio pids systemd) # of cgroup v1
 
 retry() { # SECONDS CMD...
   local end=$((SECONDS + $1))
@@ -56,8 +56,9 @@ make_images() {
   mkdir -p "$D"/images/{pause,busybox/{bin,tmp,etc}}
   cp "$KUBE_TOOLS/deb/usr/bin/catatonit" "$D/images/pause/"
   make_image pause "$D/images/pause" '{"Entrypoint":["/catatonit","-P"]}'
-  cp "$KUBE_TOOLS/deb/bin/busybox" "$D/images/busybox/bin/"
-  for applet in $("$KUBE_TOOLS/deb/bin/busybox" --list | grep -vx busybox); do
+  # Debian has it in /bin, and Ubuntu in /usr/bin.
+  cp "$(PATH=$KUBE_TOOLS/deb/bin:$KUBE_TOOLS/deb/usr/bin type -P busybox)" "$D/images/busybox/bin/"
+  for applet in $("$D/images/busybox/bin/busybox" --list | grep -vx busybox); do
     ln -s busybox "$D/images/busybox/bin/$applet"
   done
   make_image busybox "$D/images/busybox" '{"Cmd":["sh"],"Env":["PATH=/bin"]}'
@@ -82,8 +83,19 @@ current-context: test
 END
 }
 
-enter_cgroup() { # NAME: moves this shell to a new child of its own cgroup, so that limits above still hold
+has_cgroup_v2() { [ -e /sys/fs/cgroup/cgroup.controllers ]; }
+
+enter_cgroup() { # NAME: moves this shell to a new cgroup, and prints its folders
   local c parent
+  if has_cgroup_v2; then
+    # A cgroup that holds processes cannot hand controllers on, so the new one is a child of the root.
+    echo +cpu +cpuset +memory +pids >/sys/fs/cgroup/cgroup.subtree_control
+    mkdir "/sys/fs/cgroup/$1"
+    echo "/sys/fs/cgroup/$1"
+    echo 0 >"/sys/fs/cgroup/$1/cgroup.procs"
+    return
+  fi
+  # A child of this shell's own, so that limits above still hold.
   for c in "${CONTROLLERS[@]}"; do
     parent=/sys/fs/cgroup/$c$(sed -nE "s/^[0-9]+:(name=)?$c://p" /proc/self/cgroup)
     mkdir -p "$parent/$1"
@@ -94,8 +106,18 @@ enter_cgroup() { # NAME: moves this shell to a new child of its own cgroup, so t
 }
 
 mount_sys() { # /sys as this network and cgroup namespace see it
+  local v2=false
+  has_cgroup_v2 && v2=true
   umount -l /sys
   mount -t sysfs sysfs /sys
+  if $v2; then
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    # This shell leaves the namespace's root empty, which lets it hand controllers on.
+    mkdir /sys/fs/cgroup/init
+    echo 0 >/sys/fs/cgroup/init/cgroup.procs
+    echo +cpu +cpuset +memory +pids >/sys/fs/cgroup/cgroup.subtree_control
+    return
+  fi
   mount -t tmpfs tmpfs /sys/fs/cgroup
   for c in "${CONTROLLERS[@]}"; do
     mkdir "/sys/fs/cgroup/$c"
@@ -170,8 +192,12 @@ END
   exec kubelet --config "$dir/kubelet.yaml" --kubeconfig "$KUBECONFIG" --node-ip "10.200.0.1$n" >"$D/log/kubelet$n" 2>&1
 }
 
-cluster() { # runs as the first process of the cluster's namespaces
+namespaces() { # the PID namespace comes last, since the process that waits for it must change its cgroup first
   mount_sys
+  exec unshare --pid --fork --kill-child --mount-proc "$SELF" _cluster
+}
+
+cluster() { # runs as the first process of the cluster's namespaces
   ip link set lo up
   ip link add br0 type bridge
   ip addr add $API/24 dev br0
@@ -208,14 +234,13 @@ nodes_usable() {
 }
 
 up() {
-  [ -d /sys/fs/cgroup/memory ] || { echo "this script was written for cgroup v1" >&2; exit 1; }
   [ ! -e "$D" ] || { echo "$D exists: run 'down' first" >&2; exit 1; }
   mkdir -p "$D"/{log,pki}
   chmod 700 "$D"
   make_images
   make_credentials
   (enter_cgroup "kube-test-$$" >"$D/cgroups" \
-    && exec setsid unshare --net --mount --pid --uts --ipc --cgroup --fork --kill-child --mount-proc "$SELF" _cluster) \
+    && exec setsid unshare --net --mount --uts --ipc --cgroup "$SELF" _namespaces) \
     >"$D/log/init" 2>&1 </dev/null &
   echo $! >"$D/pid"
   retry 240 nodes_usable
@@ -244,6 +269,7 @@ case $command in
   import) for sock in "$D"/node*/containerd.sock; do
     nsenter -t "$(init_pid)" -n -m ctr -a "$sock" -n k8s.io images import - <"$1"
   done ;;
+  _namespaces) namespaces ;;
   _cluster) cluster ;;
   _node) node "$1" ;;
   *) sed -n 2,12p "$SELF"; exit 2 ;;

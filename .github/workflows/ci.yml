@@ -16,13 +16,15 @@ jobs:
   test:
     name: test
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 150 # `.ci/run` takes an hour or more on the 2 cores of a private repository's runner
     permissions:
       contents: read
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+      - name: Make room for the engines
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - name: Install Python 3.11 and micromamba
         run: >-
           "$CONDA/bin/conda" create --yes --quiet --prefix "$RUNNER_TEMP/tools"
