@@ -3,7 +3,7 @@
 import json
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -42,6 +42,35 @@ def test_a_pod_that_cannot_start_is_the_runners_fault(project, scripted, keys, s
     project.tokendyno("run", expect=4)
     assert the_case(project)["outcome"] == "error"
     assert told in the_case(project)["reason"]
+
+
+def test_a_passing_taint_and_a_failed_first_pull_are_waited_out(project, cluster, scripted):
+    def has_event(reason):
+        (pod,) = wait_for(lambda: cluster.ours("pods"))
+        return cluster.get(
+            "events", f"--field-selector=involvedObject.uid={pod['metadata']['uid']},reason={reason}"
+        )
+
+    cluster.registry.publish("second-try")
+    project.write({"a": scripted(hardware="h100", image=f"{REPOSITORY}:second-try")}, hardware=hardware())
+    rule = "type filter hook input priority 0; tcp dport 5000 reject with tcp reset;"
+    with ExitStack() as outage, ExitStack() as cordon:
+        subprocess.run([*cluster.inside, "nft", f"table ip outage {{ chain in {{ {rule} }}; }}"], check=True)
+        outage.callback(subprocess.run, [*cluster.inside, "nft", "delete table ip outage"], check=True)
+        cluster.kubectl(
+            "cordon", "node2"
+        )  # a taint for disk pressure would be lifted at once, as there is none
+        cordon.callback(cluster.kubectl, "uncordon", "node2")
+        with project.begin("tokendyno", "run") as harness:
+            wait_for(lambda: has_event("FailedScheduling"))
+            time.sleep(18)  # longer than an unschedulable Pod is waited for
+            cordon.close()
+            assert harness.poll() is None, harness.stdout.read()
+            wait_for(lambda: has_event("Failed"))
+            outage.close()
+            output = harness.communicate(timeout=120)[0]
+    assert harness.returncode == 0, output
+    assert "node2 has the taint node.kubernetes.io/unschedulable" in output
 
 
 @contextmanager

@@ -82,6 +82,26 @@ def test_the_node_is_chosen_by_its_device_and_waiting_for_it_is_not_start_up(pro
     assert case["metrics"]["startup_s"] < 20
 
 
+def test_a_shared_gpu_is_avoided_though_it_has_the_same_label_and_is_free(project, cluster, scripted):
+    sharing = "cloud.google.com/gke-gpu-sharing-strategy"
+    preference = {"matchExpressions": [{"key": sharing, "operator": "Exists"}]}
+    preferred = {
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": preference}]
+    }
+    project.write(
+        {"a": scripted(hardware="h100")}, hardware=hardware({"affinity": {"nodeAffinity": preferred}})
+    )
+    try:
+        cluster.kubectl("label", "node", "node1", f"{sharing}=time-sharing")
+        cluster.give_gpus("node1", 8, "NVIDIA-H100-80GB-HBM3")
+        project.tokendyno("run")
+    finally:
+        cluster.kubectl("label", "node", "node1", f"{sharing}-")
+        cluster.give_gpus("node1", 1, "NVIDIA-L4")
+    provenance = project.cases["a/h100/chat"]["provenance"]
+    assert (provenance["host"], provenance["device"]) == ("node2", "NVIDIA H100 80GB HBM3")
+
+
 def test_compared_targets_keep_to_one_node_with_an_image_that_no_registry_has(project, scripted):
     keys = {"image": "localhost/busybox:1", "baseline_starts": 2, "max_rounds": 1}
     claim = {"case": "a/cpu/chat", "against": "b/cpu/chat", "tolerance": "50%"}

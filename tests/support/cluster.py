@@ -74,8 +74,13 @@ class Cluster:
         subprocess.run(init, check=True, stdout=subprocess.DEVNULL)
         self.shipped = self.folder / "perf_tests/kubernetes"
         self.kubectl("apply", "-f", self.shipped / "role.yaml", namespace=None)
+        self.set_pod_security("privileged", "privileged")  # the images need this host's programs
         self.kubeconfig = self.kubeconfig_of("tokendyno", f"{NAMESPACE}-runners")
         wait_for(lambda: self.get("serviceaccounts"))  # Pods are refused until the default one exists
+
+    def set_pod_security(self, enforce, warn):
+        labels = [f"pod-security.kubernetes.io/{mode}" for mode in (f"enforce={enforce}", f"warn={warn}")]
+        self.kubectl("label", "namespace", NAMESPACE, *labels, "--overwrite")
 
     def kubeconfig_of(self, account, namespace):
         token = self.kubectl("create", "token", account, "--duration=6h", namespace=namespace).strip()

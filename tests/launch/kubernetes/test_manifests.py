@@ -63,12 +63,17 @@ def test_each_pod_asks_for_its_share_of_the_devices(target_with):
 
 
 def test_the_manuals_additions_reach_the_pod(target_with):
-    target = target_with(**yaml.safe_load(MANUAL[1]))
+    target = target_with(**yaml.safe_load(MANUAL[2]))
     job = job_of(target)
     spec = job["spec"]["template"]["spec"]
     assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "nightly"
     assert [one["key"] for one in spec["tolerations"]] == ["nvidia.com/gpu", "perf"]
     assert engine_of(target)["resources"]["limits"] == {"nvidia.com/gpu": "1", "rdma/ib": 1}
+
+
+def test_the_manuals_claim_brings_a_model_with_no_path_of_the_node(target_with):
+    spec = job_of(target_with(**yaml.safe_load(MANUAL[1]), model="/models/m"))["spec"]["template"]["spec"]
+    assert [volume["name"] for volume in spec["volumes"]] == ["shared-memory", "models"]
 
 
 def test_a_sidecar_stays_out_of_the_fetching_pod_and_null_removes():

@@ -2,12 +2,15 @@
 
 import math
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from tokendyno.common.errors import RunnerError
+from tokendyno.launch.keeper import job as keeper
 from tokendyno.launch.kubernetes import heartbeat, pod_states
-from tokendyno.launch.kubernetes.manifests import RANK_ANNOTATION
+from tokendyno.launch.kubernetes.manifests import RANK_ANNOTATION, REQUIRED
+from tokendyno.launch.kubernetes.nodes import HOSTNAME
 from tokendyno.launch.runtimes import owner
 
 
@@ -70,6 +73,60 @@ def test_a_long_pull_is_not_cut_short_by_an_earlier_failure(failure, status):
     pulls = [{"reason": "Pulling", "type": "Normal", "lastTimestamp": second} for second in "23"]
     before, after = (pod_states.wait_of_pod(waiting, "engine", [pull, failed]) for pull in pulls)
     assert before.patience_s < after.patience_s == math.inf
+
+
+def await_start(monkeypatch, steps):
+    """Each step is some seconds, the container's waiting reason, and the latest event's. Then it runs."""
+    seconds, now = [step[1:] for step in steps for _ in range(step[0])], [0]
+    monkeypatch.setattr(keeper, "time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    def look():
+        now[0] += 1
+        if now[0] >= len(seconds):
+            return [pod()]
+        waiting = {"name": "engine", "state": {"waiting": {"reason": seconds[now[0]][0]}}}
+        return [pod(status={"containerStatuses": [waiting]})]
+
+    def events(_):
+        about = {"fieldPath": "spec.containers{engine}"}
+        return [{"reason": seconds[now[0]][1], "type": "Normal", "involvedObject": about}]
+
+    manifest = {"metadata": {"name": "job"}, "spec": {"completions": 1}}
+    job = keeper.Job({"settings": {}, "manifests": [manifest], "container": "engine", "mark": ""}, dict)
+    job._look, job._events = look, events
+    return job._await_start()
+
+
+@pytest.mark.parametrize("last", [(40, "ImagePullBackOff", "Pulled"), (1, "ImagePullBackOff", "Failed")])
+def test_a_slow_pull_that_succeeds_on_its_second_try_is_waited_for(monkeypatch, last):
+    steps = [(15, "ErrImagePull", "Failed"), (300, "ImagePullBackOff", "Pulling"), last]
+    assert await_start(monkeypatch, steps) == [pod()]
+
+
+def test_a_pull_that_keeps_failing_is_given_up(monkeypatch):
+    steps = [(15, "ErrImagePull", "Failed"), (5, "ImagePullBackOff", "Pulling")] * 10
+    with pytest.raises(RunnerError, match="after 41 s, the image cannot be pulled"):
+        await_start(monkeypatch, steps)
+
+
+@pytest.mark.parametrize(
+    ("taint", "kept_to", "waits"),
+    [
+        ("node.kubernetes.io/disk-pressure", "tainted", True),
+        ("node.kubernetes.io/not-ready", None, True),
+        ("node.kubernetes.io/disk-pressure", "another", False),
+        ("dedicated", "tainted", False),
+    ],
+)
+def test_only_a_passing_taint_on_a_node_that_the_pod_may_use_is_waited_out(taint, kept_to, waits):
+    message = "preemption: 0/2 nodes are available: 2 Preemption is not helpful for scheduling."
+    pending = pod(status={"conditions": [{"type": "PodScheduled", "message": message}]}) | {"spec": {}}
+    if kept_to:
+        term = {"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [kept_to]}]}
+        pending["spec"]["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}
+    node = {"metadata": {"name": "n", "labels": {HOSTNAME: "tainted"}}, "spec": {"taints": [{"key": taint}]}}
+    wait = pod_states.wait_for_node(pending, lambda: [node])
+    assert (wait.patience_s > 300, f"n has the taint {taint}" in str(wait)) == (waits, waits)
 
 
 def test_time_in_a_queue_does_not_lengthen_the_deadline(monkeypatch):

@@ -16,6 +16,7 @@ from tokendyno.launch.kubernetes import ROLE_REMEDY, NoCluster, connect
 from tokendyno.launch.kubernetes.jobs import check_kept
 from tokendyno.launch.kubernetes.manifests import job_name, manifests
 from tokendyno.launch.kubernetes.nodes import Node, devices_on, matching_nodes
+from tokendyno.launch.kubernetes.pod_states import pod_security_remedy
 from tokendyno.launch.models.weights import Weights
 from tokendyno.launch.runtimes.base import Deployment
 from tokendyno.launch.runtimes.kubernetes import KubernetesRuntime, abandoned_jobs, ignored_settings
@@ -58,16 +59,34 @@ def _checks(hardware: Hardware, targets: Sequence[Target], needed: bool) -> Iter
     yield Check("ok", _TOPIC, f"{place}: {devices} on {counted(len(nodes), 'node')}")
     if large := [target for target in targets if not _fits(target, nodes)]:
         yield Check("warning", _TOPIC, f"the nodes are too few or too small for {named(large)}")
+    if "SHARED" in nodes[0].devices[0].name.split():
+        text = f"'{hardware.name}' has only shared GPUs, whose speed depends on the other Pods that use them"
+        yield Check("warning", _TOPIC, text, "keep a node whose GPUs are whole")
+    level = cluster.pod_security()
+    if level not in ("baseline", "restricted"):
+        text = (
+            f"{cluster.namespace} is not known to enforce Pod Security, so a matrix can read its nodes' files"
+        )
+        yield Check("warning", _TOPIC, text, ROLE_REMEDY)
     for target in targets:
         plan = runtime.plan(Deployment(target, Build(), Weights(target.model)), name=job_name(target.name))
         if plan.launch.image:  # else only a build will name it
             job = manifests(plan)[0]
-            check_kept(job, cluster.create(job, dry_run=True))
+            stored, warnings = cluster.try_job(job)
+            check_kept(job, stored)
+            yield from (_warned(target, warning, level) for warning in warnings)
         if ignored := ignored_settings(target):
             yield Check("warning", _TOPIC, ignored)
     if left := abandoned_jobs(hardware.kubernetes):
         text = f"dead runs left {', '.join(one.description for one in left)}"
         yield Check("warning", "leftovers", text, "run `tokendyno clean`")
+
+
+def _warned(target: Target, warning: str, enforced: str) -> Check:
+    """Pod Security takes any Job, with a warning, and then refuses its Pods."""
+    if f'PodSecurity "{enforced}:' in warning:
+        return Check("problem", _TOPIC, f"the Pod of {target.id} {warning}", pod_security_remedy(warning))
+    return Check("warning", _TOPIC, f"of {target.id}, the cluster says: {warning}")
 
 
 def _fits(target: Target, nodes: Sequence[Node]) -> bool:
@@ -76,8 +95,9 @@ def _fits(target: Target, nodes: Sequence[Node]) -> bool:
 
 
 def _needs() -> Iterator[tuple[str, str, str]]:
-    """Each verb, API group and resource of the shipped Role."""
+    """Each verb, API group and resource of the shipped Role that a run cannot do without."""
     for document in yaml.safe_load_all((files("tokendyno") / "templates/kubernetes/role.yaml").read_text()):
         for rule in document.get("rules", ()):
             (group,) = rule["apiGroups"]
-            yield from ((verb, group, resource) for resource in rule["resources"] for verb in rule["verbs"])
+            resources = [resource for resource in rule["resources"] if resource != "namespaces"]
+            yield from ((verb, group, resource) for resource in resources for verb in rule["verbs"])

@@ -26,8 +26,9 @@ def matching_devices(hardware: Hardware) -> tuple[Device, ...]:
 def of_one_model(hardware: Hardware, found: Sequence[Device]) -> tuple[Device, ...]:
     """So that starts are comparable. Where several models match, the one with most devices."""
     matches = [device for device in found if name_matches(hardware.device or "", device.name)]
-    # A slice carries its GPU's name too, and seven of them would outnumber the whole GPUs beside it.
-    matches = [device for device in matches if "mig" not in _words(device.name)] or matches
+    # A share or a slice carries its GPU's name too, and they would outnumber the whole GPUs beside them.
+    for part in ("shared", "mig"):
+        matches = [device for device in matches if part not in _words(device.name)] or matches
     counts = Counter(device.name for device in matches)
     model = max(counts, key=lambda name: counts[name], default=None)
     return tuple(device for device in matches if device.name == model)

@@ -6,22 +6,21 @@ Besides the keeper's own events it reports `waiting`, with the cluster's reason,
 import queue
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from tokendyno.common.errors import RunnerError
 from tokendyno.data.specs import Kubernetes
 from tokendyno.launch.keeper.pod_log import PodLog
 from tokendyno.launch.kubernetes import Object, connect, heartbeat
 from tokendyno.launch.kubernetes import pod_states as states
+from tokendyno.launch.kubernetes.api import OUTAGE_S
 from tokendyno.launch.kubernetes.jobs import create_job
 from tokendyno.launch.kubernetes.manifests import JOB_LABEL
 
-Answer = TypeVar("Answer")
-
 _POLL_S = 0.5
-_OUTAGE_S = 20  # borne of the API server or a node; well within the Job's deadline
 _OTHER_RANKS_S = 4  # another node may take this much longer to report an earlier end
 _GONE_S = 45
 
@@ -72,17 +71,21 @@ class Job:
             self._lines.put(None)
 
     def _await_start(self) -> list[Object]:
-        began, since = time.monotonic(), dict[str, float]()
+        began = looked_at = time.monotonic()
+        spent_s = defaultdict[str, float](float)  # in each wait; a slow second pull is not a long failure
+        wait = states.Wait("")
         while True:
             pods = self._look()
             pending = [pod for pod in pods if not states.has_started(pod, self._container)]
             placed = len(pods) == self._ranks and all(pod["spec"].get("nodeName") for pod in pods)
             if placed and (not pending or any(states.ended_soon(pod, self._container) for pod in pods)):
                 return pods
-            wait, now = self._wait_of(pending), time.monotonic()
+            now = time.monotonic()
+            spent_s[wait.what] += now - looked_at
+            wait, looked_at = self._wait_of(pending), now
             self._tell(waiting=str(wait))
             out_of_time = now - began > 60 * self._settings.wait_minutes
-            hopeless = now - since.setdefault(wait.what, now) >= wait.patience_s
+            hopeless = spent_s[wait.what] >= wait.patience_s
             gave_up = any(map(self._has_ended, pods))  # on a rank that never came, which is no crash
             if out_of_time or hopeless or gave_up:
                 raise wait.error(f"after {now - began:.0f} s, {wait}", wait.remedy)
@@ -91,14 +94,18 @@ class Job:
         """The most hopeless of its Pods'."""
         if not pending:
             return states.wait_of_job(self._events(self._job))
-        waits = [states.wait_of_pod(pod, self._container, self._events(pod)) for pod in pending]
-        return min(waits, key=lambda wait: wait.patience_s)
+        return min(map(self._wait_of_pod, pending), key=lambda wait: wait.patience_s)
+
+    def _wait_of_pod(self, pod: Object) -> states.Wait:
+        if pod["spec"].get("nodeName"):
+            return states.wait_of_pod(pod, self._container, self._events(pod))
+        return states.wait_for_node(pod, lambda: self._cluster.find("Node", pod["spec"].get("nodeSelector")))
 
     def _look(self, earlier: Sequence[Object] = ()) -> list[Object]:
         """The Pods by rank, a moment later. `earlier` stand in for those that the failed Job has removed."""
         if self._removing.wait(_POLL_S):
             threading.Event().wait()  # what happens to the Pods from here on is our own doing
-        found = {pod["metadata"]["name"]: pod for pod in (*earlier, *self._patiently(self._find_pods))}
+        found = {pod["metadata"]["name"]: pod for pod in (*earlier, *self._find_pods())}
         for name, pod in found.items():
             self._names.setdefault(states.rank_of(pod), name)
         pods = [found[name] for _, name in sorted(self._names.items()) if name in found]
@@ -113,7 +120,7 @@ class Job:
                 self._beat()  # for what the Job has to say
             raise states.deleted(min(gone), self._job)
         if time.monotonic() - self._beat_at > heartbeat.EVERY_S:
-            self._patiently(self._beat)
+            self._beat()
             self._check_nodes(pods)
         return pods
 
@@ -126,10 +133,10 @@ class Job:
             for pod in pods:
                 if states.has_started(pod, self._container):
                     node, name = pod["spec"]["nodeName"], pod["metadata"]["name"]
-                    last_line = self._cluster.ask_node(node, name, self._container)
+                    last_line = self._cluster.ask_node(node, name, self._container, once=True)
                     self._logs[states.rank_of(pod)].check_against(last_line)
         except RunnerError:
-            if time.monotonic() - self._nodes_seen_at > _OUTAGE_S:
+            if time.monotonic() - self._nodes_seen_at > OUTAGE_S:
                 self._unreachable = True
                 raise
         else:
@@ -166,13 +173,4 @@ class Job:
 
     def _events(self, subject: Object) -> list[Object]:
         about = {"involvedObject.uid": subject["metadata"]["uid"]}
-        return self._patiently(lambda: self._cluster.find("Event", fields=about))
-
-    def _patiently(self, ask: Callable[[], Answer]) -> Answer:
-        """An API server that restarts must not cost a start."""
-        deadline = time.monotonic() + _OUTAGE_S
-        while time.monotonic() < deadline:
-            with suppress(RunnerError):
-                return ask()
-            time.sleep(1)
-        return ask()
+        return self._cluster.find("Event", fields=about)

@@ -2,24 +2,33 @@
 
 import ipaddress
 import socket
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from tokendyno.launch.kubernetes import Object
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_SERVICES = "kube-ipvs0"  # the interface on which kube-proxy keeps every Service's address
 
 
-def callers_for(node_address: str) -> list[Object]:
+def callers() -> list[Object]:
     """By address. Some networks, such as Cilium's, know a Pod only by its labels, so by those too."""
-    callers: list[Object] = []
-    with suppress(OSError, ValueError):  # with no route, the start will say so
-        family = socket.AF_INET6 if ipaddress.ip_address(node_address).version == 6 else socket.AF_INET
-        with socket.socket(family, socket.SOCK_DGRAM) as probe:
-            probe.connect((node_address, 9))  # sends nothing, but chooses the source address
-            callers.append({"ipBlock": {"cidr": str(ipaddress.ip_network(probe.getsockname()[0]))}})
+    peers: list[Object] = [{"ipBlock": {"cidr": block}} for block in sorted(set(_own_addresses()))]
     with suppress(OSError):  # not in a Pod
         namespace = {"matchLabels": {"kubernetes.io/metadata.name": _OWN_NAMESPACE.read_text().strip()}}
         runners = {"matchLabels": {"tokendyno/runner": "true"}}
-        callers.append({"namespaceSelector": namespace, "podSelector": runners})
-    return callers
+        peers.append({"namespaceSelector": namespace, "podSelector": runners})
+    return peers
+
+
+def _own_addresses() -> Iterator[str]:
+    """All of them: under Calico or Flannel, a node reaches Pods from its tunnel's address."""
+    for interface, entries in psutil.net_if_addrs().items():
+        for entry in entries:
+            if entry.family in (socket.AF_INET, socket.AF_INET6) and interface != _SERVICES:
+                address = ipaddress.ip_address(entry.address)
+                if not (address.is_loopback or address.is_link_local):
+                    yield str(ipaddress.ip_network(address))

@@ -19,12 +19,18 @@ from tokendyno.launch.kubernetes.pod_patch import ENGINE, patched
 OURS = {"app.kubernetes.io/managed-by": "tokendyno"}
 JOB_LABEL = "tokendyno/job"
 RANK_ANNOTATION = "batch.kubernetes.io/job-completion-index"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 WEIGHTS = "/tokendyno/weights"  # where the claim is mounted
 
 # Known only once a Pod exists. The kubelet fills them in, in arguments and variables.
 POD_ADDRESS, RANK, LEADER = "$(TOKENDYNO_POD_ADDRESS)", "$(TOKENDYNO_RANK)", "$(TOKENDYNO_LEADER)"
 _FILLED_IN = re.compile(f"({'|'.join(map(re.escape, (POD_ADDRESS, RANK, LEADER)))})")
 
+# Or an autoscaler would evict the Pod, to save a node that looks idle.
+_UNDISTURBED = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
 _GRACE_S = 3
 _KEPT_AFTER_END_S = 20  # for the keeper to read how it ended
 _MEMORY_UNITS = {"b": "", "k": "Ki", "m": "Mi", "g": "Gi"}  # Docker's are binary
@@ -44,6 +50,7 @@ class JobPlan:
     devices: Mapping[str, int] = field(default_factory=dict)
     selector: Mapping[str, str] = field(default_factory=dict)
     hostnames: Sequence[str] = ()  # the only nodes that it may run on
+    conditions: Sequence[Object] = ()  # on a node's labels, for what `selector` cannot say
     pull_always: bool = False
     callers: Sequence[Object] = ()  # who may connect, besides its own ranks
 
@@ -131,21 +138,23 @@ def _pod(plan: JobPlan, container: Object) -> Object:
     own_pods = {JOB_LABEL: plan.name}
     if plan.ranks > 1:
         apart = [{"labelSelector": {"matchLabels": own_pods}, "topologyKey": HOSTNAME}]
-        spec["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}}
+        spec["affinity"] = {"podAntiAffinity": {REQUIRED: apart}}
         spec["subdomain"] = plan.name
     spec = {key: value for key, value in spec.items() if value not in ({}, [])}
-    pod = patched({"metadata": {"labels": OURS | own_pods}, "spec": spec}, plan.settings.model_dump()["pod"])
+    metadata = {"labels": OURS | own_pods, "annotations": dict(_UNDISTURBED)}
+    pod = patched({"metadata": metadata, "spec": spec}, plan.settings.model_dump()["pod"])
     if plan.hostnames:
-        _keep_to(pod["spec"], plan.hostnames)
+        _require(pod["spec"], {"key": HOSTNAME, "operator": "In", "values": list(plan.hostnames)})
+    for condition in plan.conditions:
+        _require(pod["spec"], condition)
     return pod
 
 
-def _keep_to(spec: Object, hostnames: Sequence[str]) -> None:
+def _require(spec: Object, condition: Object) -> None:
     """Any one term is enough for the scheduler, so each of the user's own gets the condition."""
     affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
-    required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
+    required = affinity.setdefault(REQUIRED, {})
     for term in required.setdefault("nodeSelectorTerms", [{}]):
-        condition = {"key": HOSTNAME, "operator": "In", "values": list(hostnames)}
         term.setdefault("matchExpressions", []).append(condition)
 
 

@@ -12,9 +12,12 @@ from tokendyno.launch.kubernetes import Object, connect
 
 HOSTNAME = "kubernetes.io/hostname"
 _RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "gaudi": "habana.ai/gaudi"}
+_GKE_MODEL = "cloud.google.com/gke-accelerator"
+_GKE_SHARING = "cloud.google.com/gke-gpu-sharing-strategy"
+_GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
 # The first that a node has names its device. The makers' feature discovery sets them, or else the cloud.
 _NAMING_LABELS = {
-    "nvidia": ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator"),
+    "nvidia": ("nvidia.com/gpu.product", _GKE_MODEL),
     "amd": ("amd.com/gpu.product-name", "beta.amd.com/gpu.product-name"),
 }
 _LAST_LABELS = ("node.kubernetes.io/instance-type", "kubernetes.io/arch")
@@ -23,8 +26,8 @@ _LAST_LABELS = ("node.kubernetes.io/instance-type", "kubernetes.io/arch")
 class Node(NamedTuple):
     name: str
     hostname: str
-    address: str
-    selector: dict[str, str]  # chooses the nodes with the same device
+    selector: dict[str, str]  # chooses the nodes with the same model of device
+    conditions: tuple[Object, ...]  # leave out those that a cloud has divided in another way
     devices: tuple[Device, ...]
 
 
@@ -51,6 +54,14 @@ def matching_nodes(hardware: Hardware) -> list[Node]:
     return sorted(matches, key=lambda node: -len(node.devices))
 
 
+def conditions_for(hardware: Hardware, like: Node) -> list[Object]:
+    """Keep a Pod off the nodes that have this node's selector, but share or slice their GPUs otherwise."""
+    namesakes = [node for node in all_nodes(hardware) if node.selector == like.selector]
+    unlike = [node.hostname for node in namesakes if node.devices[0].name != like.devices[0].name]
+    avoided = [{"key": HOSTNAME, "operator": "NotIn", "values": unlike}] if unlike else []
+    return [*like.conditions, *avoided]
+
+
 def devices_on(nodes: Sequence[Node], target: Target) -> tuple[Device, ...]:
     """As many of an engine's devices as these nodes could give it."""
     share = target.devices // target.nodes
@@ -67,6 +78,10 @@ def _node(node: Object, hardware: Hardware) -> Node:
     if not selector or selector.keys() & _LAST_LABELS:  # these tell of the machine, not of the device
         words.append(resource or "CPU")
     count = int(status.get("allocatable", {}).get(resource, 0)) if resource else 1
+    division = _division(labels, status, resource or "")
+    if "SHARED" in division:  # a second share could be the same GPU again
+        count = min(count, 1)
+    words += [part for part in division if part.split()[0] not in " ".join(words).split()]
     on_nvidia = labels if resource == _RESOURCES["nvidia"] else {}
     memory = on_nvidia.get("nvidia.com/gpu.memory", "")
     device = Device(
@@ -75,5 +90,33 @@ def _node(node: Object, hardware: Hardware) -> Node:
         memory_bytes=bytes_of(int(memory)) if memory.isdecimal() else None,
         driver=on_nvidia.get("nvidia.com/cuda.driver-version.full"),
     )
-    addresses = [one["address"] for one in status.get("addresses", ()) if one["type"] == "InternalIP"]
-    return Node(name, labels.get(HOSTNAME, name), next(iter(addresses), ""), selector, (device,) * count)
+    conditions = _cloud_conditions(labels) if resource else ()
+    return Node(name, labels.get(HOSTNAME, name), selector, conditions, (device,) * count)
+
+
+def _division(labels: Object, status: Object, resource: str) -> list[str]:
+    """The words that tell a slice or a share from the whole GPU, whichever label names the model."""
+    if not resource.startswith("nvidia.com/"):
+        return []
+    product = labels.get(f"{resource.removesuffix('.shared')}.product", "")
+    sliced = re.search(r"(?:/mig|-MIG)-(\d+g\.\d+gb)", f"{resource} {product}")
+    size = sliced[1] if sliced else labels.get(_GKE_PARTITION)
+    # Where shares have a resource of their own, the plain resource is still whole.
+    renamed = int(status.get("allocatable", {}).get(f"{resource}.shared", 0)) > 0
+    replicated = labels.get(f"{resource}.sharing-strategy", "none") != "none" and not renamed
+    shared = (
+        replicated or _GKE_SHARING in labels or resource.endswith(".shared") or product.endswith("-SHARED")
+    )
+    return ([f"MIG {size}"] if size else []) + (["SHARED"] if shared else [])
+
+
+def _cloud_conditions(labels: Object) -> tuple[Object, ...]:
+    """By label, so that they also hold for a node that an autoscaler has yet to add."""
+    if _GKE_MODEL not in labels:
+        return ()
+    return tuple(
+        {"key": key, "operator": "In", "values": [labels[key]]}
+        if key in labels
+        else {"key": key, "operator": "DoesNotExist"}
+        for key in (_GKE_SHARING, _GKE_PARTITION)
+    )

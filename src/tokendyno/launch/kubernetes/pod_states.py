@@ -2,17 +2,21 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from tokendyno.common.errors import BuildError, RunnerError
 from tokendyno.launch.exit_codes import status_of_container
 from tokendyno.launch.kubernetes import Object
-from tokendyno.launch.kubernetes.manifests import RANK_ANNOTATION
+from tokendyno.launch.kubernetes.manifests import RANK_ANNOTATION, REQUIRED
+from tokendyno.launch.kubernetes.nodes import HOSTNAME
 
 _RETRIES_S = 30  # the cluster has tried again by then
 _SLOW_VOLUME_S = 300
+_RECOVERY_S = 600  # a kubelet keeps a pressure's taint for five minutes after the pressure ends
+# Taints that the cluster sets and lifts by itself: pressure, a restart, a cordon, an autoscaler's doubt.
+_PASSING_TAINT = re.compile(r"node\.(\w+\.)?(kubernetes|cilium)\.io/|karpenter\.sh/|ToBeDeletedBy")
 _PULL_FAILED = ("ErrImagePull", "ImagePullBackOff")
 _NEVER_PULLED = ("InvalidImageName", "ErrImageNeverPull")
 _NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|name unknown", re.IGNORECASE)
@@ -70,19 +74,30 @@ def wait_of_job(events: Sequence[Object]) -> Wait:
     if not reason or "exceeded quota" in reason:
         return Wait("the Job waits for its turn", reason)
     remedy = "add what the namespace asks for to `kubernetes.pod`"
+    if "violates PodSecurity" in reason:
+        remedy = pod_security_remedy(reason)
     return Wait("the cluster refuses the Pod", reason, remedy, _RETRIES_S / 3)
 
 
+def pod_security_remedy(violation: str) -> str:
+    if "hostPath" in violation:
+        return (
+            "replace `mounts` and a local `model`, which are the node's paths, by claims in `kubernetes.pod`"
+        )
+    return "correct `kubernetes.pod`, or the namespace's label pod-security.kubernetes.io/enforce"
+
+
 def wait_of_pod(pod: Object, container: str, events: Sequence[Object]) -> Wait:
-    node = pod["spec"].get("nodeName")
-    if not node:
-        return _wait_for_node(_condition(pod, "PodScheduled").get("message", ""))
+    """Of one that has a node."""
+    node = pod["spec"]["nodeName"]
     waiting = status_of(pod, container)["state"].get("waiting", {})
     kind, reason = waiting.get("reason", ""), waiting.get("message", "")
     # The status keeps its last error through a further try, which for a large image takes minutes.
     event = _latest(events, (*_SET_UP_FAILED, "Failed", "Pulling", "Pulled"))
     if event.get("reason") == "Pulling":
         return Wait(f"{node} pulls the image")
+    if kind in _PULL_FAILED and _is_pulled(container, events):
+        return Wait(f"{node} sets up the Pod")
     if kind in (*_PULL_FAILED, *_NEVER_PULLED):
         remedy = "check the name and tag; a private image needs `imagePullSecrets` in `kubernetes.pod`"
         if kind in _NEVER_PULLED or _NO_SUCH_IMAGE.search(reason):
@@ -96,11 +111,41 @@ def wait_of_pod(pod: Object, container: str, events: Sequence[Object]) -> Wait:
     return Wait(f"{node} sets up the Pod")
 
 
-def _wait_for_node(reason: str) -> Wait:
-    if _HOPELESS.search(reason) and "unbound" not in reason:  # a volume may be in the making
-        remedy = "correct `kubernetes.pod`, `kubernetes.weights_claim` or the target's `limits`"
-        return Wait("the Pod is unschedulable", reason, remedy, _RETRIES_S / 2)
-    return Wait("the Pod waits for a node", reason)
+def _is_pulled(container: str, events: Sequence[Object]) -> bool:
+    part = f"spec.containers{{{container}}}"
+    return any(
+        one.get("reason") == "Pulled" and one["involvedObject"].get("fieldPath") == part for one in events
+    )
+
+
+def wait_for_node(pod: Object, find_nodes: Callable[[], Sequence[Object]]) -> Wait:
+    """`find_nodes` gives those that its `nodeSelector` leaves."""
+    reason = _condition(pod, "PodScheduled").get("message", "")
+    if not _HOPELESS.search(reason) or "unbound" in reason:  # a volume may be in the making
+        return Wait("the Pod waits for a node", reason)
+    # The scheduler's words do not say which node has a taint, and it may be one that the Pod could not use.
+    if taints := ", ".join(_passing_taints(pod, find_nodes())):
+        remedy = "see `kubectl describe node`, and run again when it is well"
+        return Wait("the Pod waits for its node to recover", f"{taints}; {reason}", remedy, _RECOVERY_S)
+    remedy = "correct `kubernetes.pod`, `kubernetes.weights_claim` or the target's `limits`"
+    return Wait("the Pod is unschedulable", reason, remedy, _RETRIES_S / 2)
+
+
+def _passing_taints(pod: Object, nodes: Sequence[Object]) -> Iterator[str]:
+    kept_to = set(_named_hosts(pod))
+    for node in nodes:
+        if not kept_to or node["metadata"].get("labels", {}).get(HOSTNAME) in kept_to:
+            for taint in node.get("spec", {}).get("taints", ()):
+                if _PASSING_TAINT.match(taint["key"]):
+                    yield f"{node['metadata']['name']} has the taint {taint['key']}"
+
+
+def _named_hosts(pod: Object) -> Iterator[str]:
+    required = pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {})
+    for term in required.get("nodeSelectorTerms", ()):
+        for condition in term.get("matchExpressions", ()):
+            if (condition["key"], condition["operator"]) == (HOSTNAME, "In"):
+                yield from condition["values"]
 
 
 def check_undisturbed(pod: Object, container: str) -> None:

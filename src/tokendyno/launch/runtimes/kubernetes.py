@@ -1,7 +1,7 @@
 """An engine as one Pod, or as one on each of several nodes, of a Kubernetes cluster."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,7 @@ from tokendyno.engines import ENGINES
 from tokendyno.launch.accelerators.matching import describe
 from tokendyno.launch.builds.recipes import with_checkout
 from tokendyno.launch.kubernetes import NoCluster, connect, heartbeat
-from tokendyno.launch.kubernetes.callers import callers_for
+from tokendyno.launch.kubernetes.callers import callers
 from tokendyno.launch.kubernetes.manifests import (
     LEADER,
     OURS,
@@ -29,7 +29,14 @@ from tokendyno.launch.kubernetes.manifests import (
     job_name,
     manifests,
 )
-from tokendyno.launch.kubernetes.nodes import Node, all_nodes, devices_on, matching_nodes, resource_of
+from tokendyno.launch.kubernetes.nodes import (
+    Node,
+    all_nodes,
+    conditions_for,
+    devices_on,
+    matching_nodes,
+    resource_of,
+)
 from tokendyno.launch.kubernetes.pod_patch import mounted_paths
 from tokendyno.launch.models.weights import Weights, unfetched
 from tokendyno.launch.runtimes.base import Deployment, Leftover, Runtime, Server
@@ -89,6 +96,7 @@ class KubernetesRuntime(Runtime):
         if len(candidates) < target.nodes:
             problem = f"{target.id} needs {target.nodes} nodes, and {len(candidates)} of the cluster's match"
             raise RunnerError(problem, "run `tokendyno doctor`")
+        _check_present(kept_to, target)
         name = build.digest or build.image or target.image or ""
         tracked = bool(target.track and target.track.image == name)
         pinned = self._digests.get((name, tracked))
@@ -99,8 +107,9 @@ class KubernetesRuntime(Runtime):
             env=environment(plan.launch),
             selector=(kept_to or candidates)[0].selector,
             hostnames=[node.hostname for node in kept_to],
+            conditions=() if kept_to else conditions_for(target.hardware, candidates[0]),
             pull_always=tracked and not pinned,
-            callers=callers_for(candidates[0].address),
+            callers=callers(),
         )
         with JobServer(plan, log) as server:
             server.await_running(progress)
@@ -166,6 +175,17 @@ def abandoned_jobs(settings: Kubernetes) -> list[Leftover]:
     return [
         Leftover(f"the Job {cluster.namespace}/{name}", partial(cluster.delete_job, name)) for name in names
     ]
+
+
+def _check_present(nodes: Sequence[Node], target: Target) -> None:
+    """Between two starts a node holds no Pod of ours, so an autoscaler may remove it."""
+    assert target.hardware.kubernetes
+    for node in nodes:
+        if not connect(target.hardware.kubernetes).find("Node", fields={"metadata.name": node.name}):
+            problem = f"the node {node.name}, on which {target.id} is measured, has left the cluster"
+            raise RunnerError(
+                problem, "run again, and have the autoscaler keep an empty node for some minutes"
+            )
 
 
 def _digest_of(name: str, server: JobServer) -> str | None:

@@ -2,7 +2,12 @@
 # Whoever creates Jobs can mount any Secret of their namespace, so the runners, with their GitHub key, have another.
 apiVersion: v1
 kind: Namespace
-metadata: {name: NAMESPACE}
+metadata:
+  name: NAMESPACE
+  # No Pod may mount its node's files, among which are the Secrets of the runners on that node.
+  labels:
+    pod-security.kubernetes.io/enforce: baseline
+    pod-security.kubernetes.io/warn: baseline
 ---
 apiVersion: v1
 kind: Namespace
@@ -19,6 +24,7 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [create, patch, list, delete]}
   - {apiGroups: [""], resources: [pods, events], verbs: [list]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]} # its own only, for `doctor` to read the labels
   # Each belongs to a Job, and goes with it.
   - {apiGroups: [""], resources: [secrets, services], verbs: [create]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create]}

@@ -8,11 +8,16 @@ runnerScaleSetName: tokendyno # the hardware's `runs_on`
 template:
   metadata:
     labels: {tokendyno/runner: "true"} # lets it through the engines' NetworkPolicy
+    annotations: # or an autoscaler would evict it in the middle of a night
+      karpenter.sh/do-not-disrupt: "true"
+      cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
   spec:
     serviceAccountName: tokendyno
     containers:
       - name: runner
-        image: ghcr.io/actions/actions-runner:2.338.2
+        # Not pinned: it cannot update itself, and GitHub stops serving a version 30 days after the next.
+        image: ghcr.io/actions/actions-runner:latest
+        imagePullPolicy: Always
         command: [/home/runner/run.sh]
         resources:
           requests: {cpu: "4", memory: 8Gi}
