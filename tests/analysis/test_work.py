@@ -70,6 +70,14 @@ def test_rounds_may_differ_in_their_prompts_and_cache_but_not_be_cut(later, sure
     assert bool(found and found.sure) is sure
 
 
+def test_a_sign_that_needs_no_confirming_goes_before_one_that_does():
+    before = BEFORE.replace(degenerate_share=0, token_length_sd=0.5)
+    found = check_work(
+        before, [[before.replace(degenerate_share=1, token_length=1, token_length_sd=0)]], ALPHA
+    )
+    assert (found.sure, found.shortfall.kind) == (True, "wrong_answers")
+
+
 def test_pooled_starts_are_as_one_load():
     one, other = [100, 40, 70], [10, 100, 100, 100, 55]
     whole = work_of(one + other).model_dump(exclude={"form"})

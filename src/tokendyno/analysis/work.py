@@ -18,9 +18,7 @@ from tokendyno.data.verdicts import Sample
 from tokendyno.engines.options import has_dummy_weights
 
 _LEAST_SHORTFALL = 0.05  # of a length. Builds differ by this much on whether they honour `ignore_eos`
-_LEAST_CUT_IN_A_PART = (
-    0.25  # of the prompts of one round or start; another tokenizer's count varies with them
-)
+_LEAST_CUT_IN_A_PART = 0.25  # of one round's or start's prompts, whose count varies with another tokenizer
 _SLACK_TOKENS = 2  # a start token, which engines count or not
 _LEAST_TEXT_LOST = 0.5  # how much text a token holds also depends on what the model writes about
 _MORE_CACHED = 0.1  # of the prompt tokens: so many more from the cache is less work
@@ -28,7 +26,8 @@ _MORE_GARBLED = 0.5  # of the answers, likewise
 # Prompts are new in every round, so lengths and loops vary by chance. These are chances of a shortfall.
 _SUSPECT = 1e-3  # it earns another start
 _SEEN_AGAIN = 0.05  # other starts confirm it
-_BEYOND_DOUBT = 1e-8  # it needs no confirming, if the earlier work never varied
+_BEYOND_DOUBT = 1e-8  # it needs no confirming, if the earlier work never came near it
+_OUT_OF_REACH = 10  # standard deviations of one request
 _WITHOUT_A_LIMIT = 1024  # tokens. Any fixed length would do, since shares are only compared
 _FEWEST_REQUESTS = 4  # that can show their own spread
 _GARBLED = {
@@ -46,7 +45,11 @@ class Shortfall(NamedTuple):
     kind: str
     message: str
     chance: float = 0  # that an unchanged engine shows one as large
-    varies: bool = False  # the earlier work varied in this way too, so one start may just be unlucky
+    varies: bool = False  # the earlier work varied enough for one start to be so unlucky
+
+    @property
+    def beyond_doubt(self) -> bool:
+        return self.chance < _BEYOND_DOUBT and not self.varies
 
 
 class WorkCheck(NamedTuple):
@@ -146,7 +149,7 @@ def check_work(before: Work, starts: Starts, alpha: float, *, whole: bool = True
     found = _clearest(before, starts, whole)
     if not found:
         return None
-    if found.chance < _BEYOND_DOUBT and not found.varies:
+    if found.beyond_doubt:
         return WorkCheck(found, sure=True)
     requests = sum(work.requests for rounds in starts for work in rounds)
     if requests < _FEWEST_REQUESTS <= before.requests:
@@ -191,7 +194,8 @@ def _in_one(before: Work, parts: Sequence[Work], part: str) -> Shortfall | None:
 
 
 def _least_likely(found: Iterable[Shortfall | None]) -> Shortfall | None:
-    return min(filter(None, found), key=lambda one: one.chance, default=None)
+    """The first that is beyond doubt, if any is."""
+    return min(filter(None, found), key=lambda one: -1 if one.beyond_doubt else one.chance, default=None)
 
 
 def shortfall(before: Work, after: Work, *, whole: bool = True) -> Shortfall | None:
@@ -209,8 +213,7 @@ def _shortfalls(before: Work, after: Work, whole: bool) -> Iterator[Shortfall]:
     if after.output_share < (1 - _LEAST_SHORTFALL) * before.output_share:
         change = f"{number(before.output_tokens)} to {number(after.output_tokens)}"
         shares = (_Mean(one.output_share, one.output_share_sd, one.requests) for one in (before, after))
-        message = f"answers fell from {change} tokens"
-        yield Shortfall("less_work", message, _welch(*shares), varies=before.output_share_sd > 0)
+        yield _fall(f"answers fell from {change} tokens", *shares)
     if before.input_tokens and after.input_tokens:
         expected = _expected_input(before.input_tokens, before.asked_input_tokens, after.asked_input_tokens)
         least = _LEAST_SHORTFALL if whole else _LEAST_CUT_IN_A_PART
@@ -226,11 +229,11 @@ def _shortfalls(before: Work, after: Work, whole: bool) -> Iterator[Shortfall]:
     old, new = before.token_length, after.token_length
     if old and new is not None and new < (1 - _LEAST_TEXT_LOST) * old:  # its counts may only echo the limit
         message = f"the text for each counted token fell from {number(old)} to {number(new)} characters"
-        chance = _welch(
+        yield _fall(
+            message,
             _Mean(old, before.token_length_sd, before.requests),
             _Mean(new, after.token_length_sd, after.requests),
         )
-        yield Shortfall("less_work", message, chance, varies=before.token_length_sd > 0)
 
 
 def _more_garbled(before: Work, after: Work) -> Iterator[Shortfall]:
@@ -252,6 +255,11 @@ def _expected_input(counted: float, asked: float | None, asked_now: float | None
         return counted
     # A template adds to a length, another tokenizer scales it, and a limit caps it.
     return min(counted + asked_now - asked, counted * asked_now / asked, counted)
+
+
+def _fall(message: str, before: _Mean, after: _Mean) -> Shortfall:
+    varies = before.value - after.value < _OUT_OF_REACH * before.sd
+    return Shortfall("less_work", message, _welch(before, after), varies)
 
 
 def _welch(before: _Mean, after: _Mean) -> float:
