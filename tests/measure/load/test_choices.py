@@ -104,6 +104,12 @@ def test_a_fault_in_any_choice_shows():
     assert kinds(of_three(stuck)) == {"degenerate_output"}
 
 
+def test_choices_that_share_their_prompt_are_no_unintended_cache_hits():
+    *chunks, _, done = choices("total")
+    load = of_three([*chunks, (1000, usage(60, prompt_tokens_details={"cached_tokens": 15})), done])
+    assert (load.cached_tokens[0], kinds(load)) == (15, set())
+
+
 def test_each_choice_is_a_stream_that_decodes():
     streams = streams_of(record_of(of_three(choices("total"))))
     assert (streams.decoding, streams.output_tokens) == pytest.approx((3, TOKENS))

@@ -24,7 +24,7 @@ class CachedShares(NamedTuple):
 
 def cached_shares(record: Record) -> CachedShares | None:
     """None where the engine does not tell, or the workload shares all that it can."""
-    if record.case.workload.shares_prefixes:
+    if record.case.workload.shares_prefixes or _has_choices(record):
         return None
     requests = prompt = cached = template = 0.0
     for load in record.loads:
@@ -59,12 +59,17 @@ def find(record: Record) -> Finding | None:
     )
 
 
+def _has_choices(record: Record) -> bool:
+    """The choices of a request share its prompt through the cache, which engines count as hits."""
+    return any(load.later_choices.size for load in record.loads)
+
+
 def _from_earlier_loads(record: Record) -> Finding | None:
     """Whatever a load shares, some request of it must be the first to compute its prompt."""
     fewest = max(
         (int(load.cached_tokens.min()) for load in record.loads if load.cached_tokens.size), default=0
     )
-    if fewest <= TEMPLATE_ROOM:
+    if fewest <= TEMPLATE_ROOM or _has_choices(record):
         return None
     return Finding(
         kind="prefix_cache_hits",
