@@ -7,15 +7,16 @@ import numpy as np
 from tokendyno.analysis.delivery import SHORTEST_STEP_S, choices, chunks, is_buffered, is_miscounted
 from tokendyno.analysis.metrics import heaviest
 from tokendyno.data.records import Record
-from tokendyno.data.timings import Times, Timings
+from tokendyno.data.timings import Counts, Times, Timings
 
 _LEAST_COMPLETED = 0.9  # with more failures, the finished requests are not what the engine worked on
+_MOST_GAPS = 100_000  # between chunks; so many of them tell the batch size as well as all
 
 
 class Streams(NamedTuple):
     """Of the successful requests, whose every choice counts as a request and a stream of its own.
 
-    Lengths are means, and so are counts of streams, over the busy time.
+    Lengths are means. So are counts of streams: `decoding` over the engine's steps, the others over time.
     """
 
     requests: int
@@ -34,6 +35,23 @@ def _covered_s(begins: Times, ends: Times) -> float:
     """The length of the union of intervals."""
     begins, ends = np.sort(begins), np.sort(ends)
     return float(ends[-1] - begins[0] - np.maximum(0, begins[1:] - ends[:-1]).sum())
+
+
+def _batch(load: Timings, begins: Counts, ends: Counts) -> float:
+    """Streams in a step, on average. A token that comes while n streams decode stands for 1/n of a step.
+
+    A mean over time would count the one stream that waits through the long prefill of all the others.
+    """
+    times = load.chunk_times
+    firsts, lasts = np.sort(times[begins]), np.sort(times[ends - 1])
+    gaps = ends - begins - 1
+    chosen = np.arange(0, gaps.sum(), 1 + gaps.sum() // _MOST_GAPS)
+    stream = np.searchsorted(gaps.cumsum(), chosen, side="right")
+    closing = chosen + (ends - gaps.cumsum())[stream]  # the chunks with which the chosen gaps end
+    # At the middle of a gap, since the chunks of one step come one after another.
+    middles = (times[closing - 1] + times[closing]) / 2
+    decoding = np.searchsorted(firsts, middles, side="right") - np.searchsorted(lasts, middles)
+    return float(1 / np.mean(1 / decoding))
 
 
 def _streams(load: Timings) -> Streams | None:
@@ -67,7 +85,7 @@ def _streams(load: Timings) -> Streams | None:
         busy_s=busy_s,
         most_open=int((np.arange(1, len(sent) + 1) - finished_before).max()),
         open=float((last - sent).sum()) / busy_s,
-        decoding=decode_s / _covered_s(first, last) if streamed else None,
+        decoding=_batch(load, each.begin[kept], each.end[kept]) if streamed else None,
         waiting=float((ttft_s - ttft_s.min()).sum()) / busy_s,
         ttft_s=ttft_s,
     )

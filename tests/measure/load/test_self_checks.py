@@ -66,6 +66,13 @@ def test_only_a_chat_template_explains_longer_prompts(api, counted, mismatch):
     assert kinds(*streams, api=api) == ({"prompt_length_mismatch": False} if mismatch else {})
 
 
+def test_a_stream_that_waits_through_a_slow_prefill_of_the_others_is_not_no_batching():
+    """The first request gets a step to itself. The next step reads seven prompts, and then all decode."""
+    first, *rest = answer(ttft_ms=7990)
+    assert kinds([(1000, first[1]), *rest], *[answer(ttft_ms=8000)] * 7) == {}
+    assert kinds(*(answer(ttft_ms=1000 * turn) for turn in range(1, 9))) == {"no_batching": False}
+
+
 def test_short_outputs_are_counted_as_they_are():
     assert kinds(answer(PROSE[:24])) == {"short_outputs": False}
 
