@@ -1,17 +1,21 @@
 """Conversations, replays and their shares on real engines."""
 
 import json
+import statistics
 
 import pytest
 
 from tests.real.test_processes import vllm_target
 from tests.support import real
+from tests.support.relay import relayed, tpots_ms
 from tokendyno.analysis.metrics import input_tokens, values
 from tokendyno.analysis.shares import cached_tokens
 from tokendyno.data.store.results import read_record
 
 pytestmark = pytest.mark.real
 TALK = {"prompts": 4, "turns": 3, "shared_prefix_tokens": 256, "lengths": "64/8", "concurrency": 2}
+PAIRS = {"prompts": 3, "input_tokens": 160, "output_tokens": 24, "concurrency": 1, "max_rounds": 1}
+PAIRS["sampling"] = {"temperature": 1, "extra": {"n": 2}}
 SENTENCE = "The parcel went to bay one, and then the parcel went to bay two. "
 STORY = SENTENCE * 20
 # N-gram drafts need an answer that repeats its prompt. The schema forces one, whatever the model would say.
@@ -34,6 +38,17 @@ def records(project, workload):
     results = project.folder / "results"
     paths = sorted(results.glob(f"starts/**/{workload}.json"))
     return [read_record(results, str(path.relative_to(results))) for path in paths]
+
+
+def assert_pairs_timed_as_read(project, case_id, relay_log):
+    """Of the workload PAIRS, on a target that is `relayed`. Two choices taken for one halve TPOT."""
+    case, read = project.cases[case_id], tpots_ms(relay_log, PAIRS["output_tokens"])
+    (sample,) = case["samples"]
+    assert (case["outcome"], sample["completed"], len(read)) == ("no_baseline", 3, 6)
+    assert (sample["work"]["input_tokens"], sample["work"]["output_tokens"]) == (160, 48)
+    assert case["metrics"]["tpot_ms.mean"] == pytest.approx(statistics.mean(read), rel=0.1)
+    of_the_load = {"prefix_cache_hits", "no_batching", "buffered_stream", "estimated_tokens"}
+    assert not of_the_load & {one["kind"] for one in case["findings"]}
 
 
 def test_vllm_without_its_prefix_cache_has_regressed_and_the_cache_is_named(dyno_project, vllm_program):
@@ -71,11 +86,15 @@ def vllm(vllm_program):
 
 
 @pytest.mark.parametrize("engine", ["llamacpp", "vllm"])
-def test_a_replay_gives_all_three_shares_and_nothing_to_the_next(dyno_project, request, engine):
+def test_the_shares_of_a_replay_and_the_tpot_of_several_choices(dyno_project, request, engine):
+    """One start serves both. The first replay must leave nothing in the cache for the second."""
     project, recording = dyno_project, write_recording(dyno_project)
     target = request.getfixturevalue(engine) | {"hardware": "cpu", "answers": False}
-    project.write({"smol": target | {"workloads": ["day", "again"]}}, {"day": recording, "again": recording})
+    workloads = {"day": recording, "again": recording, "pairs": PAIRS}
+    log = project.folder / "relay.jsonl"
+    project.write({"smol": relayed(target, log) | {"workloads": list(workloads)}}, workloads)
     project.tokendyno("run")
+    assert_pairs_timed_as_read(project, "smol/cpu/pairs", log)
     for record in (*records(project, "day"), *records(project, "again")):
         (load,) = record.loads
         found = values(record)
