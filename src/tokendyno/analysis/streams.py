@@ -16,7 +16,7 @@ _MOST_GAPS = 100_000  # between chunks; so many of them tell the batch size as w
 class Streams(NamedTuple):
     """Of the successful requests, whose every choice counts as a request and a stream of its own.
 
-    Lengths are means. So are counts of streams: `decoding` over the engine's steps, the others over time.
+    Lengths are means, and so are counts of streams, over the busy time.
     """
 
     requests: int
@@ -37,11 +37,8 @@ def _covered_s(begins: Times, ends: Times) -> float:
     return float(ends[-1] - begins[0] - np.maximum(0, begins[1:] - ends[:-1]).sum())
 
 
-def _batch(load: Timings, begins: Counts, ends: Counts) -> float:
-    """Streams in a step, on average. A token that comes while n streams decode stands for 1/n of a step.
-
-    A mean over time would count the one stream that waits through the long prefill of all the others.
-    """
+def _per_step(load: Timings, begins: Counts, ends: Counts) -> float:
+    """Streams in a step, on average. A token that comes while n streams decode stands for 1/n of a step."""
     times = load.chunk_times
     firsts, lasts = np.sort(times[begins]), np.sort(times[ends - 1])
     gaps = ends - begins - 1
@@ -75,6 +72,11 @@ def _streams(load: Timings) -> Streams | None:
     streamed = (
         decode_s > SHORTEST_STEP_S * (outputs - 1).sum() and outputs.max() > 1 and not is_buffered(load)
     )
+    decoding = None
+    if streamed:
+        # Over time, one stream that waits through the others' long prefill outweighs their batch. Over
+        # steps, a lone stream's quick steps outweigh a batch's slow ones. An engine gets the better figure.
+        decoding = max(decode_s / _covered_s(first, last), _per_step(load, each.begin[kept], each.end[kept]))
     finished_before = np.searchsorted(np.sort(last), np.sort(sent), side="right")
     ttft_s = first - sent
     return Streams(
@@ -85,7 +87,7 @@ def _streams(load: Timings) -> Streams | None:
         busy_s=busy_s,
         most_open=int((np.arange(1, len(sent) + 1) - finished_before).max()),
         open=float((last - sent).sum()) / busy_s,
-        decoding=_batch(load, each.begin[kept], each.end[kept]) if streamed else None,
+        decoding=decoding,
         waiting=float((ttft_s - ttft_s.min()).sum()) / busy_s,
         ttft_s=ttft_s,
     )

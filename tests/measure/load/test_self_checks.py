@@ -73,6 +73,11 @@ def test_a_stream_that_waits_through_a_slow_prefill_of_the_others_is_not_no_batc
     assert kinds(*(answer(ttft_ms=1000 * turn) for turn in range(1, 9))) == {"no_batching": False}
 
 
+def test_the_quick_steps_of_lone_streams_do_not_outweigh_a_slow_batch():
+    lone = [answer(ttft_ms=100 + 150 * turn, gap_ms=1) for turn in range(5)]
+    assert kinds(*lone, *[answer(ttft_ms=850, gap_ms=8)] * 2) == {}
+
+
 def test_short_outputs_are_counted_as_they_are():
     assert kinds(answer(PROSE[:24])) == {"short_outputs": False}
 
