@@ -9,6 +9,7 @@ from tests.analysis.diagnosis.made_records import admitted, batched, findings, h
 from tests.support import factories
 from tokendyno.analysis import diagnosis
 from tokendyno.data.evidence import DeviceSample, Evidence, ServerSample, UsageSample
+from tokendyno.data.records import WarmUp
 from tokendyno.data.specs import Peaks, Policy
 from tokendyno.engines import ENGINES
 
@@ -191,6 +192,17 @@ def test_layers_on_the_cpu_fail_a_devices_case_unless_they_were_asked_for(engine
     facts, target = dict(ENGINES[engine].facts([log], {})), {"engine": engine, "args": args.split()}
     assert findings(made(facts=facts, target=target))["slow_path"].fails == fails
     assert findings(made(facts=facts, target=target | {"hardware": factories.CPU})) == {}
+
+
+def test_gpt_oss_driven_past_the_end_of_its_turn_is_named_with_the_way_out():
+    error = "HTTP 500: Unexpected token 200002 while expecting start token 200006"
+    load = timings(0, [1, 1], 2, ok=np.array([True, False]), errors={1: error})
+    for record in (made(load), made(warm_up=WarmUp(requests=4, failed=3, error=error))):
+        first = next(iter(findings(record).values()))
+        assert first.kind == "past_end_of_turn"
+        assert "ignore_eos: false" in first.advice
+    may_stop = {"sampling": [{"extra": {"ignore_eos": False}}]}
+    assert "past_end_of_turn" not in findings(made(load, workload=may_stop))
 
 
 def test_slow_paths_quote_the_log_and_name_the_engines_option():
