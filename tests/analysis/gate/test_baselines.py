@@ -12,6 +12,7 @@ from tokendyno.analysis.gate.accept import accepted, describe_change
 from tokendyno.analysis.gate.judge import collect
 from tokendyno.analysis.gate.judgement import ScreenedCase
 from tokendyno.common.errors import InputError, RunnerError
+from tokendyno.data.answers import Work
 from tokendyno.data.evidence import Crash
 from tokendyno.data.launch import Build
 from tokendyno.data.measurement_key import MeasurementKey
@@ -270,3 +271,13 @@ def test_added_starts_bring_the_workload_as_it_is_now():
     patient = case(workload=workload(deadlines=Deadlines(progress_s=77)))
     baseline = accept(accept(None, night(0, 100)), night(1, 100, case=patient))
     assert (len(baseline.starts), baseline.workload.deadlines.progress_s) == (2, 77)
+
+
+def test_an_accept_adds_a_share_of_the_work_that_the_baseline_lacks():
+    def with_work(day, **shares):
+        work = Work(requests=8, output_tokens=16, output_share=1, **shares)
+        result = night(day, 100, 101, 99)
+        return result.replace(samples=[one.replace(work=work) for one in result.samples])
+
+    old = accept(None, with_work(0))
+    assert accept(old, with_work(1, stuck_share=0.25)).work == old.work.replace(stuck_share=0.25)

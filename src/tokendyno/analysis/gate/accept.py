@@ -13,7 +13,7 @@ from tokendyno.analysis.gate.output import Output, judge_output, output_to_hold,
 from tokendyno.analysis.gate.rules import FEWEST_CANDIDATES
 from tokendyno.analysis.gate.samples import disturbance, usable, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
-from tokendyno.analysis.work import pooled, works_of
+from tokendyno.analysis.work import filled_in, pooled, works_of
 from tokendyno.common.errors import InputError
 from tokendyno.common.formatting import counted, percent
 from tokendyno.data.answers import Answers
@@ -159,7 +159,7 @@ def _with_output(new: Baseline, held: Output | None, result: CaseResult, *, move
     verdict = judge_output(works_of(usable(result.samples)), answers, [held])
     if verdict.fault or verdict.doubt or (verdict.maybe_less and moves):
         raise _refusal(result, verdict.fault.message if verdict.fault else verdict.caveats[-1])
-    return new.replace(work=held.work or new.work, answers=joined(held.answers, new.answers))
+    return new.replace(work=filled_in(held.work, new.work), answers=joined(held.answers, new.answers))
 
 
 def _unfit(result: CaseResult) -> str | None:
