@@ -7,8 +7,13 @@ from pathlib import Path
 from tests.support.simulated_engine import TPOT_S, Faults, simulate
 from tokendyno.cli import main
 from tokendyno.data.launch import Build
+from tokendyno.data.nights import Plan, Shard
+from tokendyno.data.options import DEFAULT_MATRIX
+from tokendyno.data.store.files import write_model
 from tokendyno.data.store.results import read_summary, write_record
 from tokendyno.data.verdicts import Baseline
+from tokendyno.jobs.nightly.merging import merge
+from tokendyno.jobs.run.selection import open_matrix
 
 CASE = "t/cpu/chat"
 
@@ -96,6 +101,26 @@ class Nights:
             Path("as-killed").rename("results")
         shutil.rmtree("as-killed", ignore_errors=True)
         return left[0] <= 0
+
+    def in_shards(self, **sections):
+        """A nightly in which `u` has other hardware, and so another shard. Gives the merge's exit status."""
+        usual = self.matrix
+        self.matrix = usual | sections
+        self.matrix["hardware"] = usual["hardware"] | {"other": {"accelerator": "cpu"}}
+        self.matrix["targets"] = {"t": self.target, "u": usual["targets"]["u"] | {"hardware": "other"}}
+        shards = [
+            Shard(name=name, hardware=name, runs_on=(), cases=[case])
+            for name, case in {"cpu": CASE, "other": "u/other/chat"}.items()
+        ]
+        write_model(Path("plan.json"), Plan(shards=shards))
+        for shard in shards:
+            self.tokendyno(
+                "run", "--plan=plan.json", f"--shard={shard.name}", f"--results=shards/{shard.name}"
+            )
+        merged = merge(open_matrix(DEFAULT_MATRIX), Plan(shards=shards), Path("shards"), Path("merged"))
+        shutil.rmtree("shards")
+        self.matrix = usual
+        return merged.exit_status()
 
     def list_as_known(self, why="upstream"):
         self.matrix["known"] = [{"case": "t", "until": "2999-01-01", "why": why}]

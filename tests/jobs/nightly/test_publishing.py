@@ -15,7 +15,14 @@ from tokendyno.data.launch import Build
 from tokendyno.data.specs import Comparison, Recipe
 from tokendyno.data.store.history import read_history
 from tokendyno.data.store.results import write_summary
-from tokendyno.data.verdicts import CaseResult, ComparisonResult, Finding, MetricVerdict, Outcome, Summary
+from tokendyno.data.verdicts import (
+    CaseResult,
+    ComparisonResult,
+    Finding,
+    MetricVerdict,
+    Outcome,
+    Summary,
+)
 from tokendyno.jobs.nightly import branches, issues, webhook
 
 RATE = "output_tokens_per_s"
@@ -346,6 +353,18 @@ def test_missing_baselines_are_one_pull_request_until_it_is_merged(night, github
     pull["state"] = "closed"
     night(result("a", "no_baseline", rate=50), step=step)  # from a run that began before the merge
     assert len(github.pulls) == 1
+
+
+def test_a_slower_baseline_is_proposed_only_when_replacing(night, github, git):
+    night(result("a", "accepted"), step="propose")
+    git(github.origin, "update-ref", "refs/heads/main", github.pulls[0]["head"])
+    github.pulls[0]["state"] = "closed"
+    slower = result("a", "failed", "new", findings=[Finding(kind="not_accepted", message="")])
+    slower = slower.replace(samples=[make.sample({RATE: 50}, start="later")])
+    night(slower, step="propose")
+    assert len(github.pulls) == 1
+    night(slower, step="propose --replace")
+    assert "100 -> 50" in github.pulls[1]["body"]
 
 
 @pytest.mark.parametrize("step", ["publish results", "propose results", "answer bisects --orders=[]"])

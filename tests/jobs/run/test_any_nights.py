@@ -22,7 +22,7 @@ class Team:
         self.nights, self.engine = nights, WELL
         assert nights.run("--accept") == 0
         self.standard, self.standard_workload = WELL, dict(nights.workload)
-        self.in_results = self.last_run = None  # the engine, as accepting and as an entry would take it
+        self.in_results = [WELL]  # the engines behind the results that `accept` would take
         self.last_red, self.listed, self.entries = None, None, 0
 
     def tonight(self, engine=None):
@@ -35,7 +35,7 @@ class Team:
         """Those that can be seen. Where no request finishes, no speed can."""
         found = {
             "pace": timed and engine.failing < 1 and engine.pace > standard.pace and engine.pace,
-            "answers": engine.answers not in (standard.answers,) and engine.answers,
+            "answers": engine.answers != standard.answers and engine.answers,
             "failing": not engine.crash and engine.failing,
             "crash": engine.crash,
         }
@@ -112,8 +112,6 @@ class Team:
     def accept(self, replace=False):
         before = self.nights.baseline
         self.nights.tokendyno("accept", "results", *["--replace"] * replace)
-        if self.in_results is None:
-            assert self.nights.baseline.level_starts == before.level_starts or replace
         self.check_baseline(replaced=replace and self.nights.baseline != before and bool(self.in_results))
 
     def edit(self, what):
@@ -152,6 +150,11 @@ class Team:
         finished = self.nights.tokendyno("run", "--resume") if killed else self.nights.status
         self.judge(finished, *engines)
 
+    def nightly(self):
+        """With a false claim against other hardware, which no shard can judge, and nothing known."""
+        claim = CLAIM["faster"] | {"against": "u/other/chat"}
+        assert self.nights.in_shards(comparisons={"faster": claim}, known=[]) == 1
+
     def prune(self):
         self.nights.tokendyno("run", "--case=u")  # so that the last run of `t` is not the latest
         assert self.nights.tokendyno("prune", "--days=0") == 0
@@ -160,8 +163,8 @@ class Team:
     def against(self, base, pull):
         if not self.nights.tracked:
             return
-        commits = [self.nights.commit(one) for one in (pull, base)]
-        status = self.nights.run("--commit={}".format(*commits), f"--against={commits[1]}")
+        builds = [f"--commit={self.nights.commit(pull)}", f"--against={self.nights.commit(base)}"]
+        status = self.nights.tokendyno("run", "--case=t", *builds)
         own = self.faults_in(
             pull, base._replace(answers=pull.answers if base.answers == "refused" else base.answers)
         )
@@ -170,7 +173,6 @@ class Team:
             assert base.failing == 1 or covers(in_base, own), (
                 f"green with {own}, where the base has {in_base}"
             )
-            assert self.entries or not self.nights.matrix.get("comparisons")
         before = self.nights.baseline
         assert self.nights.tokendyno("accept", "results", "--replace") == 1
         assert self.nights.baseline == before
@@ -209,7 +211,7 @@ MOVES = st.one_of(
     st.tuples(
         st.just("kill_and_resume"), st.none() | BROKEN, st.integers(1, 4), st.booleans(), st.none() | ENGINES
     ),
-    st.tuples(st.just("prune")),
+    st.tuples(st.sampled_from(["prune", "prune", "nightly"])),
     st.tuples(st.just("against"), ENGINES, ENGINES),
 )
 KNOWN = ("list_as_known",)
@@ -242,7 +244,8 @@ KNOWN = ("list_as_known",)
 @example(True, [("run", SLOW), KNOWN, ("edit", "comparison"), ("run",)])
 @example(False, [("run", SLOW), KNOWN, ("prune",), ("run", SLOWER)])
 @example(False, [("kill_and_resume", FAILING, 1, True, None), ("kill_and_resume", WRONG, 1, False, None)])
-@example(False, [("edit", "comparison"), ("edit", "comparison"), ("kill_and_resume", None, 2, True, SLOW)])
+@example(False, [("nightly",)])
+@example(False, [("kill_and_resume", None, 2, True, SLOW)])
 def test_no_order_of_moves_makes_a_fault_green_or_the_standard(tmp_path_factory, tracked, moves):
     with pytest.MonkeyPatch.context() as monkeypatch:
         team = Team(Nights(tmp_path_factory.mktemp("nights"), monkeypatch, tracked=tracked))

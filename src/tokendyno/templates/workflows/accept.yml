@@ -11,7 +11,7 @@ on:
       tags:
         description: Tags of further targets, separated by spaces
       replace:
-        description: Drop the baselines' earlier starts
+        description: Drop the baselines' earlier starts, also for worse ones
         type: boolean
 
 permissions: {}
@@ -93,8 +93,9 @@ jobs:
       - name: Measure
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
+          REPLACE: ${{ inputs.replace && 'yes' || '' }}
         run: >-
-          exec pytest perf_tests -m "$HARDWARE" --dyno-accept
+          exec pytest perf_tests -m "$HARDWARE" --dyno-accept ${REPLACE:+--dyno-replace}
           --dyno-plan=plan.json --dyno-shard="$SHARD" --dyno-results="shards/$SHARD"
       - name: Clean up
         if: always()
