@@ -85,10 +85,10 @@ def accepted(
         return new
     if old.key.differences(new.key):
         _check_same_code(old, new, held, result)
-        return _with_output(new, held, result, moves=True)
+        return _with_output(old, new, held, result, moves=True)
     changes = _changes(old, new, result.case.policy)
     moves = _moves_the_level(old, new, changes, result)
-    new = _with_output(new, held, result, moves=moves)
+    new = _with_output(old, new, held, result, moves=moves)
     if moves:
         return new
     added = max(start.added for start in old.starts) + 1
@@ -151,7 +151,9 @@ def _check_same_code(old: Baseline, new: Baseline, held: Output | None, result: 
         raise _refusal(result, f"its answers cannot be compared with the stored ones ({measured})")
 
 
-def _with_output(new: Baseline, held: Output | None, result: CaseResult, *, moves: bool) -> Baseline:
+def _with_output(
+    old: Baseline, new: Baseline, held: Output | None, result: CaseResult, *, moves: bool
+) -> Baseline:
     """The old work and answers stay. The run may have been judged against other baselines, or none."""
     if held is None:
         return new
@@ -159,7 +161,8 @@ def _with_output(new: Baseline, held: Output | None, result: CaseResult, *, move
     verdict = judge_output(works_of(usable(result.samples)), answers, [held])
     if verdict.fault or verdict.doubt or (verdict.maybe_less and moves):
         raise _refusal(result, verdict.fault.message if verdict.fault else verdict.caveats[-1])
-    return new.replace(work=filled_in(held.work, new.work), answers=joined(held.answers, new.answers))
+    stored = held.work if old.work else None  # or it is only an estimate from the rates
+    return new.replace(work=filled_in(stored, new.work), answers=joined(held.answers, new.answers))
 
 
 def _unfit(result: CaseResult) -> str | None:
