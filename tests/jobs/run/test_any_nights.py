@@ -57,6 +57,9 @@ class Team:
             self.listed = {name: seen[name] for name in seen.keys() & {"pace", "claim"}}
         if status == 0:
             assert covers(self.listed or {}, seen), f"green with {seen}, where {self.listed} is known"
+        elif status == 3 and seen:  # which is green unless strict, and right only where the runner is slow
+            assert self.nights.runner_pace > 1 or not timed
+            assert seen.keys() <= {"pace", "claim"}, f"undecided with {seen}"
         elif not seen and timed and self.standard.pace == self.tonight().pace:
             pytest.fail(f"a healthy engine ended with {status}: {self.nights.result.reason}")
         self.note(seen, *engines)
@@ -138,7 +141,7 @@ class Team:
     def kill_and_resume(self, first_start, after, outright, meanwhile):
         """A fault that shows in one start only, and an engine that is changed while the run is down."""
         self.nights.next_start = first_start
-        killed = self.nights.kill("--strict", after=after, outright=outright)
+        killed = self.nights.kill("--strict", "--case=t", "--case=u", after=after, outright=outright)
         engines = [self.tonight(first_start)] if first_start else []
         if meanwhile and killed and not self.nights.tracked and meanwhile != self.engine:
             self.change(meanwhile)
