@@ -44,7 +44,7 @@ gpu-wheels:
 test-gpu:
 	@rm -rf "$(SITE)"
 ifneq ($(wildcard $(WHEELS)/*.whl),)
-	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-compile --target "$(SITE)" "$(WHEELS)"/*.whl \
+	@$(PYTHON) -m pip install --quiet --no-index --no-deps --no-compile --target "$(SITE)" "$(WHEELS)"/*.whl \
 		|| { echo "next: gather the wheels for this host, with HOST_PYTHON= and HOST_ARCH="; exit 1; }
 endif
 	@export PATH="$(SITE)/bin:$$PATH" PYTHONPATH="$(CURDIR)/src:$(SITE)$${PYTHONPATH:+:$$PYTHONPATH}"; \
