@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokendyno.analysis.gate.distant_comparisons import judge_distant
-from tokendyno.analysis.gate.fault_extent import Claim
 from tokendyno.analysis.gate.known_faults import failed_claims, with_known_cases
 from tokendyno.common.errors import InputError
 from tokendyno.data.nights import History, Plan, Shard
@@ -56,7 +55,8 @@ def merge(matrix: Matrix, plan: Plan, shards: Path, results: Path, history: Hist
     known = KnownCases(matrix.known, plan.past, results)
     for name, result in cases.items():
         if claims := failed_claims(name, comparisons, cases):
-            cases[name] = _failed_by(claims, result, known, plan)
+            options = with_pull_request(RunOptions(), specs[name].target, plan)
+            cases[name] = known.applied(result, claims, options)
     unknown = {key: value for one in summaries for key, value in (one.model_extra or {}).items()}
     merged = Summary(
         **unknown,
@@ -106,14 +106,3 @@ def _comparisons(
             yield judged[claim.name]
         else:
             yield judge_distant(claim, specs[claim.case], cases[claim.case], cases[claim.against], earlier)
-
-
-def _failed_by(claims: Sequence[Claim], result: CaseResult, known: KnownCases, plan: Plan) -> CaseResult:
-    """As in a run. The history, the issues and the webhook all go by the case's outcome."""
-    options = with_pull_request(RunOptions(), result.case.target, plan) if result.case else RunOptions()
-    if not result.outcome.red:
-        claim = claims[0].compared.comparison
-        reason = f"the comparison {claim.name} failed"
-        step = f"find what holds it back against {claim.against}, or correct the claim under `comparisons`"
-        result = result.replace(outcome=Outcome.FAILED, reason=reason, next_steps=(step,), known=None)
-    return known.applied(result, claims, options)

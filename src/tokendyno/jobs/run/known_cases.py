@@ -10,6 +10,7 @@ from tokendyno.analysis.gate.known_faults import with_known
 from tokendyno.data.known import KnownEntry, Trouble
 from tokendyno.data.nights import PastNight
 from tokendyno.data.options import RunOptions
+from tokendyno.data.specs import Comparison
 from tokendyno.data.store.runs import earlier_runs
 from tokendyno.data.verdicts import CaseResult, Outcome
 
@@ -38,8 +39,17 @@ class KnownCases:
         return case_id in self._entries and self._today <= self._entries[case_id].until
 
     def applied(self, result: CaseResult, claims: Sequence[Claim], options: RunOptions) -> CaseResult:
+        """A case fails with its `claims`: the history, the issues and the webhook all go by its outcome."""
+        if claims and not result.outcome.red:
+            result = _failed_by(claims[0].compared.comparison, result)
         entry, past = self._entries.get(result.id), self._past[result.id]
         return with_known(result, entry, past, self._today, claims, another_build=options.tries_another_build)
+
+
+def _failed_by(claim: Comparison, result: CaseResult) -> CaseResult:
+    reason = f"the comparison {claim.name} failed"
+    step = f"find what holds it back against {claim.against}, or correct the claim under `comparisons`"
+    return result.replace(outcome=Outcome.FAILED, reason=reason, next_steps=(step,), known=None)
 
 
 def _back_to_the_last_faults(results: Path, cases: Collection[str]) -> Iterator[_Seen]:

@@ -237,11 +237,6 @@ class Run:
     def summary(self) -> Summary:
         results = {name: self._results[name] for name in self._cases if name in self._results}
         results |= self._results
-        for compared in self._comparisons.values():
-            subject = results[compared.comparison.case]
-            if compared.outcome is Outcome.FAILED and not subject.outcome.red:
-                reason = f"the comparison {compared.comparison.name} failed"
-                results[subject.id] = subject.replace(outcome=Outcome.FAILED, reason=reason)
         judged = list(self._comparisons.values())
         results = {
             name: self._noted(one, failed_claims(name, judged, results)) for name, one in results.items()
