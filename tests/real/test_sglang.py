@@ -5,9 +5,11 @@ import gzip
 import psutil
 import pytest
 
+from tests.real.test_traffic import PAIRS, assert_pairs_timed_as_read
 from tests.support import real
 from tests.support.real_profiles import profiled
 from tests.support.real_runs import BURST, CHAT, assert_measured, signal_under_load
+from tests.support.relay import relayed
 from tokendyno.common.secrets import remembered
 
 pytestmark = pytest.mark.real
@@ -40,6 +42,13 @@ def test_the_shipped_tests_with_a_full_cache_and_then_a_killed_scheduler(dyno_pr
     assert project.outcomes["smol/cpu/doomed"] == "crashed"
     assert "crashed with exit code -9" in crash["line"]
     assert not any("GET /metrics" in line for line in crash["log_tail"])
+
+
+def test_several_choices_have_the_tpot_that_each_reader_sees(dyno_project):
+    project, log = dyno_project, dyno_project.folder / "relay.jsonl"
+    project.write({"smol": relayed(real.sglang_target(), log) | {"workloads": ["pairs"]}}, {"pairs": PAIRS})
+    project.tokendyno("run")
+    assert_pairs_timed_as_read(project, "smol/cpu/pairs", log)
 
 
 def test_it_is_profiled_with_a_key_that_no_file_holds(tmp_path):
