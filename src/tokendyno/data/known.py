@@ -46,7 +46,7 @@ class Extent(Spec):
 
 
 class Trouble(Spec):
-    """What later runs need of a red result."""
+    """What later runs need of a red result, or of a good one whose entry has never met a fault."""
 
     seen: Extent
     entry: str = ""  # the name of the entry that covered it,

@@ -26,6 +26,8 @@ _MOST_FILES = 200  # a larger folder holds data or a cache, which may change for
 _TAKING = {"command", "start", "args", "env", "docker_args"}
 _VARIABLE = re.compile(r"\$\{?([A-Z_][A-Z0-9_]*)\}?|\$\{(\w+)\}")
 _MARKED = re.compile(r"taken0from0(\w+?)0end")
+# An option or a redirection that names a file to write.
+_WRITTEN = re.compile(r"(-(out|output|log|stats|dump|results?|trace|metrics)(-[\w-]+)?[= ]|>\s*)\S+")
 _WORD = re.compile(r"[\w./~+-]+")
 _SETTINGS = {
     ".sh",
@@ -84,7 +86,7 @@ def _without_secrets(text: str) -> str:
 def _files_under(folder: Path) -> Iterator[Path]:
     for root, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name not in (".git", "__pycache__")]
-        yield from (Path(root, name) for name in names)
+        yield from filter(Path.exists, (Path(root, name) for name in names))
 
 
 def _content(file: Path) -> str:
@@ -124,7 +126,8 @@ def _files(target: Target) -> list[Path]:
     # A build's engine runs in its checkout, whose files are part of the build.
     folder = Path(target.scripts_folder or (os.devnull if target.build else "."))
     found: set[Path] = set()
-    waiting = [(folder, word) for word in words]
+    written = [one[0] for one in _WRITTEN.finditer(" ".join(words))]
+    waiting = [(folder, word) for word in words if not any(one.endswith(f" {word}") for one in written)]
     while waiting and len(found) < _MOST_FILES:
         beside, text = waiting.pop()
         for path in _named_in(text, {folder, beside}, folders=bool(start)):
@@ -138,7 +141,8 @@ def _files(target: Target) -> list[Path]:
 
 def _named_in(text: str, places: set[Path], *, folders: bool) -> Iterator[Path]:
     """With `folders`, also charts and the like."""
-    words = {text, *_WORD.findall(text)}
+    words = {text, *_WORD.findall(_WRITTEN.sub("", text))}
+    words |= {word.partition("/")[2] for word in words if "$" in text}  # as in "$(dirname "$0")/values.yaml"
     if words & {"compose", "docker-compose"}:
         words |= set(_COMPOSE_FILES)
     for word in words:
@@ -152,8 +156,11 @@ def _named_in(text: str, places: set[Path], *, folders: bool) -> Iterator[Path]:
 
 def _is_read_by_the_launch(file: Path) -> bool:
     """An installed program belongs to the runner, and a file of another type may be one that is written."""
-    is_own_program = os.access(file, os.X_OK) and not {"bin", "sbin"} & set(file.parts)
-    return is_own_program or (file.suffix or file.name) in _SETTINGS
+    in_environment = any((file.parent.parent / name).exists() for name in ("pyvenv.cfg", "conda-meta"))
+    installed = file.parent.name in ("bin", "sbin") and (
+        in_environment or not file.is_relative_to(Path.cwd())
+    )
+    return (os.access(file, os.X_OK) and not installed) or (file.suffix or file.name) in _SETTINGS
 
 
 def _program(target: Target) -> str:

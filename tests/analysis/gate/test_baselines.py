@@ -104,7 +104,7 @@ def test_a_wild_baseline_is_accepted_with_a_warning():
         (night(1, 99), True),
         (night(1, 90, outcome=Outcome.REGRESSED), True),
         (night(1, 150, 151, 152), False),
-        (night(1, 99, case=case(workload=workload(prompts=9))), False),
+        (night(1, 99, case=case(workload=workload(prompts=9))), True),
     ],
 )
 def test_another_level_or_workload_is_never_pooled(result, replace):
@@ -126,6 +126,7 @@ OTHER_BUILD, OTHER_WORKLOAD = provenance(build=Build(commit="new")), case(worklo
         (night(1, 50, 51, 52, outcome=Outcome.ACCEPTED), "output tokens/s is worse"),
         (night(1, 50, outcome=Outcome.INCONCLUSIVE), "output tokens/s is worse"),
         (night(1, 99, case=OTHER_WORKLOAD, provenance=OTHER_BUILD), "nothing shows that this is no slower"),
+        (night(1, 99, case=OTHER_WORKLOAD), "nothing tells whether the engine is still the same"),
     ],
 )
 def test_only_replacing_makes_a_baseline_worse(result, why):

@@ -53,7 +53,7 @@ class Team:
         timed, seen = self.nights.workload == self.standard_workload, {}
         for engine in engines:
             seen |= self.faults_in(engine, self.standard, timed=timed) | self.claim_in(engine)
-        if self.entries and self.listed is None and self.nights.result.outcome.at_fault:
+        if self.entries and self.listed is None and not self.nights.result.outcome.undecided:
             self.listed = {name: seen[name] for name in seen.keys() & {"pace", "claim"}}
         if status == 0:
             assert covers(self.listed or {}, seen), f"green with {seen}, where {self.listed} is known"
@@ -247,6 +247,7 @@ KNOWN = ("list_as_known",)
 @example(True, [("run", SLOW), KNOWN, ("edit", "comparison"), ("run",)])
 @example(False, [("run", SLOW), KNOWN, ("prune",), ("run", SLOWER)])
 @example(False, [("kill_and_resume", FAILING, 1, True, None), ("kill_and_resume", WRONG, 1, False, None)])
+@example(False, [KNOWN, ("run", WELL), ("run", SLOW)])
 @example(False, [("nightly",)])
 @example(False, [("kill_and_resume", None, 2, True, SLOW)])
 def test_no_order_of_moves_makes_a_fault_green_or_the_standard(tmp_path_factory, tracked, moves):

@@ -151,6 +151,24 @@ def test_the_very_fault_stays_excused_night_after_night_and_in_a_pull_request(ni
     assert "not excused: beside the reference build" in nights.result.known.note
 
 
+@pytest.mark.parametrize("memory", [[], ["--history=history"]])
+def test_an_entry_that_has_met_no_fault_excuses_no_later_one(nights, memory):
+    nights.list_as_known()
+    assert nights.run(*memory) == 0
+    if memory:
+        shutil.rmtree("results")
+    nights.install(Faults(pace=2))
+    assert nights.run(*memory) == 1
+    nights.list_as_known("slower, and that is known now")
+    assert nights.run(*memory) == 0
+
+
+def test_a_fault_of_both_builds_hides_no_refused_questions(nights):
+    nights.list_as_known()
+    base, pull = (nights.commit(Faults(answers=name, failing=0.25)) for name in ("right", "refused"))
+    assert nights.run(f"--commit={pull}", f"--against={base}") == 1
+
+
 def test_another_build_never_says_what_an_entry_stands_for(nights):
     shutil.rmtree("results")
     nights.list_as_known()

@@ -52,6 +52,11 @@ def test_a_changed_input_is_named_and_never_blamed_on_the_runner(nights, monkeyp
     assert shown(nights.result) == [f"fingerprint of {what}"]
     assert any(f"it would get today's {what}" in caveat for caveat in nights.result.caveats)
 
+    nights.runner_pace = 1  # the change was harmless after all
+    assert nights.run("--accept") == 0
+    nights.runner_pace = 2
+    assert (nights.run(), nights.result.outcome) == (0, "environment_shifted")
+
 
 @pytest.mark.parametrize("tracked", [True, False])
 def test_a_named_reference_does_not_inherit_a_new_argument(tmp_path, monkeypatch, tracked):
@@ -117,23 +122,40 @@ def test_the_pod_is_the_baselines_in_todays_namespace(reference_of):
 @pytest.mark.parametrize("edited", ["up.sh", "values.yaml", "compose.yaml", "chart/templates.txt"])
 def test_what_a_start_script_uses_counts_too(tmp_path, reference_of, edited):
     (tmp_path / "chart").mkdir()
-    files = {"up.sh": "helm install -f values.yaml ./chart >log.txt\ndocker compose up"}
+    files = {"up.sh": 'helm install -f "$(dirname "$0")/values.yaml" ./chart >log.json\ndocker compose up'}
     for name in (
         "up.sh",
         "values.yaml",
         "compose.yaml",
         "chart/Chart.yaml",
         "chart/templates.txt",
-        "log.txt",
+        "log.json",
     ):
         (tmp_path / name).write_text(files.get(name, ""))
     target = make.target(url="http://h", start="sh up.sh {image}", stop="true", scripts_folder=str(tmp_path))
     old = ran(target)
-    (tmp_path / "log.txt").write_text("what it writes is no input")
+    (tmp_path / "log.json").write_text("what it writes is no input")
     assert reference_of(old, target) == target
     (tmp_path / edited).write_text(files.get(edited, "") + "\n# slower")
     with pytest.raises(RunnerError, match=f"today's file {edited.partition('/')[0]}"):
         reference_of(old, target)
+
+
+def test_a_projects_own_script_is_an_input_and_what_it_writes_is_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("bin").mkdir()
+    for name in ("bin/up", "stats.json", "trace.json"):
+        Path(name).touch(0o755 if name == "bin/up" else 0o644)
+    start = ["bin/up", "--stats-out=stats.json", "--trace-file", "trace.json"]
+    assert list(inputs_of(make.target(url="http://h", start=start, scripts_folder="."))) == ["file up"]
+
+
+def test_the_same_program_in_another_checkout_is_no_difference(tmp_path):
+    programs = [tmp_path / checkout / "serve" for checkout in "ab"]
+    for program in programs:
+        program.parent.mkdir()
+        program.touch(0o755)
+    assert differences(*(ran(make.target(command=[str(one), "{port}"])) for one in programs)) == ()
 
 
 def test_nothing_of_a_secret_is_kept_and_a_new_key_is_no_change(tmp_path, monkeypatch):

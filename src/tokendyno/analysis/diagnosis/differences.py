@@ -4,11 +4,12 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePath
 
 from tokendyno.data.evidence import Facts
 from tokendyno.data.launch import Build, Mount, Site
 from tokendyno.data.measurement_key import Difference
-from tokendyno.data.records import Provenance
+from tokendyno.data.records import PROGRAM, Provenance
 from tokendyno.data.redaction import redacted
 from tokendyno.data.specs import Target
 from tokendyno.engines import ENGINES
@@ -95,7 +96,10 @@ def changes_under_test(before: Provenance, after: Provenance) -> list[Difference
 
 def _as_written(before: Provenance, after: Provenance) -> Iterator[Difference]:
     yield from _changed(_settings(before), _settings(after))
-    yield from _changed(_own_arguments(before.target), _own_arguments(after.target))
+    same_program = before.inputs.get(PROGRAM, "") == after.inputs.get(PROGRAM)
+    yield from _changed(
+        _own_arguments(before.target, same_program), _own_arguments(after.target, same_program)
+    )
     yield from _changed(before.target.env, after.target.env, "variable ")
     yield from _mounts(before, after)
     yield from _inputs(before.inputs, after.inputs)
@@ -117,8 +121,10 @@ def _following_the_workloads(before: Target, after: Target) -> Iterator[Differen
         yield change.replace(what=f"{change.what} (sized for the target's workloads)")
 
 
-def _own_arguments(target: Target) -> dict[str, str | None]:
-    return _arguments((*target.command, *target.args))
+def _own_arguments(target: Target, same_program: bool) -> dict[str, str | None]:
+    """The same program at another path, as in another checkout, is no difference."""
+    program = [PurePath(word).name if same_program else word for word in target.command[:1]]
+    return _arguments((*program, *target.command[1:], *target.args))
 
 
 def _arguments(words: Sequence[str]) -> dict[str, str | None]:

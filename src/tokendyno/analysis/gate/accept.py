@@ -18,6 +18,7 @@ from tokendyno.common.errors import InputError
 from tokendyno.common.formatting import counted, percent
 from tokendyno.data.answers import Answers
 from tokendyno.data.catalog import GATED_BY_DEFAULT, format_change, format_value, label
+from tokendyno.data.records import PROGRAM
 from tokendyno.data.specs import Policy
 from tokendyno.data.verdicts import Baseline, BaselineStart, CaseResult, Outcome, Sample
 
@@ -99,8 +100,14 @@ def accepted(
         level += [start.replace(added=level[0].added) for start in unknown]
     else:
         later += [start.replace(added=added) for start in unknown]
+    # An input that has cost nothing need not keep the reference from starting.
+    inputs = old.provenance.inputs | (new.provenance.inputs if as_good else {})
     return old.replace(
-        starts=(*level, *_latest(later)), workload=new.workload, work=new.work, answers=new.answers
+        starts=(*level, *_latest(later)),
+        provenance=old.provenance.replace(inputs=inputs),
+        workload=new.workload,
+        work=new.work,
+        answers=new.answers,
     )
 
 
@@ -147,6 +154,9 @@ def _check_same_code(old: Baseline, new: Baseline, held: Output | None, result: 
     if changed := changes_under_test(old.provenance, new.provenance):
         both = f"both the measurement ({measured}) and the engine ({changed[0]}) have changed"
         raise _refusal(result, f"{both}, so nothing shows that this is no slower")
+    if not (old.provenance.build.identity or PROGRAM in old.provenance.inputs):
+        unknown = "nothing tells whether the engine is still the same"
+        raise _refusal(result, f"the measurement has changed ({measured}), and {unknown}")
     if old.answers and not (held and held.answers):
         raise _refusal(result, f"its answers cannot be compared with the stored ones ({measured})")
 

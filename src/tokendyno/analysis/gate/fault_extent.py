@@ -83,7 +83,9 @@ def how_worse(result: CaseResult, claims: Sequence[Claim], before: Extent) -> st
         return _NEW_FAULT[seen.severity]
     if new := [kind for kind in seen.kinds if not kind.startswith(before.kinds)]:
         return f"it shows another fault ({new[0]})"
-    if Drift(before.answers, _texts(result.candidate_samples)).level(Noise()) is Level.WRONG:
+    texts, asked = _texts(result.candidate_samples), any(one.answers for one in result.candidate_samples)
+    unanswered = asked and 2 * len(texts) < len(before.answers)
+    if unanswered or Drift(before.answers, texts).level(Noise()) is Level.WRONG:
         return "its answers are wrong in another way"
     # A loss that a new baseline has taken in must not be granted a second time.
     same_baseline = before.baseline in ("", seen.baseline)

@@ -49,6 +49,8 @@ def with_known(
             note = f"red again, since {worse or f'{entry.until} has passed'}; {_EDIT}"
     elif result.outcome in (Outcome.PASS, Outcome.IMPROVED):
         note = "mended, as far as this run shows; take its entry out of `known`"
+        if accepted is None:  # the entry has met no fault, so it cannot stand for one that comes later
+            trouble = Trouble(seen=_NOTHING, entry=entry.name, accepted=_NOTHING)
     else:
         excused = (
             in_time and _is_only_unsettled(result) and not (accepted and how_worse(result, (), accepted))
@@ -83,7 +85,7 @@ def _remembered(entry: KnownEntry, past: Sequence[Trouble | None]) -> Extent | N
     if last and last.accepted and last.accepted.severity is last.seen.severity is Severity.CRASHED:
         kinds = dict.fromkeys([*last.accepted.kinds, *last.seen.kinds])  # one bug may crash in several ways
         return last.seen.replace(kinds=tuple(kinds))
-    return last.seen if last else None
+    return last.seen if last and last.seen != _NOTHING else None
 
 
 def _at_first_sight(seen: Extent, *, was_well: bool) -> Extent:

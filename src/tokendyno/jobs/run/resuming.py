@@ -18,7 +18,7 @@ from tokendyno.common.formatting import utc_minute
 from tokendyno.common.progress import Progress
 from tokendyno.data.launch import Build
 from tokendyno.data.options import RunOptions
-from tokendyno.data.records import Provenance, Record
+from tokendyno.data.records import PROGRAM, Provenance, Record
 from tokendyno.data.redaction import redacted
 from tokendyno.data.specs import Case
 from tokendyno.data.store import finished_starts as store
@@ -188,7 +188,9 @@ class FinishedStarts:
                 start, ran = record.start, record.start.provenance
                 same = (record.case.target, record.case.workload, ran.build.label, start.arm) == asked
                 if same and start.at >= self._since:
-                    self._check_unchanged(ran, variant)
+                    # Not by its other inputs: the engine itself may have written to one of them.
+                    program = {name: value for name, value in ran.inputs.items() if name == PROGRAM}
+                    self._check_unchanged(ran.replace(inputs=program), variant)
                     yield Measured([record], [record], [assess(record)])
 
     def note_read_back(self, measured: Measured) -> None:
