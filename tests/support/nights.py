@@ -13,6 +13,7 @@ from tokendyno.data.store.files import write_model
 from tokendyno.data.store.results import read_summary, write_record
 from tokendyno.data.verdicts import Baseline
 from tokendyno.jobs.nightly.merging import merge
+from tokendyno.jobs.run import variants
 from tokendyno.jobs.run.selection import open_matrix
 
 CASE = "t/cpu/chat"
@@ -25,7 +26,7 @@ class Nights:
     of the host, which is overwritten.
     """
 
-    def __init__(self, folder, monkeypatch, *, tracked):
+    def __init__(self, folder, monkeypatch, *, tracked, clock=None):
         monkeypatch.chdir(folder)
         self._monkeypatch, self.tracked, self.launches = monkeypatch, tracked, 0
         self.commits, self.head = {}, None
@@ -49,7 +50,8 @@ class Nights:
             "restore": lambda _, build, __: build,
         }.items():
             monkeypatch.setattr(f"tokendyno.jobs.run.variants.{name}", stand_in)
-        simulate(monkeypatch, self._faults_of)
+        monkeypatch.setattr("tokendyno.jobs.bisect.probe.prepare_revision", variants.prepare_revision)
+        simulate(monkeypatch, self.faults_of, clock)
         self.install(Faults())
 
     def commit(self, faults):
@@ -63,7 +65,7 @@ class Nights:
         program.write_text(self.head)
         program.chmod(0o755)
 
-    def _faults_of(self, deployment):
+    def faults_of(self, deployment):
         target, build, _ = deployment
         self.launches += 1
         if target.name != "t":

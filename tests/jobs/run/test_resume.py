@@ -182,3 +182,12 @@ def test_no_start_is_mixed_with_those_of_another_program_device_or_model(
     assert nights.tokendyno("run", "--resume") == 0
     assert (nights.launches - before == 5) == (changed != "nothing")
     assert (f"{changed} has changed since" in "".join(capsys.readouterr())) == (changed != "nothing")
+
+
+def test_a_run_that_was_killed_within_a_pair_goes_on(tmp_path, monkeypatch):
+    nights = Nights(tmp_path, monkeypatch, tracked=True)
+    nights.target["side_by_side"] = True
+    nights.run("--accept")
+    nights.install(Faults(pace=2))
+    assert nights.kill(after=3)
+    assert (nights.tokendyno("run", "--resume"), nights.result.outcome) == (1, "regressed")

@@ -259,7 +259,8 @@ class TargetRun:
         """A fault on disk stands, whether or not its start was finished. A new start might well miss it."""
         for measured in self._finished.rounds_left(prepared.candidate, case):
             (sample,) = measured.samples
-            screened = self._screened(self._first_seen(case, measured, prepared))
+            first = self._first_seen(case, measured, prepared)
+            screened = self._screened(first._replace(screen=sample.replace(side_by_side=False)))
             judged = judge_as_it_stands(screened, (), "", pull_request=False, alpha=self._context.alpha)
             crowded = sample.side_by_side and crowding([sample])
             if judged.outcome.at_fault and judged.samples[0].broken and not crowded:
