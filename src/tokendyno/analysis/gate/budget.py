@@ -10,8 +10,8 @@ from tokendyno.common.formatting import counted
 class Budget:
     """Starts and minutes. Only time spent in its own starts counts, so it may be made early and shared."""
 
-    def __init__(self, starts: int, minutes: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self._starts, self._minutes, self._clock = starts, minutes, clock
+    def __init__(self, starts: int, minutes: float, clock: Callable[[], float] | None = None) -> None:
+        self._starts, self._minutes, self._clock = starts, minutes, clock or time.monotonic
         self._spent_starts, self._spent_s = 0, 0.0
 
     def starts_left(self) -> int:

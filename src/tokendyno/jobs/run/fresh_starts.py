@@ -5,6 +5,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from functools import partial
 
 from tokendyno.analysis.gate.judge import Order
@@ -76,11 +77,11 @@ class Starts:
 
     def first_round(self, side: Side, case: Case, slot: EngineSlot | None = None) -> Rounds:
         """By default in the run's live start, which stays alive for the next case or test."""
-        case, began = case.replace(target=side.variant.target), time.time()
+        case, at, began = case.replace(target=side.variant.target), datetime.now(UTC), time.monotonic()
         seed = self._seed(case, side.name or side.arm)
         first = (slot or self.slot).measure(case, side.variant.build, side.arm, f"{seed} 1")
-        shared_s = first.start.startup_s if first.start.at.timestamp() < began else None
-        return Rounds([first], time.time() - began + (shared_s or 0), seed)
+        shared_s = first.start.startup_s if first.start.at < at else None
+        return Rounds([first], time.monotonic() - began + (shared_s or 0), seed)
 
     def go_on(self, rounds: Rounds, wanted: RoundsWanted, slot: EngineSlot | None = None) -> Rounds:
         """The further rounds, straight after the first."""
