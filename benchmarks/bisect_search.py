@@ -21,7 +21,8 @@ from functools import partial
 from statistics import mean, median
 from typing import NamedTuple
 
-from tokendyno.data.bisection import CRASH, Probe
+from tokendyno.analysis.planner import follow
+from tokendyno.data.bisection import CRASH, Probe, Revision
 from tokendyno.data.evidence import Crash
 from tokendyno.jobs.bisect.search import Search
 
@@ -139,7 +140,8 @@ class History:
 
 
 def tokendyno(history):
-    def measure(revision, status):
+    def measure(wanted):
+        revision = wanted.revision.name
         if history.starts + history.end_starts >= BUDGET:
             return None
         result = history.start(int(revision))
@@ -151,8 +153,8 @@ def tokendyno(history):
             seen = {"values": {METRIC: math.exp(result)}}
         return Probe(revision=revision, at=NOW, start_s=START_S, build_s=BUILD_S, **seen)
 
-    line = [str(commit) for commit in range(history.last + 1)]
-    result = Search(line, [CRASH, METRIC]).run(measure)
+    line = [Revision(name=str(commit)) for commit in range(history.last + 1)]
+    result = follow(Search(line, [CRASH, METRIC]).plan(), measure)
     if result.ending != "found":
         return None
     history.confidence = result.confidence

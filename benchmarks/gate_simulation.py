@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 from tokendyno.analysis.gate import rules
 from tokendyno.analysis.gate.accept import accepted
-from tokendyno.analysis.gate.budget import Budget
+from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import judge, rounds_of_a_baseline, rounds_of_the_screen
-from tokendyno.analysis.gate.judgement import ScreenedCase
 from tokendyno.analysis.gate.memory import Tested, past_of
 from tokendyno.analysis.gate.rounds import as_samples
-from tokendyno.analysis.gate.trial import Pair
+from tokendyno.analysis.planner import Budget, Event, follow
 from tokendyno.data.measurement_key import settings_digest
 from tokendyno.data.records import Provenance
 from tokendyno.data.specs import Case, Hardware, Policy, Target, Workload
@@ -88,6 +87,11 @@ class Night:
             if len(rounds) >= rounds_wanted(samples):
                 return samples
 
+    def _carry_out(self, request):
+        began = self.seconds
+        samples = self.start(request.sides, request.orders[0].rounds)
+        return Event(request.sides, {self._case.id: samples}, seconds=self.seconds - began)
+
     def _result(self, outcome, samples, **more):
         case = self._case
         return CaseResult(
@@ -110,14 +114,10 @@ class Night:
             return plans[0](live)
 
         (screen,) = self.start(["candidate"], screen_rounds)
-        (judged,) = judge(
-            [ScreenedCase(case, screen, baseline, **known)],
-            lambda arm, orders: {case.id: self.start([arm], orders[0].rounds)[0]},
-            Budget(case.policy.confirm_starts, case.policy.confirm_minutes, lambda: self.seconds),
-            restart_pair=lambda orders: {case.id: Pair(*self.start(Pair._fields, orders[0].rounds))},
-            alpha=rules.alpha_for(metrics_in_run),
-            **how,
-        ).values()
+        budget = Budget(case.policy.confirm_starts, case.policy.confirm_minutes)
+        screened = ScreenedCase(case, screen, baseline, **known)
+        planner = judge([screened], budget, alpha=rules.alpha_for(metrics_in_run), **how)
+        (judged,) = follow(planner, self._carry_out).values()
         found = {"verdicts": judged.verdicts, "metrics": judged.metrics, "baseline": baseline}
         return self._result(judged.outcome, judged.samples, starts=judged.starts, **found)
 

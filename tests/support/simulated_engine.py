@@ -133,5 +133,5 @@ def simulate(monkeypatch, faults_of, clock=None):
 
     monkeypatch.setattr("tokendyno.jobs.run.engine_slot.start_engine", start_engine)
     monkeypatch.setattr("tokendyno.jobs.run.engine_slot.open_tokenizer", lambda *_: None)
-    monkeypatch.setattr("tokendyno.jobs.run.fresh_starts.send_together", send_together)
-    monkeypatch.setattr("tokendyno.jobs.run.fresh_starts.check_freezes", lambda _: None)
+    monkeypatch.setattr("tokendyno.jobs.run.executor.send_together", send_together)
+    monkeypatch.setattr("tokendyno.jobs.run.executor.check_freezes", lambda _: None)

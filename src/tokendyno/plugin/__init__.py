@@ -84,9 +84,9 @@ def dyno_engine(request: pytest.FixtureRequest, dyno_case: Case) -> Iterator[Run
     """The running engine: `url`, `model` and `log`. Alone, it runs the test once per target."""
     from tokendyno.plugin.views import RunningEngine, check_survived
 
-    target = _session(request.config).run.target(dyno_case)
-    yield RunningEngine(target)
-    check_survived(target)
+    screening = _session(request.config).run.screening(dyno_case)
+    yield RunningEngine(screening)
+    check_survived(screening)
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def dyno_measurement(request: pytest.FixtureRequest, dyno_case: Case) -> Sample:
     from tokendyno.plugin.views import as_outcomes
 
     with as_outcomes():
-        return _session(request.config).run.target(dyno_case).first_round(dyno_case)
+        return _session(request.config).run.screening(dyno_case).first_round(dyno_case)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tokendyno.common.errors import DynoError, own_faults, suggest
 from tokendyno.data.catalog import METRICS, format_value
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome
 from tokendyno.jobs.run.prepare import HardwareAbsent
-from tokendyno.jobs.run.target_run import TargetRun
+from tokendyno.jobs.run.screening import Screening
 from tokendyno.measure.start import Start
 from tokendyno.plugin.recording import record_values
 from tokendyno.report.overview import words
@@ -51,9 +51,9 @@ def _conclude(
         pytest.skip(printable(brief or message))
 
 
-def check_survived(target: TargetRun) -> None:
+def check_survived(screening: Screening) -> None:
     with as_outcomes():
-        crash = target.look()
+        crash = screening.look()
     if crash:
         _fail(
             "\n  ".join(
@@ -65,13 +65,13 @@ def check_survived(target: TargetRun) -> None:
 class RunningEngine:
     """Looked up at each use, since a verdict or a crash may have replaced the engine meanwhile."""
 
-    def __init__(self, target: TargetRun) -> None:
-        self._target = target
+    def __init__(self, screening: Screening) -> None:
+        self._screening = screening
         self._live()
 
     def _live(self) -> Start:
         with as_outcomes():
-            self._last = live = self._target.engine()
+            self._last = live = self._screening.engine()
         if crash := live.failure:
             lines = [f"the engine did not start ({crash.kind}): {crash.line}", *crash.log_tail]
             pytest.fail(printable("\n  ".join(lines)), pytrace=False)

@@ -6,8 +6,7 @@ from tests.analysis.diagnosis.made_records import batched, made
 from tests.support import factories
 from tests.support.made_answers import answers, replies
 from tokendyno.analysis.answers.known import joined, known_from
-from tokendyno.analysis.gate.case_trial import CaseTrial
-from tokendyno.analysis.gate.judgement import ScreenedCase
+from tokendyno.analysis.gate.case_trial import CaseTrial, ScreenedCase
 from tokendyno.analysis.gate.output import output_in
 from tokendyno.analysis.sample import assess
 from tokendyno.data.answers import KnownAnswers

@@ -9,12 +9,13 @@ import pytest
 from tests.analysis.diagnosis import models
 from tests.analysis.diagnosis.made_records import admitted, batched, findings, hot_thread, made
 from tests.support import factories
+from tests.support.planners import followed
 from tokendyno.analysis import metrics
 from tokendyno.analysis.diagnosis import diagnose
 from tokendyno.analysis.diagnosis.phases import compare_phases
-from tokendyno.analysis.gate.budget import Budget
+from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import judge
-from tokendyno.analysis.gate.judgement import ScreenedCase
+from tokendyno.analysis.planner import Budget
 from tokendyno.analysis.roofline.efficiency import efficiency
 from tokendyno.data.evidence import Evidence
 from tokendyno.data.records import ModelInfo, OfflineResult
@@ -72,7 +73,7 @@ def judged_against_the_published_figure(record):
     case = record.case.model_copy(update={"policy": Policy(at_least={"output_tokens_per_s": 3100})})
     sample = factories.sample(metrics.values(record), crash=record.crash, findings=diagnose(record))
     entry = ScreenedCase(case, sample, None)
-    return judge([entry], lambda arm, cases: {case.id: sample}, Budget(10, 60), reference=False)[case.id]
+    return followed(judge([entry], Budget(10, 60), reference=False), lambda *_: {case.id: sample})[case.id]
 
 
 @pytest.mark.parametrize("prompts", SPEEDS_405B)

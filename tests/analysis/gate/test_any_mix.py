@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 from tests.analysis.diagnosis.made_records import batched, made
 from tests.support import factories
 from tests.support.made_answers import answers, lists, replies
+from tests.support.planners import followed
 from tokendyno.analysis.answers.known import known_from
-from tokendyno.analysis.gate.budget import Budget
+from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import collect, judge
-from tokendyno.analysis.gate.judgement import ScreenedCase
 from tokendyno.analysis.gate.output import output_in
+from tokendyno.analysis.planner import Budget
 from tokendyno.analysis.sample import assess
 from tokendyno.data.answers import Reply
 from tokendyno.data.evidence import Crash
@@ -92,9 +93,9 @@ def test_any_mix_in_any_start(night, how):
 
     screened = [ScreenedCase(*candidate(), baseline, held_to=output_in(baseline, None))]
     if how == "accept":
-        (judged,) = collect(screened, restart, 4).values()
+        (judged,) = followed(collect(screened, 4), restart).values()
     else:
-        (judged,) = judge(screened, restart, Budget(8, 60), reference=how == "reference").values()
+        (judged,) = followed(judge(screened, Budget(8, 60), reference=how == "reference"), restart).values()
     if any(shown):
         assert judged.outcome in (Outcome.FAILED, Outcome.CRASHED), shown
         assert judged.reason
@@ -113,6 +114,6 @@ def test_too_few_requests_to_test_a_shortfall_earn_further_starts():
     values = {metric: value for metric, value in sample.values.items() if value}
     baseline = baseline.replace(starts=[one.replace(values=values) for one in baseline.starts])
     screened = [ScreenedCase(case, sample, baseline, held_to=output_in(baseline, None))]
-    (judged,) = judge(screened, restart, Budget(8, 60), reference=False).values()
+    (judged,) = followed(judge(screened, Budget(8, 60), reference=False), restart).values()
     assert (judged.outcome, judged.starts) == (Outcome.FAILED, 4)
     assert "answers fell from 32 to 4 tokens" in judged.reason

@@ -7,10 +7,11 @@ from datetime import timedelta
 import pytest
 
 from tests.support.factories import NOON, baseline, case, provenance, sample, target, workload
+from tests.support.planners import followed
 from tokendyno.analysis.diagnosis.differences import baseline_caveats
 from tokendyno.analysis.gate.accept import accepted, describe_change
+from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import collect
-from tokendyno.analysis.gate.judgement import ScreenedCase
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.data.answers import Work
 from tokendyno.data.evidence import Crash
@@ -38,7 +39,7 @@ def accept(old, result, replace=False):
 
 def collected(restart, one=None):
     one = one or case()
-    return collect([ScreenedCase(one, restart.next(), None)], restart, 5)[one.id]
+    return followed(collect([ScreenedCase(one, restart.next(), None)], 5), restart)[one.id]
 
 
 def test_collecting_redoes_disturbed_starts_a_bounded_number_of_times(starts):

@@ -1,15 +1,14 @@
 import pytest
 
 from tests.support.factories import case, sample
-from tokendyno.analysis.gate.budget import Budget
-from tokendyno.analysis.gate.comparisons import ComparisonTrial, judge_comparison
+from tests.support.planners import followed
+from tokendyno.analysis.gate.comparisons import judge_comparison
 from tokendyno.analysis.gate.estimate import t_critical
 from tokendyno.analysis.gate.finished_runs import compare_values
-from tokendyno.analysis.gate.trial import Pair
 from tokendyno.common.errors import RunnerError
 from tokendyno.data.evidence import Crash
 from tokendyno.data.specs import Comparison, Policy
-from tokendyno.data.verdicts import Finding, Outcome
+from tokendyno.data.verdicts import CaseResult, Finding, Outcome
 
 RATE, TPOT = "output_tokens_per_s", "tpot_ms.p50"
 CRASH = sample({}, crash=Crash(kind="engine_death", line="gone"))
@@ -17,15 +16,18 @@ THROTTLED = sample({RATE: 1}, findings=[Finding(kind="throttled", message="too h
 
 
 def compared(starts, ours, theirs, budget=40, pairs=False, **claim):
-    sides = {"a": starts(ours), "b": starts(theirs)}
-    comparison = Comparison(name="claim", case="a", against="b", **claim)
-    first = [[side.next()] for side in sides.values()]
-    trial = ComparisonTrial(comparison, case(policy=Policy(side_by_side=pairs)), *first)
+    policy = Policy(side_by_side=pairs, confirm_starts=budget)
+    cases = [case(workload_name=name, policy=policy) for name in "ab"]
+    sides = {one.id: starts(rates) for one, rates in zip(cases, (ours, theirs), strict=True)}
+    results = [
+        CaseResult(id=one.id, outcome="pass", case=one, samples=[sides[one.id].next()]) for one in cases
+    ]
+    comparison = Comparison(name="claim", case=cases[0].id, against=cases[1].id, **claim)
 
     def pair(_):
-        return Pair(*(sides[name].next().replace(side_by_side=True) for name in "ba"))
+        return {cases[0].id: [sides[one.id].next().replace(side_by_side=True) for one in reversed(cases)]}
 
-    return judge_comparison(trial, lambda name, _: sides[name].next(), pair, Budget(budget, 60))
+    return followed(judge_comparison(comparison, *results), lambda name, _: {name: sides[name].next()}, pair)
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,14 @@ import pytest
 from benchmarks.gate_simulation import COST
 from tests.analysis.test_work import work_of
 from tests.support.factories import baseline, case, sample
-from tokendyno.analysis.gate.budget import Budget
+from tests.support.planners import followed
+from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import collect, judge, judge_as_it_stands
-from tokendyno.analysis.gate.judgement import ScreenedCase
 from tokendyno.analysis.gate.output import output_in
 from tokendyno.analysis.gate.rounds import as_samples
 from tokendyno.analysis.gate.rules import ALPHA
 from tokendyno.analysis.gate.trial import Pair
+from tokendyno.analysis.planner import Budget
 from tokendyno.data.evidence import Crash
 from tokendyno.data.specs import Policy
 from tokendyno.data.verdicts import Finding, Outcome
@@ -40,7 +41,7 @@ def stored(work=None):
 
 def judged(restart, old, alpha=ALPHA):
     screened = ScreenedCase(CASE, restart.next(), old, held_to=output_in(old, None))
-    return judge([screened], restart, Budget(40, 60), reference=True, alpha=alpha)[CASE.id]
+    return followed(judge([screened], Budget(40, 60), reference=True, alpha=alpha), restart)[CASE.id]
 
 
 def test_a_finding_of_a_later_round_is_kept_once_and_at_its_rank():
@@ -70,7 +71,7 @@ def test_a_finding_of_a_later_start_is_in_the_verdict(starts):
 @pytest.mark.parametrize("works", [(FULL, HALF, HALF), (FULL, FULL, HALF)])
 def test_answers_that_shrink_after_the_first_round_are_not_accepted(starts, works):
     restart = starts([start_of(*(sample(work=work) for work in works))])
-    result = collect([ScreenedCase(CASE, restart.next(), None)], restart, 5)[CASE.id]
+    result = followed(collect([ScreenedCase(CASE, restart.next(), None)], 5), restart)[CASE.id]
     assert (result.outcome, result.starts) == (Outcome.FAILED, 1)
     assert "against its own first round" in result.reason
     assert not result.output_changed, "no new baseline would mend it"
@@ -92,9 +93,8 @@ def test_less_work_that_may_be_chance_is_settled_by_one_more_start(starts, secon
 
 def test_a_baseline_of_one_start_waits_for_that_start_too(starts):
     restart, old = starts([sample(work=SHORT)]), stored(VARIED)
-    result = collect([ScreenedCase(CASE, restart.next(), old, held_to=output_in(old, None))], restart, 1)[
-        CASE.id
-    ]
+    screened = ScreenedCase(CASE, restart.next(), old, held_to=output_in(old, None))
+    result = followed(collect([screened], 1), restart)[CASE.id]
     assert (result.outcome, result.starts) == (Outcome.FAILED, 2)
 
 
@@ -142,12 +142,11 @@ class Engine:
     def night(self, stored_rounds=3, side_by_side=False, **how):
         one = case(policy=Policy(metrics=[RATE], side_by_side=side_by_side))
         (screen,) = self.start(["candidate"], lambda _: 8)
-        return judge(
-            [ScreenedCase(one, screen, self.baseline(stored_rounds))],
+        screened = ScreenedCase(one, screen, self.baseline(stored_rounds))
+        return followed(
+            judge([screened], Budget(40, 60), **{"reference": True} | how),
             lambda arm, orders: {one.id: self.start([arm], orders[0].rounds)[0]},
-            Budget(40, 60),
-            restart_pair=lambda orders: {one.id: Pair(*self.start(Pair._fields, orders[0].rounds))},
-            **{"reference": True} | how,
+            lambda orders: {one.id: self.start(Pair._fields, orders[0].rounds)},
         )[one.id]
 
 

@@ -5,11 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.factories import baseline, case, sample, workload
-from tokendyno.analysis.gate.budget import Budget
+from tests.support.planners import followed
+from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import judge
-from tokendyno.analysis.gate.judgement import ScreenedCase
 from tokendyno.analysis.gate.rules import MOST_GRANTED
 from tokendyno.analysis.gate.trial import HOPELESS
+from tokendyno.analysis.planner import Budget
 from tokendyno.common.errors import RunnerError
 from tokendyno.data.evidence import Crash
 from tokendyno.data.specs import Policy
@@ -30,15 +31,21 @@ def history(values, metric=RATE):
 
 
 def judged(
-    restart, stored=STEADY, *, metric=RATE, budget=None, reference=False, pull_request=False, **policy
+    restart,
+    stored=STEADY,
+    *,
+    metric=RATE,
+    budget=None,
+    reference=False,
+    pull_request=False,
+    start_s=0,
+    **policy,
 ):
     entry = ScreenedCase(
         case(policy=Policy(**{"metrics": [metric], **policy})), restart.next(), history(stored, metric)
     )
-    results = judge(
-        [entry], restart, budget or Budget(40, 60), reference=reference, pull_request=pull_request
-    )
-    return results["t/cpu/chat"]
+    planner = judge([entry], budget or Budget(40, 60), reference=reference, pull_request=pull_request)
+    return followed(planner, restart, seconds=start_s)["t/cpu/chat"]
 
 
 @pytest.mark.parametrize("reference", [False, True])
@@ -204,8 +211,7 @@ def test_running_out_of_starts_is_inconclusive(starts, budget):
 
 def test_a_start_that_would_overrun_the_minutes_is_not_begun(starts):
     restart = starts(*DOUBTFUL)
-    budget = Budget(40, 45, clock=lambda: 600 * len(restart.calls))
-    result = judged(restart, reference=True, budget=budget)
+    result = judged(restart, reference=True, budget=Budget(40, 45), start_s=600)
     assert (result.outcome, len(restart.calls)) == (Outcome.INCONCLUSIVE, 4)
     assert "confirm_minutes" in result.reason
 
@@ -213,9 +219,8 @@ def test_a_start_that_would_overrun_the_minutes_is_not_begun(starts):
 @pytest.mark.parametrize("rates", [[70], [1.6, 2.4, 1.1]])
 @pytest.mark.parametrize("reference", [False, True])
 def test_a_plain_loss_is_red_whatever_the_budget(starts, rates, reference):
-    restart = starts(rates)
-    budget = Budget(0, 1, clock=lambda: 3600 * len(restart.calls))
-    assert judged(restart, reference=reference, budget=budget).outcome is Outcome.REGRESSED
+    result = judged(starts(rates), reference=reference, budget=Budget(0, 1), start_s=3600)
+    assert result.outcome is Outcome.REGRESSED
 
 
 def test_one_start_serves_all_cases_in_doubt_largest_suspicion_first(starts):
@@ -226,7 +231,7 @@ def test_one_start_serves_all_cases_in_doubt_largest_suspicion_first(starts):
         for name, rate in {"fine": 100, "slow": 72, "slower": 68}.items()
     ]
     restart = starts([70])
-    results = judge(entries, restart, Budget(40, 60), reference=False)
+    results = followed(judge(entries, Budget(40, 60), reference=False), restart)
     assert restart.calls == [("candidate", ["t/cpu/slower", "t/cpu/slow"])] * 2
     assert [result.outcome for result in results.values()] == ["pass", "regressed", "regressed"]
 
@@ -261,8 +266,8 @@ def test_a_reference_that_was_slow_and_then_broke_does_not_convict(starts):
 def test_stability_is_judged_on_survival_alone(starts):
     burst = case(workload=workload(stability=True))
     for screen, outcome in [(throttled(1), "pass"), (CRASH, "crashed"), (FAILURES, "failed")]:
-        results = judge(
-            [ScreenedCase(burst, screen, history(STEADY))], starts(), Budget(40, 60), reference=True
+        results = followed(
+            judge([ScreenedCase(burst, screen, history(STEADY))], Budget(40, 60), reference=True), starts()
         )
         assert (results[burst.id].outcome, results[burst.id].starts) == (outcome, 1)
 

@@ -3,10 +3,11 @@
 import pytest
 
 from tests.support.factories import NOON, baseline, case
+from tests.support.planners import followed
 from tokendyno.analysis.gate import memory
-from tokendyno.analysis.gate.budget import Budget
+from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import judge
-from tokendyno.analysis.gate.judgement import ScreenedCase
+from tokendyno.analysis.planner import Budget
 from tokendyno.data.nights import PastNight, Settled
 from tokendyno.data.specs import Policy
 
@@ -26,7 +27,7 @@ def judged(restart, *past, tolerance=0.05, **tested):
     one = case(policy=Policy(metrics=[RATE], tolerance=tolerance))
     tonight = memory.Tested(**{"build": "b", "settings": "s"} | tested)
     screened = ScreenedCase(one, restart.next(), BASELINE, past=past, tested=tonight)
-    result = judge([screened], restart, Budget(40, 60), reference=True)[one.id]
+    result = followed(judge([screened], Budget(40, 60), reference=True), restart)[one.id]
     return result.outcome, result.starts > 1
 
 

@@ -5,10 +5,10 @@ from itertools import cycle
 import pytest
 
 from tests.support.factories import baseline, case, sample
-from tokendyno.analysis.gate.budget import Budget
+from tests.support.planners import followed
+from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import judge
-from tokendyno.analysis.gate.judgement import ScreenedCase
-from tokendyno.analysis.gate.trial import Pair
+from tokendyno.analysis.planner import Budget
 from tokendyno.common.errors import RunnerError
 from tokendyno.data.evidence import Crash
 from tokendyno.data.specs import Policy
@@ -27,11 +27,11 @@ def judged(restart, pairs, obstacle="", **policy):
         if isinstance(entry, Exception):
             raise entry
         both = (one if isinstance(one, Sample) else sample({RATE: one}) for one in entry)
-        return {orders[0].case.id: Pair(*(one.replace(side_by_side=True) for one in both))}
+        return {orders[0].case.id: [one.replace(side_by_side=True) for one in both]}
 
     one = case(policy=Policy(metrics=[RATE], side_by_side=True, **policy))
     screened = ScreenedCase(one, restart.next(), NOISY_BASELINE, obstacle=obstacle)
-    return judge([screened], restart, Budget(40, 60), reference=True, restart_pair=pair)[one.id]
+    return followed(judge([screened], Budget(40, 60), reference=True), restart, pair)[one.id]
 
 
 @pytest.mark.parametrize(("share", "outcome"), [(1, "pass"), (0.9, "regressed"), (1.1, "improved")])

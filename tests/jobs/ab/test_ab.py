@@ -6,11 +6,14 @@ import pytest
 
 from tests.analysis.diagnosis.made_records import batched, made
 from tests.support import factories
+from tokendyno.analysis.planner import Event
+from tokendyno.analysis.sample import assess
 from tokendyno.cli import main
 from tokendyno.common.progress import Progress
+from tokendyno.data.store.results import write_record
 from tokendyno.jobs.ab.changes import Change, names_of
 from tokendyno.jobs.ab.contest import Contest
-from tokendyno.jobs.run.fresh_starts import Rounds, Starts
+from tokendyno.jobs.run.executor import Executor
 from tokendyno.report.ranking import describe_ranking
 
 
@@ -43,14 +46,16 @@ def test_a_row_of_a_sweep_shows_one_step(monkeypatch, tmp_path):
     ttfts_s = {"current": (0.9, 0.9), "tuned": (0.1, 0.9)}  # at each step
     sweep = {"sweep": {"concurrency": [2, 8]}, "concurrency": None, "goodput": {"ttft_ms": 500}}
 
-    def fresh(_, side, orders):
+    def carry_out(_, request, sides_of):
+        (side,) = request.sides
         loads = [batched(16, step, ttft_s, 0.01) for step, ttft_s in zip((2, 8), ttfts_s[side], strict=True)]
-        record = made(*loads, workload=sweep)
-        return [Rounds([record.replace(start=record.start.replace(id=side))], 1, "")]
+        record = made(*loads, workload=sweep, start={"id": side})
+        write_record(tmp_path, record)
+        return Event(request.sides, {record.case.id: [assess(record)]}, {side: record.start})
 
-    monkeypatch.setattr(Starts, "fresh", fresh)
+    monkeypatch.setattr(Executor, "carry_out", carry_out)
     case = made(batched(16, 2, 0.1, 0.01), workload=sweep).case
-    contest = Contest(case, "highest_good_load", {name: name for name in ttfts_s}, tmp_path, Progress())
+    contest = Contest(case, "highest_good_load", dict.fromkeys(ttfts_s), tmp_path, Progress())
     contest.run()
     rows = [line.split() for line in describe_ranking(contest.ranking()).splitlines()[1:3]]
     assert rows[0][:5] + rows[0][6:] == ["1", "tuned", "2", "-", "improved", "187", "100", "ms", "10", "ms"]

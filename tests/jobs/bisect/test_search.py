@@ -7,7 +7,8 @@ from datetime import timedelta
 import pytest
 
 from tests.support.factories import NOON
-from tokendyno.data.bisection import CRASH, Probe
+from tokendyno.analysis.planner import follow
+from tokendyno.data.bisection import CRASH, Probe, Revision
 from tokendyno.data.evidence import Crash
 from tokendyno.jobs.bisect.search import Search
 
@@ -20,7 +21,8 @@ def search(behave, last=32, symptoms=(CRASH, TPOT, SPEED, KV), budget=200):
     """`behave(position, number of probes so far)` gives a TPOT, or a probe's fields."""
     asked = []
 
-    def measure(revision, _):
+    def measure(wanted):
+        revision = wanted.revision.name
         if len(asked) == budget:
             return None
         made = behave(int(revision), len(asked))
@@ -28,7 +30,8 @@ def search(behave, last=32, symptoms=(CRASH, TPOT, SPEED, KV), budget=200):
         fields = made if isinstance(made, dict) else {"values": {TPOT: made}}
         return Probe(**{"revision": revision, "at": NOON, "start_s": 60, "build_s": 180, **fields})
 
-    return Search([str(position) for position in range(last + 1)], symptoms).run(measure), asked
+    line = [Revision(name=str(position)) for position in range(last + 1)]
+    return follow(Search(line, symptoms).plan(), measure), asked
 
 
 def named(result):

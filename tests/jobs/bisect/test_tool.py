@@ -5,11 +5,12 @@ import time
 
 import pytest
 
-from tests.support import factories
 from tests.support.real import ROOT
+from tests.support.simulated_engine import Faults, simulate
 from tokendyno.common.errors import RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.data.evidence import Facts
+from tokendyno.engines import ENGINES
 from tokendyno.jobs.bisect.probe import Prober
 from tokendyno.jobs.bisect.task import BisectOptions, task_from
 
@@ -97,35 +98,25 @@ def test_the_shim_works_through_a_link_with_its_folder_on_the_path(project):
     assert process.returncode == 2
 
 
-class ScriptedSlot:
-    """Gives each of `outcomes` in turn: an error to raise, or the commit that the engine reports."""
-
-    def __init__(self, *outcomes):
-        self.outcomes = list(outcomes)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        pass
-
-    def measure(self, case, build):
-        if isinstance(outcome := self.outcomes.pop(0), Exception):
-            raise outcome
-        provenance = factories.provenance(build=build, facts=Facts(commit=outcome))
-        return factories.record(start=factories.start(provenance=provenance))
-
-    def take_late_crashes(self, target):
-        return []
-
-
 @pytest.fixture
-def probe_middle(project):
+def probe_middle(project, monkeypatch):
+    """Each start has the next of `outcomes`: an error, or the commit that the engine reports."""
     commits = project.commits(3, {})
     request = BisectOptions(project.matrix, repo=str(project.history.folder), good=commits[0], bad=commits[2])
-    return commits, lambda *outcomes: Prober(
-        task_from(request, Progress()), ScriptedSlot(*outcomes), Progress(), []
-    )(commits[1])
+    left = []
+
+    def facts(*_):
+        if isinstance(outcome := left.pop(0), Exception):
+            raise outcome
+        return Facts(commit=outcome)
+
+    def probe(*outcomes):
+        left[:] = outcomes
+        return Prober(task_from(request, Progress()), project.folder, Progress(), [])(commits[1])
+
+    simulate(monkeypatch, lambda _: Faults())
+    monkeypatch.setattr(ENGINES["openai"], "facts", facts)
+    return commits, probe
 
 
 def test_an_engine_that_reports_another_commit_of_the_history_is_skipped(probe_middle):

@@ -2,31 +2,87 @@
 
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tokendyno.analysis.answers.known import known_from
 from tokendyno.analysis.gate import rules
-from tokendyno.analysis.gate.judgement import Judgement, ScreenedCase
+from tokendyno.analysis.gate.company import NOT_SIDE_BY_SIDE, idling
 from tokendyno.analysis.gate.limits import judge_limit, limits_of
-from tokendyno.analysis.gate.memory import recall
+from tokendyno.analysis.gate.memory import Tested, recall
 from tokendyno.analysis.gate.metric import Evidence, MetricJudge, MetricStatus
 from tokendyno.analysis.gate.noise import Reading, mean_of
-from tokendyno.analysis.gate.output import OutputVerdict, judge_output, output_of, why_answers_are_lost
+from tokendyno.analysis.gate.output import (
+    Output,
+    OutputVerdict,
+    judge_output,
+    output_of,
+    why_answers_are_lost,
+)
 from tokendyno.analysis.gate.rounds import rounds_for
 from tokendyno.analysis.gate.rules import Need
 from tokendyno.analysis.gate.samples import breakage, usable, whole_readings, with_findings
 from tokendyno.analysis.gate.scale import scale_of
-from tokendyno.analysis.gate.trial import NOT_SIDE_BY_SIDE, Move, Trial, idling
+from tokendyno.analysis.gate.trial import Move, Trial
+from tokendyno.analysis.planner import Order
 from tokendyno.analysis.work import works_of
 from tokendyno.common.errors import DynoError
 from tokendyno.common.formatting import counted
 from tokendyno.data.catalog import GATED_BY_DEFAULT, label
+from tokendyno.data.evidence import Crash
+from tokendyno.data.nights import PastNight
 from tokendyno.data.records import Arm
-from tokendyno.data.verdicts import Finding, LimitVerdict, MetricVerdict, Outcome, Sample, medians
+from tokendyno.data.specs import Case
+from tokendyno.data.verdicts import (
+    Baseline,
+    Finding,
+    LimitVerdict,
+    MetricVerdict,
+    Outcome,
+    Sample,
+    Values,
+    medians,
+)
 
 _WEAKER = (
     "judged against stored samples, with no reference build beside it. This is weaker: a slower runner "
     "would look the same"
 )
+
+
+class ScreenedCase(NamedTuple):
+    """A case after its first start."""
+
+    case: Case
+    screen: Sample
+    baseline: Baseline | None  # for its speed
+    held_to: Output | None = None  # the work and the answers that it must still give
+    past: Sequence[PastNight] = ()  # the nights that measured the same thing
+    tested: Tested = Tested()
+    obstacle: str = ""  # why it cannot be measured side by side
+    unmet: str | None = None  # what its target requires and the engine lacks
+    known: bool = False  # an entry under `known` might excuse its fault
+
+
+class Judgement(NamedTuple):
+    """What a case's samples come to. It knows nothing of logs, commands or files."""
+
+    outcome: Outcome
+    reason: str = ""
+    samples: tuple[Sample, ...] = ()
+    crash: Crash | None = None
+    metrics: Values = {}
+    findings: tuple[Finding, ...] = ()
+    verdicts: tuple[MetricVerdict, ...] = ()
+    limits: tuple[LimitVerdict, ...] = ()
+    caveats: tuple[str, ...] = ()
+    next_steps: tuple[str, ...] = ()
+    answers_checked: str = ""
+    output_changed: bool = False  # it failed only for not doing what an earlier build did
+    lost_starts: int = 0  # launched, and gave no sample
+
+    @property
+    def starts(self) -> int:
+        return len(self.samples) + self.lost_starts
 
 
 class CaseTrial(Trial):
@@ -61,7 +117,10 @@ class CaseTrial(Trial):
         self._unjudged: list[tuple[MetricVerdict, str]] = []
         self._limits: list[tuple[LimitVerdict, Need]] = []
         self._awaits_reference = False
-        self.add("candidate", screened.screen)
+        if screened.unmet:
+            self.samples, self.ended = [screened.screen], (Outcome.FAILED, screened.unmet)
+        else:
+            self.add("candidate", screened.screen)
 
     def fail(self, arm: Arm, outcome: Outcome, reason: str) -> None:
         if arm == "candidate":
@@ -85,8 +144,11 @@ class CaseTrial(Trial):
         """Whether a further start could be of any use. Once a case is red, it is not."""
         return not (self.ended or self.stopped or any(outcome.red for outcome in self._outcomes()))
 
-    @property
-    def answers_compared(self) -> bool:
+    def order(self, move: Move) -> Order:
+        order = Order(self.case, self.rounds_wanted)
+        return order.without_questions() if move == "pair" and self._answers_compared() else order
+
+    def _answers_compared(self) -> bool:
         """Whether the candidate's answers have been held to the baseline's or the reference's."""
         answered = {sample.arm for sample in self.samples if sample.answers and not sample.broken}
         stored = bool(self._held_to and self._held_to.answers)

@@ -1,10 +1,10 @@
 """Claims between two cases of one run, held to the same standard of evidence as a regression."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tokendyno.analysis.gate import rules
-from tokendyno.analysis.gate.budget import Budget
+from tokendyno.analysis.gate.company import NOT_SIDE_BY_SIDE, idling
 from tokendyno.analysis.gate.estimate import Estimate, exact, interleaved, paired
 from tokendyno.analysis.gate.memory import Memory
 from tokendyno.analysis.gate.metric import MetricJudge
@@ -13,53 +13,43 @@ from tokendyno.analysis.gate.rounds import rounds_for
 from tokendyno.analysis.gate.rules import Need, Ruling
 from tokendyno.analysis.gate.samples import usable, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
-from tokendyno.analysis.gate.trial import (
-    NOT_SIDE_BY_SIDE,
-    Move,
-    Pair,
-    RoundsWanted,
-    Starter,
-    Trial,
-    idling,
-    take_turns,
-)
+from tokendyno.analysis.gate.trial import Move, Trial, take_turns
+from tokendyno.analysis.planner import Budget, Order, Planner
+from tokendyno.analysis.sample import unmet_requirement
 from tokendyno.data.catalog import label
 from tokendyno.data.records import Arm
 from tokendyno.data.specs import Case, Comparison
-from tokendyno.data.verdicts import ComparisonResult, Outcome, Sample
+from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Sample
 
 
-def judge_comparison(
-    trial: "ComparisonTrial",
-    restart: Callable[[str, RoundsWanted], Sample],
-    restart_pair: Callable[[RoundsWanted], Pair],
-    budget: Budget,
-) -> ComparisonResult:
-    """`restart` makes a fresh start of a case, by id, and `restart_pair` one of each."""
-    starter = Starter[ComparisonTrial](
-        one=lambda arm, _: {trial.name: restart(trial.sides[arm], trial.rounds_wanted)},
-        pair=lambda _: {trial.name: restart_pair(trial.rounds_wanted)},
-    )
-    take_turns([trial], starter, budget)
+def judge_comparison(claim: Comparison, ours: CaseResult, theirs: CaseResult) -> Planner[ComparisonResult]:
+    """Its sides are the two cases, by id. `ours` is the one that the claim is about."""
+    for result in (ours, theirs):
+        unmet = result.provenance and not result.crash and unmet_requirement(result.provenance)
+        if result.outcome in (Outcome.SKIPPED, Outcome.ERROR) or unmet:
+            reason = f"{result.id} cannot be compared: {result.reason}"
+            return ComparisonResult(comparison=claim, outcome=Outcome.SKIPPED, reason=reason)
+    assert ours.case
+    trial, policy = ComparisonTrial(claim, ours.case, ours, theirs), ours.case.policy
+    yield from take_turns([trial], Budget(policy.confirm_starts, policy.confirm_minutes))
     return trial.result()
 
 
 class ComparisonTrial(Trial):
     """A trial whose reference is another case. It begins with the starts that the run has made anyway."""
 
-    def __init__(
-        self, claim: Comparison, case: Case, ours: Sequence[Sample], theirs: Sequence[Sample]
-    ) -> None:
+    def __init__(self, claim: Comparison, case: Case, ours: CaseResult, theirs: CaseResult) -> None:
         """`case` is the one that the claim is about, and its policy counts."""
         super().__init__(claim.name, claim.tolerance, side_by_side=case.policy.side_by_side)
         self._claim, self._case, self._scale = claim, case, scale_of(claim.metric)
         self._ruling = Ruling(Outcome.INCONCLUSIVE, Need.REQUIRED)
-        self.sides: dict[Arm, str] = {"candidate": claim.case, "reference": claim.against}
-        for (arm, name), samples in zip(self.sides.items(), (ours, theirs), strict=True):
-            own = [sample for sample in samples if sample.arm == "candidate"]
+        self._sides: dict[Arm, CaseResult] = {"candidate": ours, "reference": theirs}
+        self.memory_mb = max(result.metrics.get("peak_memory_mb") or 0 for result in (ours, theirs))
+        for arm, result in self._sides.items():
+            own = result.candidate_samples
             self.samples += [sample.replace(arm=arm) for sample in own if not sample.side_by_side]
             if not self.ended and (not own or any(sample.broken for sample in own)):
-                self.ended = Outcome.INCONCLUSIVE, f"{name} has no sound result to compare"
+                self.ended = Outcome.INCONCLUSIVE, f"{result.id} has no sound result to compare"
         self._given = len(self.samples)
         if self.side_by_side and (why := idling(self.samples)):
             self.side_by_side = False
@@ -83,12 +73,22 @@ class ComparisonTrial(Trial):
             shortfall, self._margin(shortfall), rules.ALPHA, made, starts
         )
 
-    def rounds_wanted(self, live: Sequence[Sample]) -> int:
+    def sides(self, move: Move) -> tuple[str, ...]:
+        return (self._claim.against, self._claim.case) if move == "pair" else (self._sides[move].id,)
+
+    def order(self, move: Move) -> Order:
+        if move == "pair":  # each case's own start has asked the questions
+            return Order(self._case, self._rounds_wanted).without_questions()
+        case = self._sides[move].case
+        assert case
+        return Order(case, self._rounds_wanted)
+
+    def _rounds_wanted(self, live: Sequence[Sample]) -> int:
         judge = MetricJudge(self._claim.metric, self._claim.tolerance, Memory())
         return rounds_for(self, live, self._case, judge)
 
     def fail(self, arm: Arm, outcome: Outcome, reason: str) -> None:
-        self.ended = outcome, f"{self.sides[arm]}: {reason}"
+        self.ended = outcome, f"{self._sides[arm].id}: {reason}"
 
     def _starts(self, arm: Arm) -> list[Sample]:
         return [getattr(pair, arm) for pair in self.pairs] or usable(self.samples, arm)
@@ -117,9 +117,10 @@ class ComparisonTrial(Trial):
         return estimate._replace(before=level - estimate.loss, after=level)
 
     def _weigh(self) -> None:
-        for arm, name in self.sides.items():
+        for arm, side in self._sides.items():
             if self._starts(arm) and not self._readings(arm):
-                self.ended = Outcome.INCONCLUSIVE, f"{label(self._claim.metric)} was not measured for {name}"
+                metric = label(self._claim.metric)
+                self.ended = Outcome.INCONCLUSIVE, f"{metric} was not measured for {side.id}"
                 return
         shortfall = self._shortfall()
         self._ruling = self._rule(shortfall) if shortfall else Ruling(Outcome.INCONCLUSIVE, Need.REQUIRED)

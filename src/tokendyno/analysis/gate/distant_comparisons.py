@@ -34,7 +34,7 @@ def judge_distant(
             reason = f"{side.id} cannot be compared: {unmet}"
             return ComparisonResult(comparison=claim, outcome=Outcome.SKIPPED, reason=reason)
     alone = case.replace(policy=case.policy.replace(side_by_side=False))
-    result = ComparisonTrial(claim, alone, ours.samples, theirs.samples).result().replace(notes=())
+    result = ComparisonTrial(claim, alone, ours, theirs).result().replace(notes=())
     if result.outcome is not Outcome.INCONCLUSIVE or result.reason or result.value is None:
         return result
     if unfit := [side.id for side in (ours, theirs) if side.outcome in _UNFIT]:

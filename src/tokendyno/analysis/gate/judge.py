@@ -1,47 +1,23 @@
-"""Judges the cases of one target: one start screens, and only what is in doubt earns more."""
+"""The gate's planners. One start has screened a target's cases, and only what is in doubt earns more."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
 
 from tokendyno.analysis.gate import rules
-from tokendyno.analysis.gate.budget import Budget
-from tokendyno.analysis.gate.case_trial import CaseTrial
-from tokendyno.analysis.gate.judgement import Judgement, ScreenedCase
+from tokendyno.analysis.gate.case_trial import CaseTrial, Judgement, ScreenedCase
+from tokendyno.analysis.gate.company import crowding
 from tokendyno.analysis.gate.rounds import learning_rounds, most_rounds
 from tokendyno.analysis.gate.samples import usable
-from tokendyno.analysis.gate.trial import Pair, RoundsWanted, Starter, start_for, take_turns
-from tokendyno.common.errors import RunnerError
+from tokendyno.analysis.gate.trial import Pair, take_turns
+from tokendyno.analysis.planner import Budget, Event, Measure, Order, Planner, RoundsWanted, one_round
 from tokendyno.common.formatting import counted
-from tokendyno.data.records import Arm
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import Outcome, Sample
 
-
-class Order(NamedTuple):
-    """What a start is to measure."""
-
-    case: Case
-    rounds: RoundsWanted
-
-    def without_questions(self) -> "Order":
-        """For builds whose answers are known by now. The questions can take longer than all the rounds."""
-        return self._replace(case=self.case.replace(policy=self.case.policy.replace(answers=False)))
-
-
-Restart = Callable[[Arm, Sequence[Order]], Mapping[str, Sample]]  # one fresh start; samples by case id
-RestartPair = Callable[[Sequence[Order]], Mapping[str, Pair]]  # one of each build, side by side
-
-
-def _no_pairs(_: object) -> Mapping[str, Pair]:
-    raise RunnerError("only one engine can be started at a time")
+Judgements = dict[str, Judgement]  # by case id
 
 
 def needs_baseline(case: Case) -> bool:
     return bool(case.policy.metrics) and not case.workload.stability
-
-
-def one_round(_: Sequence[Sample]) -> int:
-    return 1
 
 
 def rounds_of_a_baseline(case: Case) -> RoundsWanted:
@@ -59,31 +35,39 @@ def rounds_of_the_screen(case: ScreenedCase, *, reference: bool, pull_request: b
 
 def judge(
     cases: Sequence[ScreenedCase],
-    restart: Restart,
     budget: Budget,
     *,
     reference: bool,
     pull_request: bool = False,
-    restart_pair: RestartPair = _no_pairs,
     alpha: float = rules.ALPHA,
-) -> dict[str, Judgement]:
+) -> Planner[Judgements]:
+    """Its sides are the two arms."""
     trials = [CaseTrial(case, reference=reference, pull_request=pull_request, alpha=alpha) for case in cases]
-
-    def order(trial: CaseTrial) -> Order:
-        return Order(trial.case, trial.rounds_wanted)
-
-    def pair_order(trial: CaseTrial) -> Order:
-        return order(trial).without_questions() if trial.answers_compared else order(trial)
-
-    starter = Starter[CaseTrial](
-        one=lambda arm, asking: restart(arm, [order(trial) for trial in asking]),
-        pair=lambda asking: restart_pair([pair_order(trial) for trial in asking]),
-    )
-    take_turns(trials, starter, budget)
-    return {trial.name: trial.judgement() for trial in trials}
+    yield from take_turns(trials, budget)
+    judgements = {trial.name: trial.judgement() for trial in trials}
+    if pull_request:
+        judgements |= yield from _with_the_reference([one.case for one in cases if one.known], judgements)
+    return judgements
 
 
-def collect(cases: Sequence[ScreenedCase], restart: Restart, wanted: int) -> dict[str, Judgement]:
+def _with_the_reference(known: Sequence[Case], judgements: Mapping[str, Judgement]) -> Planner[Judgements]:
+    """A pull request's known fault is excused only if the reference has it too, which takes a start."""
+    orders = [
+        Order(case)
+        for case in known
+        if judgements[case.id].outcome.at_fault
+        and all(sample.arm == "candidate" for sample in judgements[case.id].samples)
+    ]
+    if not orders:
+        return {}
+    event = yield Measure(("reference",), orders)
+    return {
+        name: judgements[name]._replace(samples=(*judgements[name].samples, *samples))
+        for name, samples in event.samples.items()
+    }
+
+
+def collect(cases: Sequence[ScreenedCase], wanted: int) -> Planner[Judgements]:
     """Gathers `wanted` starts for new baselines. Old speeds play no part; limits and `held_to` do."""
     trials = [CaseTrial(case._replace(baseline=None)) for case in cases]
 
@@ -91,29 +75,12 @@ def collect(cases: Sequence[ScreenedCase], restart: Restart, wanted: int) -> dic
         short = needs_baseline(trial.case) and len(usable(trial.samples)) < wanted
         return bool(trial.need("candidate")) or (trial.live and short)
 
-    def start(arm: Arm, asking: Sequence[CaseTrial]) -> Mapping[str, Sample]:
-        return restart(arm, [Order(trial.case, rounds_of_a_baseline(trial.case)) for trial in asking])
-
-    while waiting := list(filter(wants_start, trials)):
-        start_for(waiting, "candidate", Starter(start, _no_pairs))
+    while asking := list(filter(wants_start, trials)):
+        orders = [Order(trial.case, rounds_of_a_baseline(trial.case)) for trial in asking]
+        event = yield Measure(("candidate",), orders)
+        for trial in asking:
+            trial.take("candidate", event)
     return {trial.name: _as_baseline(trial, wanted) for trial in trials}
-
-
-def judge_as_it_stands(
-    case: ScreenedCase, later: Sequence[Sample | Pair], why: str, *, pull_request: bool, alpha: float
-) -> Judgement:
-    """From the starts that were made, when there can be no more."""
-    reference = pull_request or any(isinstance(one, Pair) or one.arm == "reference" for one in later)
-    trial = CaseTrial(case, reference=reference, pull_request=pull_request, alpha=alpha)
-    for one in later:
-        if trial.ended:
-            break
-        if isinstance(one, Pair):
-            trial.add_pair(one)
-        else:
-            trial.add(one.arm, one)
-    trial.stopped = why
-    return trial.judgement()
 
 
 def _as_baseline(trial: CaseTrial, wanted: int) -> Judgement:
@@ -128,3 +95,35 @@ def _as_baseline(trial: CaseTrial, wanted: int) -> Judgement:
         for verdict in judgement.verdicts
     )
     return judgement._replace(outcome=Outcome.ACCEPTED, reason="", verdicts=verdicts)
+
+
+def judge_as_it_stands(
+    case: ScreenedCase, events: Sequence[Event], why: str, *, pull_request: bool, alpha: float
+) -> Judgement:
+    """From all that a run has measured, when there can be no further start. `why` says why not."""
+    later = list(starts_of(case.case, events))
+    reference = pull_request or any(isinstance(one, Pair) or one.arm == "reference" for one in later)
+    trial = CaseTrial(case, reference=reference, pull_request=pull_request, alpha=alpha)
+    for one in later:
+        if trial.ended:
+            break
+        if isinstance(one, Pair):
+            trial.add_pair(one)
+        else:
+            trial.add(one.arm, one)
+    trial.stopped = why
+    return trial.judgement()
+
+
+def starts_of(case: Case, events: Sequence[Event]) -> Iterator[Sample | Pair]:
+    """The gate's, and those of comparisons. Beside another case, only a start that broke says anything."""
+    for event in events:
+        for name, samples in event.samples.items():
+            if name == case.id and len(samples) == 1:
+                yield samples[0]
+            elif name == case.id and event.sides == Pair._fields:
+                yield Pair(*samples)
+            elif case.id in event.sides and not crowding(samples):
+                own = samples[event.sides.index(case.id)]
+                if own.broken:
+                    yield own

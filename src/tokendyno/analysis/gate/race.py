@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tokendyno.analysis.gate import rules
+from tokendyno.analysis.gate.company import NOT_SIDE_BY_SIDE, idling, waiting
 from tokendyno.analysis.gate.estimate import Estimate, level_of
 from tokendyno.analysis.gate.limits import judge_limit, limits_of
 from tokendyno.analysis.gate.noise import KnownNoise, mean_of, readings_of
@@ -14,7 +15,6 @@ from tokendyno.analysis.gate.rules import Need
 from tokendyno.analysis.gate.samples import breakage, disturbance, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.gate.standings import Pass, Standings
-from tokendyno.analysis.gate.trial import NOT_SIDE_BY_SIDE, idling, waiting
 from tokendyno.analysis.work import works_of
 from tokendyno.common.formatting import percent
 from tokendyno.data.catalog import label

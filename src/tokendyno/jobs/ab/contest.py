@@ -1,35 +1,35 @@
-"""Makes the starts of a race between variants of one case."""
+"""The planner of `ab`: which variants of one case start next, until the race is decided."""
 
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tokendyno.analysis.gate.budget import Budget
-from tokendyno.analysis.gate.judge import Order
+from tokendyno.analysis.gate.company import crowding
 from tokendyno.analysis.gate.race import Race
 from tokendyno.analysis.gate.rules import Need
-from tokendyno.analysis.gate.trial import crowding
 from tokendyno.analysis.metrics import load_values
+from tokendyno.analysis.planner import Budget, Event, Measure, Order, Planner, Result
 from tokendyno.analysis.sample import unmet_requirement
-from tokendyno.common.errors import DynoError, InputError, RunnerError
+from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.data.catalog import HIGHEST_GOOD_LOAD
 from tokendyno.data.options import RunOptions
 from tokendyno.data.ranking import CURRENT, RankedVariant, Ranking
 from tokendyno.data.records import Record
 from tokendyno.data.specs import Case
+from tokendyno.data.store.results import read_record
 from tokendyno.data.verdicts import Outcome, Sample, Values, medians
 from tokendyno.engines import ENGINES
 from tokendyno.jobs.ab.changes import Change, names_of
 from tokendyno.jobs.run import variants
 from tokendyno.jobs.run.engine_slot import EngineSlot
-from tokendyno.jobs.run.fresh_starts import Rounds, Starts
+from tokendyno.jobs.run.executor import Executor
 from tokendyno.jobs.run.next_steps import shown_path
-from tokendyno.jobs.run.obstacles import obstacle
 from tokendyno.jobs.run.prepare import HardwareAbsent, device_for
 from tokendyno.jobs.run.variants import Side
 from tokendyno.launch.runtimes import runtime_of
 from tokendyno.matrix.secrets import hide_secrets_of
+from tokendyno.measure.side_by_side import obstacle
 
 
 def sides_of(case: Case, changes: list[Change], progress: Progress) -> dict[str, Side]:
@@ -72,37 +72,21 @@ class Contest:
         self._case, self._metric = case.replace(policy=policy), metric
         self._sides, self._results = sides, results
         self._race = Race(case, metric, [name for name in sides if name != CURRENT])
-        self._starts = Starts(EngineSlot(results, progress), progress)
+        self._executor = Executor(EngineSlot(results, progress), progress)
         self._logs: dict[str, str | None] = {}
-        self._steps: dict[str, list[tuple[float, Values]]] = {}  # of a sweep, by start
+        self._seconds = 0.0
         self._stopped = "it was interrupted"
 
     def run(self) -> None:
-        race, policy = self._race, self._case.policy
-        # The budgets are for two builds, and each further pair of variants adds as much.
-        share = max(1, len(self._sides) / 2)
-        budget = Budget(int(share * policy.confirm_starts), share * policy.confirm_minutes)
-        if policy.side_by_side:
-            self._one_by_one([CURRENT], timed=False)  # shows how much memory an engine takes
-            self._try_side_by_side()
-        while True:
-            if race.side_by_side and race.spoiled:  # one engine at a time is less work for the client
-                race.go_one_by_one(race.spoiled)
-            if race.side_by_side and (names := race.wanted_alone()):
-                self._one_by_one(names, timed=False)
-                continue
-            need, names = race.need(), race.running
-            if not need and race.wanted_alone():
-                need = Need.HELPFUL
-            shortage = budget.shortage(len(names)) if need is Need.HELPFUL else None
-            if shortage or not need:
-                self._stopped = shortage or race.spoiled
-                return
-            with budget.spend(len(names)):
-                if race.side_by_side:
-                    self._together(names)
-                else:  # there and back, so that a steady drift favours none
-                    self._one_by_one(names[::-1] if race.passes % 2 else names, timed=True)
+        if self._case.policy.side_by_side:
+            self._follow(self._one_by_one([CURRENT], timed=False))  # shows how much memory an engine takes
+            targets = [side.variant.target for side in self._sides.values()]
+            memory_mb = self._race.ranked(CURRENT).metrics.get("peak_memory_mb")
+            self._race.go_side_by_side(obstacle(self._case, targets, memory_mb))
+        self._stopped = self._follow(self._passes())
+
+    def _follow(self, planner: Planner[Result]) -> Result:
+        return self._executor.follow(planner, lambda names: [self._sides[name] for name in names])
 
     def ranking(self) -> Ranking:
         race = self._race
@@ -129,58 +113,78 @@ class Contest:
         ranked = self._race.ranked(name).replace(log=self._logs.get(name))
         if self._metric != HIGHEST_GOOD_LOAD:
             return ranked
-        steps = [step for one in self._race.comparable(name) for step in self._steps.get(one.start, ())]
+        records = (read_record(self._results, one.record or "") for one in self._race.comparable(name))
+        steps = [step for record in records for step in _steps_in(record)]
         own = medians([values for load, values in steps if math.isclose(load, ranked.value or 0)])
         of_a_step = {metric: own.get(metric) for _, values in steps for metric in values}
         return ranked.replace(metrics=ranked.metrics | of_a_step | {HIGHEST_GOOD_LOAD: ranked.value})
 
-    def _try_side_by_side(self) -> None:
-        targets = [side.variant.target for side in self._sides.values()]
-        memory_mb = self._race.ranked(CURRENT).metrics.get("peak_memory_mb")
-        self._race.go_side_by_side(obstacle(self._case, targets, memory_mb))
+    def _passes(self) -> Planner[str]:
+        """Returns why it stopped, unless the race is decided."""
+        race, policy = self._race, self._case.policy
+        # The budgets are for two builds, and each further pair of variants adds as much.
+        share = max(1, len(self._sides) / 2)
+        budget = Budget(int(share * policy.confirm_starts), share * policy.confirm_minutes)
+        while True:
+            if race.side_by_side and race.spoiled:  # one engine at a time is less work for the client
+                race.go_one_by_one(race.spoiled)
+            if race.side_by_side and (names := race.wanted_alone()):
+                yield from self._one_by_one(names, timed=False)
+                continue
+            need, names = race.need(), race.running
+            if not need and race.wanted_alone():
+                need = Need.HELPFUL
+            shortage = budget.shortage(len(names)) if need is Need.HELPFUL else None
+            if shortage or not need:
+                return shortage or race.spoiled
+            before_s = self._seconds
+            if race.side_by_side:
+                yield from self._together(names)
+            else:  # there and back, so that a steady drift favours none
+                yield from self._one_by_one(names[::-1] if race.passes % 2 else names, timed=True)
+            budget.spend(len(names), self._seconds - before_s)
 
-    def _one_by_one(self, names: Sequence[str], *, timed: bool) -> None:
+    def _one_by_one(self, names: Sequence[str], *, timed: bool) -> Planner[None]:
         samples: dict[str, Sample] = {}
         for name in names:
-            try:
-                (rounds,) = self._starts.fresh(self._sides[name], [self._order([name])])
-            except DynoError as error:
-                if name == CURRENT:
-                    raise
-                self._race.put_out(
-                    name, Outcome.ERROR, "; ".join(filter(None, (error.problem, error.remedy)))
-                )
+            event = yield from self._measure([name])
+            if not (error := event.error):
+                samples |= self._samples(event)
+            elif name == CURRENT:
+                raise error
             else:
-                samples |= self._samples([name], rounds)
+                reason = "; ".join(filter(None, (error.problem, error.remedy)))
+                self._race.put_out(name, Outcome.ERROR, reason)
         self._race.add(samples, timed=timed)
 
-    def _together(self, names: Sequence[str]) -> None:
-        try:
-            sides = [self._sides[name] for name in names]
-            (rounds,) = self._starts.side_by_side(sides, [self._order(names)])
-        except DynoError as error:  # if it is more than the company, a lone start will meet it again
-            self._race.go_one_by_one(error.problem)
+    def _together(self, names: Sequence[str]) -> Planner[None]:
+        event = yield from self._measure(names, side_by_side=True)
+        if event.error:  # if it is more than the company, a lone start will meet it again
+            self._race.go_one_by_one(event.error.problem)
             return
-        crowded = crowding(rounds.samples)
-        if not crowded:
-            self._race.add(self._samples(names, rounds))
+        (samples,) = event.samples.values()
+        if not (crowded := crowding(samples)):
+            self._race.add(self._samples(event))
             return
         # A variant that cannot run at all must not cost the others their pairs.
-        crashed = [name for name, sample in zip(names, rounds.samples, strict=True) if sample.crash]
-        self._one_by_one(crashed, timed=False)
+        crashed = [name for name, sample in zip(names, samples, strict=True) if sample.crash]
+        yield from self._one_by_one(crashed, timed=False)
         if survivors := [name for name in crashed if name in self._race.running]:
             self._race.go_one_by_one(f"{crowded}; {', '.join(survivors)} crashed only in company")
 
-    def _order(self, names: Sequence[str]) -> Order:
+    def _measure(self, names: Sequence[str], *, side_by_side: bool = False) -> Planner[Event]:
         order = Order(self._case, self._race.rounds_wanted)
-        return order.without_questions() if all(map(self._race.has_answered, names)) else order
+        answered = all(map(self._race.has_answered, names))
+        event = yield Measure(tuple(names), [order.without_questions() if answered else order], side_by_side)
+        self._seconds += event.seconds
+        return event
 
-    def _samples(self, names: Sequence[str], rounds: Rounds) -> dict[str, Sample]:
+    def _samples(self, event: Event) -> dict[str, Sample]:
         samples = {}
-        for name, record, sample in zip(names, rounds.first, rounds.samples, strict=True):
-            self._logs[name] = record.start.log and shown_path(self._results / record.start.log)
-            self._steps[sample.start] = _steps_in(record) if self._metric == HIGHEST_GOOD_LOAD else []
-            if unmet := None if sample.crash else unmet_requirement(record.start.provenance):
+        for name, sample in zip(event.sides, *event.samples.values(), strict=True):
+            start = event.starts[sample.start]
+            self._logs[name] = start.log and shown_path(self._results / start.log)
+            if unmet := None if sample.crash else unmet_requirement(start.provenance):
                 self._race.put_out(name, Outcome.FAILED, unmet)
             else:
                 samples[name] = sample

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from tokendyno.analysis.diagnosis.differences import differences
-from tokendyno.analysis.gate.trial import NOT_SIDE_BY_SIDE
+from tokendyno.analysis.gate.company import NOT_SIDE_BY_SIDE
 from tokendyno.common.formatting import counted
 from tokendyno.data.bisection import EVENTS, Answer, Probe, symptom_label
 from tokendyno.data.measurement_key import Difference

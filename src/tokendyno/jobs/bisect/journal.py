@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,8 +12,7 @@ from tokendyno.data.bisection import ANSWERS, CRASH, EVENTS, Probe
 from tokendyno.data.catalog import GATED_BY_DEFAULT, format_value, label
 from tokendyno.jobs.bisect.choice import Costs
 from tokendyno.jobs.bisect.probe import OutOfStarts, Prober
-from tokendyno.jobs.bisect.revisions import RevisionRange
-from tokendyno.jobs.bisect.search import Measure, SearchStatus
+from tokendyno.jobs.bisect.search import SearchStatus, Wanted
 
 
 @dataclass
@@ -27,36 +25,31 @@ class Journal:
     deadline: float = math.inf  # by time.monotonic
     skip: Collection[str] = ()
 
-    def measure_on(self, line: RevisionRange) -> Measure:
-        labels = {revision.name: revision.label for revision in line.revisions}
-        roles = {line.names[0]: "the good end, ", line.names[-1]: "the bad end, "}
-        used: Counter[str] = Counter()
-
-        def measure(revision: str, status: SearchStatus) -> Probe | None:
-            if revision in self.skip:
-                return Probe(revision=revision, at=datetime.now(UTC), skipped="--skip names it")
-            saved = [probe for probe in self.probes if probe.revision == revision]
-            used[revision] += 1
-            if used[revision] <= len(saved):
-                return saved[used[revision] - 1]
-            costs = Costs.of(self.probes)
-            needed_s = costs.start_s if saved else costs.start_s + costs.build_s
-            needed_starts = self.prober.starts_of_a_probe(status.symptom)
-            if self.starts < needed_starts or time.monotonic() + needed_s > self.deadline:
-                return None
-            self.progress.note(f"{_where(status)}: {roles.get(revision, '')}{labels[revision]}")
-            try:
-                probe = self.prober(revision, status.symptom, self.starts)
-            except OutOfStarts:
-                self.starts = 0
-                return None
-            self.probes.append(probe)
-            self.save(self.probes)
-            self.starts -= probe.starts + probe.lost_starts if probe.record else 0
-            self.progress.note(f"  {_seen(probe, status)}")
-            return probe
-
-        return measure
+    def probe(self, wanted: Wanted) -> Probe | None:
+        revision, status = wanted.revision.name, wanted.status
+        if revision in self.skip:
+            return Probe(revision=revision, at=datetime.now(UTC), skipped="--skip names it")
+        saved = [probe for probe in self.probes if probe.revision == revision]
+        if wanted.earlier < len(saved):
+            return saved[wanted.earlier]
+        costs = Costs.of(self.probes)
+        needed_s = costs.start_s if saved else costs.start_s + costs.build_s
+        needed_starts = self.prober.starts_of_a_probe(status.symptom)
+        if self.starts < needed_starts or time.monotonic() + needed_s > self.deadline:
+            return None
+        role = f"the {wanted.end} end, " if wanted.end else ""
+        self.progress.note(f"{_where(status)}: {role}{wanted.revision.label}")
+        try:
+            probe = self.prober(revision, status.symptom, self.starts)
+        except OutOfStarts:
+            self.starts = 0
+            return None
+        self.probes.append(probe)
+        self.save(self.probes)
+        self.starts -= probe.starts + probe.lost_starts if probe.record else 0
+        if seen := _seen(probe, status):
+            self.progress.note(f"  {seen}")
+        return probe
 
 
 def _where(status: SearchStatus) -> str:
@@ -66,6 +59,7 @@ def _where(status: SearchStatus) -> str:
 
 
 def _seen(probe: Probe, status: SearchStatus) -> str:
+    """What the start's own line of progress does not say."""
     if probe.skipped:
         return f"skipped: {probe.skipped}"
     if probe.crash:
@@ -74,5 +68,6 @@ def _seen(probe: Probe, status: SearchStatus) -> str:
         return probe.wrong_answers.partition("\n")[0]
     if status.symptom in EVENTS:
         return "no crash" if status.symptom == CRASH else "right answers"
-    shown = [status.symptom] if status.symptom else GATED_BY_DEFAULT
-    return ", ".join(f"{label(name)} {format_value(name, probe.values.get(name))}" for name in shown)
+    if not status.symptom or (status.symptom in GATED_BY_DEFAULT and probe.starts == 1):
+        return ""
+    return f"{label(status.symptom)} {format_value(status.symptom, probe.values.get(status.symptom))}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tokendyno.data.bisection import CRASH, Revision
 from tokendyno.jobs.bisect.revisions import RevisionRange
-from tokendyno.jobs.bisect.search import Measure, Search, SearchResult
+from tokendyno.jobs.bisect.search import Probing, Search, SearchResult
 
 
 @dataclass(frozen=True)
@@ -18,20 +18,17 @@ class NestedSearch:
 
 
 def search_into_merges(
-    line: RevisionRange,
-    symptoms: Sequence[str],
-    measure_on: Callable[[RevisionRange], Measure],
-    branches_of: Callable[[str], Iterable[RevisionRange]],
-) -> NestedSearch:
-    result = Search(line.names, symptoms).run(measure_on(line))
+    line: RevisionRange, symptoms: Sequence[str], branches_of: Callable[[str], Iterable[RevisionRange]]
+) -> Probing[NestedSearch]:
+    result = yield from Search(line.revisions, symptoms).plan()
     too_broken_to_measure = result.seen.gap is None and any(probe.crash for probe in result.seen.probes)
     if result.ending == "does_not_reproduce" and too_broken_to_measure and CRASH not in symptoms:
-        result = Search(line.names, [CRASH]).run(measure_on(line))
+        result = yield from Search(line.revisions, [CRASH]).plan()
     if line.forked and result.ending == "found" and result.candidates[0] == 1:
         result = replace(result, ending="older_than_range", candidates=())
     found = NestedSearch(result, line, result)
     while found.result.ending == "found":
-        deeper = _inside(found, measure_on, branches_of)
+        deeper = yield from _inside(found, branches_of)
         if deeper.line is found.line:
             return deeper
         found = deeper
@@ -39,13 +36,11 @@ def search_into_merges(
 
 
 def _inside(
-    found: NestedSearch,
-    measure_on: Callable[[RevisionRange], Measure],
-    branches_of: Callable[[str], Iterable[RevisionRange]],
-) -> NestedSearch:
+    found: NestedSearch, branches_of: Callable[[str], Iterable[RevisionRange]]
+) -> Probing[NestedSearch]:
     merge, caveat = found.line.revisions[found.result.candidates[0]], None
     for branch in branches_of(merge.name):
-        result = Search(branch.names, [found.result.seen.symptom]).run(measure_on(branch))
+        result = yield from Search(branch.revisions, [found.result.seen.symptom]).plan()
         if result.seen.skipped.keys() & {0, result.seen.last} and not result.confidence:
             caveat = "this is a merge whose branch could not be measured by itself"
         elif result.ending == "does_not_reproduce":

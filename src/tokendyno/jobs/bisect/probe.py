@@ -4,24 +4,26 @@ import math
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 
-from tokendyno.analysis.gate.judge import Order, rounds_of_a_baseline
+from tokendyno.analysis.gate.company import crowding, idling
+from tokendyno.analysis.gate.judge import rounds_of_a_baseline
 from tokendyno.analysis.gate.output import Output, judge_output, output_of
 from tokendyno.analysis.gate.samples import breakage
-from tokendyno.analysis.gate.trial import crowding, idling
-from tokendyno.analysis.sample import assess, unmet_requirement
+from tokendyno.analysis.planner import Event, Measure, Order
+from tokendyno.analysis.sample import unmet_requirement
 from tokendyno.analysis.work import works_of
 from tokendyno.common.errors import BuildError, InputError, RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.data.bisection import ANSWERS, EVENTS, Probe
 from tokendyno.data.evidence import Crash
 from tokendyno.data.launch import Build
-from tokendyno.data.records import Record
+from tokendyno.data.records import StartInfo
+from tokendyno.data.store.results import read_record
 from tokendyno.data.verdicts import Sample
 from tokendyno.jobs.bisect.task import BisectTask
 from tokendyno.jobs.run.engine_slot import EngineSlot
-from tokendyno.jobs.run.fresh_starts import Starts
-from tokendyno.jobs.run.obstacles import obstacle
+from tokendyno.jobs.run.executor import Executor
 from tokendyno.jobs.run.variants import Side, Variant
 from tokendyno.launch.builds import cache
 from tokendyno.launch.builds.resolve import prepare_revision
@@ -32,12 +34,10 @@ class OutOfStarts(Exception):
 
 
 class Prober:
-    def __init__(
-        self, task: BisectTask, slot: EngineSlot, progress: Progress, earlier: Sequence[Probe]
-    ) -> None:
+    def __init__(self, task: BisectTask, folder: Path, progress: Progress, earlier: Sequence[Probe]) -> None:
         """`earlier` is the growing list of the probes so far."""
-        self._task, self._slot, self._progress, self._earlier = task, slot, progress, earlier
-        self._case, self._starts = task.case, Starts(slot, progress)
+        self._task, self._folder, self._progress, self._earlier = task, folder, progress, earlier
+        self._case, self._executor = task.case, Executor(EngineSlot(folder, progress), progress)
         self._launched, self._most_starts = 0, math.inf  # for the present probe
         self._alone_because = earlier[-1].alone_because if earlier else ""
         if not set(EVENTS) & set(task.symptoms):  # every start counts, so none is kept for what is not sought
@@ -78,7 +78,7 @@ class Prober:
             build = prepare_revision(case.target, revision, self._progress)
             built = time.monotonic()
             paired = self._beside_the_good_end(build) if self._in_pairs(symptom) else None
-            record, sample = paired or self._alone(build)
+            start, sample = paired or self._alone(build)
         except (BuildError, InputError) as error:  # such as a model file that this revision lacks
             names = self._task.line.names
             if end := {names[0]: "good", names[-1]: "bad"}.get(revision):
@@ -93,61 +93,60 @@ class Prober:
             alone_because=self._alone_because,
             build_s=built - began,
             start_s=time.monotonic() - built,
-            skipped=self._wrong_commit(record),
-            served=sample.crash is None or record.start.startup_s is not None,
-            crash=sample.crash or _failure(record, sample),
+            skipped=self._wrong_commit(start),
+            served=sample.crash is None or start.startup_s is not None,
+            crash=sample.crash or self._failure(start, sample),
             values={name: value for name, value in sample.values.items() if value is not None},
             disturbed_by=next((finding.kind for finding in sample.findings if finding.disturbs), None),
             record=sample.record,
         )
         return self._with_output(probe, sample) if ANSWERS in self._task.symptoms else probe
 
-    def _spend(self, starts: int) -> None:
-        if self._launched + starts > self._most_starts:
+    def _measure(self, sides: Sequence[Side], order: Order) -> Event:
+        if self._launched + len(sides) > self._most_starts:
             raise OutOfStarts
-        self._launched += starts
+        arms, memory_mb = tuple(side.arm for side in sides), self._level().get("peak_memory_mb")
+        request = Measure(arms, [order], len(sides) > 1, memory_mb)
+        event = self._executor.carry_out(request, lambda _: sides)
+        self._launched += 0 if event.refused else len(sides)
+        return event
 
-    def _alone(self, build: Build) -> tuple[Record, Sample]:
-        self._spend(1)
-        with self._slot:
-            record = self._slot.measure(self._case, build)
-        for late in self._slot.take_late_crashes(self._case.target):
-            if late.crash.runner_fault:
-                raise RunnerError(late.crash.line, late.crash.remedy)
-            record = late.record or record
-        sample, first = assess(record), not (self._level() or self._alone_because)
+    def _alone(self, build: Build) -> tuple[StartInfo, Sample]:
+        event = self._measure([Side(Variant(self._case.target, build))], Order(self._case))
+        if event.error:
+            raise event.error
+        (sample,) = event.samples[self._case.id]
+        _check_runner(sample)
+        first = not (self._level() or self._alone_because)
         if first and self._case.policy.side_by_side and not sample.broken and (why := idling([sample])):
             self._go_alone(why)
-        return record, sample
+        return event.starts[sample.start], sample
 
-    def _beside_the_good_end(self, build: Build) -> tuple[Record, Sample] | None:
+    def _beside_the_good_end(self, build: Build) -> tuple[StartInfo, Sample] | None:
         """Its values are the good end's first, lone ones, moved by the difference within this pair."""
         case, good, level = self._case, self._task.line.names[0], self._level()
         sides = [
             Side(Variant(case.target, prepare_revision(case.target, good, self._progress)), "reference"),
             Side(Variant(case.target, build)),
         ]
-        try:
-            if why := obstacle(case, [case.target] * 2, level.get("peak_memory_mb")):
-                raise RunnerError(why)
-            self._spend(2)
-            (rounds,) = self._starts.side_by_side(sides, [Order(case, rounds_of_a_baseline(case))])
-        except RunnerError as error:  # if it is more than the pairing, a lone start will meet it again
-            self._go_alone(error.problem)
+        event = self._measure(sides, Order(case, rounds_of_a_baseline(case)))
+        if isinstance(event.error, InputError):
+            raise event.error
+        if event.error:  # if it is more than the pairing, a lone start will meet it again
+            self._go_alone(event.error.problem)
             return None
-        anchor, sample = rounds.samples
-        if crowded := crowding(rounds.samples):
+        anchor, sample = event.samples[case.id]
+        if crowded := crowding([anchor, sample]):
             # A revision that cannot start at all must not cost the others their pairs.
             alone = self._alone(build)
             if not alone[1].crash:
                 self._go_alone(crowded)
             return alone
-        if sample.crash and sample.crash.runner_fault:
-            raise RunnerError(sample.crash.line, sample.crash.remedy)
+        _check_runner(sample)
         if anchor.broken:
             self._go_alone(f"the good end failed in a pair: {breakage(anchor)[1]}")
             return None
-        if not sample.broken and (why := idling(rounds.samples)):
+        if not sample.broken and (why := idling([anchor, sample])):
             self._go_alone(why)
             return None
         values = {
@@ -155,7 +154,7 @@ class Prober:
             for metric, value in sample.values.items()
             if metric in level and value is not None and (beside := anchor.values.get(metric))
         }
-        return rounds.first[1], sample.replace(values=values)
+        return event.starts[sample.start], sample.replace(values=values)
 
     def _go_alone(self, why: str) -> None:
         self._alone_because = why
@@ -181,23 +180,28 @@ class Prober:
             raise InputError(f"there are no answers to bisect: {why}", "choose another --metric")
         return probe.replace(wrong_answers="" if good else None)
 
-    def _wrong_commit(self, record: Record) -> str | None:
+    def _wrong_commit(self, start: StartInfo) -> str | None:
         """A commit from another history proves nothing: the repository may only wrap the engine."""
-        repository, provenance = self._task.repository, record.start.provenance
+        repository, provenance = self._task.repository, start.provenance
         reported = repository and provenance.facts.commit and repository.find(provenance.facts.commit)
         if reported and reported != provenance.build.commit:
             return f"the engine says that it is commit {reported[:10]}, so the recipe gave the wrong code"
         return None
 
+    def _failure(self, start: StartInfo, sample: Sample) -> Crash | None:
+        """A start that lives but fails the test counts like a crash."""
+        if unmet := unmet_requirement(start.provenance):
+            return Crash(kind="unmet_requirement", line=unmet)
+        if sample.fault and not (sample.failed or sample.wrong_output):
+            return Crash(kind="failed_requests", line=sample.fault.message)
+        if not sample.failed:
+            return None
+        loads = read_record(self._folder, sample.record or "").loads
+        late = any(load.info.stopped == "deadline" for load in loads)
+        line = f"{sample.failed} of {sample.failed + sample.completed} requests failed: {sample.error}"
+        return Crash(kind="timeout" if late else "failed_requests", line=line)
 
-def _failure(record: Record, sample: Sample) -> Crash | None:
-    """A start that lives but fails the test counts like a crash."""
-    if unmet := unmet_requirement(record.start.provenance):
-        return Crash(kind="unmet_requirement", line=unmet)
-    if sample.fault and not (sample.failed or sample.wrong_output):
-        return Crash(kind="failed_requests", line=sample.fault.message)
-    if not sample.failed:
-        return None
-    late = any(load.info.stopped == "deadline" for load in record.loads)
-    line = f"{sample.failed} of {sample.failed + sample.completed} requests failed: {sample.error}"
-    return Crash(kind="timeout" if late else "failed_requests", line=line)
+
+def _check_runner(sample: Sample) -> None:
+    if sample.crash and sample.crash.runner_fault:
+        raise RunnerError(sample.crash.line, sample.crash.remedy)

@@ -1,11 +1,12 @@
-"""The search over one line of revisions. Starts come from a callable, so it also runs under simulation."""
+"""The bisect's planner for one line of revisions. It asks for probes, and is sent each in turn."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokendyno.data.bisection import EVENTS, Ending, Probe
+from tokendyno.analysis.planner import Result
+from tokendyno.data.bisection import EVENTS, Ending, Probe, Revision
 from tokendyno.jobs.bisect import choice, ends, two_levels
 from tokendyno.jobs.bisect.choice import Bracket, Costs
 from tokendyno.jobs.bisect.likelihood import Floats
@@ -22,8 +23,17 @@ class SearchStatus(NamedTuple):
     seconds_left: float = 0
 
 
-# Gives None when the budget is spent.
-Measure = Callable[[str, SearchStatus], Probe | None]
+class Wanted(NamedTuple):
+    """Asks for a probe."""
+
+    revision: Revision
+    earlier: int  # how many of that revision this search has had
+    end: str  # "good" or "bad", if it is one
+    status: SearchStatus
+
+
+# It is sent None when the budget is spent.
+Probing = Generator[Wanted, Probe | None, Result]
 
 
 @dataclass(frozen=True)
@@ -39,17 +49,20 @@ class SearchResult:
 class Search:
     """`line` runs from the good end to the bad. The same probes always lead to the same requests."""
 
-    def __init__(self, line: Sequence[str], symptoms: Sequence[str]) -> None:
-        self._line, self._symptoms = line, symptoms
+    def __init__(self, line: Sequence[Revision], symptoms: Sequence[str]) -> None:
+        self._revisions, self._symptoms = line, symptoms
+        self._line = [revision.name for revision in line]
         self._symptom: str | None = None
         self._probes: list[Probe] = []
         self._valid: list[Probe] = []  # since the runner last drifted
         self._drifts = 0
 
-    def run(self, measure: Measure) -> SearchResult:
+    def plan(self) -> Probing[SearchResult]:
         while not isinstance(move := self._next(), SearchResult):
             position, status = move
-            probe = measure(self._line[position], status)
+            earlier = sum(probe.revision == self._line[position] for probe in self._probes)
+            end = {0: "good", len(self._line) - 1: "bad"}.get(position, "")
+            probe = yield Wanted(self._revisions[position], earlier, end, status)
             if probe is None:
                 return self._unfinished("out_of_budget")
             self._probes.append(probe)
@@ -58,7 +71,7 @@ class Search:
                 # Values from pairs hang on the good end's first start, so beside lone ones they fake a step.
                 self._valid = [one for one in self._valid if one.starts == 1]
                 self._symptom = None
-            if probe.skipped and position in (0, len(self._line) - 1):
+            if probe.skipped and end:
                 return self._unfinished("hidden_by_skips")
         return move
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from tokendyno.analysis.planner import follow
 from tokendyno.common.errors import InputError, RunnerError, suggest
 from tokendyno.common.folders import cache_folder
 from tokendyno.common.formatting import counted
@@ -23,7 +24,6 @@ from tokendyno.jobs.bisect.probe import Prober
 from tokendyno.jobs.bisect.profiling import with_profiles
 from tokendyno.jobs.bisect.revisions import merged_branches
 from tokendyno.jobs.bisect.task import BisectTask
-from tokendyno.jobs.run.engine_slot import EngineSlot
 from tokendyno.jobs.run.prepare import HardwareAbsent, device_for
 from tokendyno.launch.builds import cache
 
@@ -58,11 +58,11 @@ def run_bisect(
         probes, save = list(saved.probes), partial(write_probes, folder, saved)
         resumed = f"; {counted(len(probes), 'saved probe')} will be used, unless --fresh" if probes else ""
         progress.note(f"{task.case.id}: {counted(len(task.line.names) - 1, 'revision')} to search{resumed}")
-        prober = Prober(task, EngineSlot(folder, progress), progress, probes)
+        prober = Prober(task, folder, progress, probes)
         journal = Journal(probes, prober, save, progress, max_starts, deadline, skipped)
         try:
             branches_of = partial(merged_branches, repository) if repository else lambda _: ()
-            found = search_into_merges(task.line, task.symptoms, journal.measure_on, branches_of)
+            found = follow(search_into_merges(task.line, task.symptoms, branches_of), journal.probe)
         finally:
             cache.release()
         # Asking again after a dead end means that something was mended, or that a missing build has arrived.

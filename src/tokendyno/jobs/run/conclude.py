@@ -1,44 +1,21 @@
 """Builds a case's result from the gate's judgement, adding what ran, what differs and what to do next."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
-
 from tokendyno.analysis.answers.known import known_from
 from tokendyno.analysis.diagnosis.differences import baseline_caveats, differences
 from tokendyno.analysis.diagnosis.lost_shares import lost_shares
 from tokendyno.analysis.diagnosis.phases import where_time_went, without_engine_times
 from tokendyno.analysis.diagnosis.tails import slower_tail
 from tokendyno.analysis.gate.accept import NOT_ACCEPTED
-from tokendyno.analysis.gate.judgement import Judgement
+from tokendyno.analysis.gate.case_trial import Judgement
 from tokendyno.analysis.gate.samples import usable
-from tokendyno.data.measurement_key import Difference, MeasurementKey
-from tokendyno.data.records import StartInfo
-from tokendyno.data.specs import Case
-from tokendyno.data.verdicts import Baseline, CaseResult, Finding, Outcome, Sample, Values, medians
-from tokendyno.jobs.run.next_steps import Commands, shown_path
+from tokendyno.data.verdicts import CaseResult, Finding, Outcome, Values, medians
+from tokendyno.jobs.run.next_steps import shown_path
+from tokendyno.jobs.run.prepare import RunContext
+from tokendyno.jobs.run.screening import MeasuredCase
 
 
-class MeasuredCase(NamedTuple):
-    """A case that has had its first start."""
-
-    case: Case
-    screen: Sample
-    key: MeasurementKey
-    baseline: Baseline | None
-
-    @property
-    def mismatch(self) -> tuple[Difference, ...]:
-        """Why the baseline does not apply."""
-        return self.baseline.key.differences(self.key) if self.baseline else ()
-
-
-def conclude(
-    measured: MeasuredCase,
-    judgement: Judgement,
-    starts: Mapping[str, StartInfo],
-    seconds: float,
-    commands: Commands,
-) -> CaseResult:
+def conclude(measured: MeasuredCase, judgement: Judgement, seconds: float, context: RunContext) -> CaseResult:
+    commands, journal, starts = context.commands, context.journal, context.journal.starts
     case, baseline, provenance = measured.case, measured.baseline, measured.key.provenance
     outcome, reason = judgement.outcome, judgement.reason
     caveats, findings = judgement.caveats, judgement.findings
@@ -85,7 +62,7 @@ def conclude(
         verdicts=judgement.verdicts,
         limits=judgement.limits,
         differences=changes,
-        caveats=caveats,
+        caveats=(*caveats, *journal.caveats(judgement.samples)),
         next_steps=(*judgement.next_steps, *steps),
         reproduce=commands.run(case.id),
         seconds=seconds,
@@ -95,6 +72,7 @@ def conclude(
         samples=judgement.samples,
         baseline=baseline,
         prompt_file_sha256=measured.key.prompt_file_sha256,
+        profiles=journal.profiles(case, judgement.samples),
         against=commands.options.against,
         answers_checked=judgement.answers_checked,
         answers=None if case.workload.stability else known_from(sound),

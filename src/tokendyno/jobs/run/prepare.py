@@ -14,10 +14,10 @@ from tokendyno.data.store.baselines import read_baseline
 from tokendyno.data.verdicts import Baseline
 from tokendyno.jobs.run import variants
 from tokendyno.jobs.run.accepting import check_writable, prompt_file_sha256
-from tokendyno.jobs.run.fresh_starts import Starts
+from tokendyno.jobs.run.executor import Executor
+from tokendyno.jobs.run.journal import Journal
 from tokendyno.jobs.run.known_cases import KnownCases
 from tokendyno.jobs.run.next_steps import Commands
-from tokendyno.jobs.run.resuming import FinishedStarts
 from tokendyno.launch.accelerators.matching import device_name
 from tokendyno.launch.runtimes import runtime_of
 from tokendyno.measure.traffic.prompt_file import read_entries
@@ -28,8 +28,8 @@ class RunContext(NamedTuple):
     """What all targets of a run share."""
 
     options: RunOptions
-    starts: Starts
-    finished: FinishedStarts
+    executor: Executor
+    journal: Journal
     progress: Progress
     commands: Commands
     asked_hardware: set[str]

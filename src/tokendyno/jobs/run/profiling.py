@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from tokendyno.analysis.gate.budget import Budget
+from tokendyno.analysis.planner import Budget
 from tokendyno.data.catalog import NOT_OF_SPEED
 from tokendyno.data.nights import PastNight
 from tokendyno.data.verdicts import CaseResult, Outcome
@@ -44,10 +44,8 @@ def profile_results(
     if shortage := budget.shortage(len(builds)):
         found = {case.id: Profiled(caveats=[f"not profiled: {shortage}"]) for case in cases}
     else:
-        with budget.spend(len(builds)):
-            found = Profiling(cases, context.starts.slot, context.options.results, context.progress).run(
-                builds
-            )
+        found = Profiling(cases, context.executor.slot, context.options.results, context.progress).run(builds)
+        budget.spend(len(builds), time.monotonic() - began)
     share_s = (time.monotonic() - began) / len(results)
     for result in results:
         profiled = found[result.id]

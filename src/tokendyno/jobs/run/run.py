@@ -3,37 +3,35 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Self
 
 from tokendyno.analysis.diagnosis.phases import compare_phases
-from tokendyno.analysis.gate.budget import Budget
-from tokendyno.analysis.gate.comparisons import ComparisonTrial, judge_comparison
+from tokendyno.analysis.gate.comparisons import judge_comparison
 from tokendyno.analysis.gate.fault_extent import Claim
-from tokendyno.analysis.gate.judge import Order, needs_baseline
+from tokendyno.analysis.gate.judge import needs_baseline, starts_of
 from tokendyno.analysis.gate.known_faults import failed_claims, with_known_cases
 from tokendyno.analysis.gate.memory import past_of
 from tokendyno.analysis.gate.rules import alpha_for
-from tokendyno.analysis.gate.trial import Pair, RoundsWanted, crowding
-from tokendyno.analysis.sample import unmet_requirement
-from tokendyno.common.errors import Exit, InputError, RunnerError, own_faults
+from tokendyno.analysis.planner import Event
+from tokendyno.common.errors import Exit, InputError, RunnerError
 from tokendyno.common.formatting import counted
 from tokendyno.common.progress import Progress
 from tokendyno.data.nights import Plan
 from tokendyno.data.options import RunOptions
 from tokendyno.data.specs import Case, Comparison, Matrix, Target
-from tokendyno.data.store.finished_starts import RESUME, write_request
+from tokendyno.data.store.finished_starts import write_request
 from tokendyno.data.store.history import append_night, read_history
 from tokendyno.data.store.results import read_record
 from tokendyno.data.store.runs import RunFile
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, FailedTest, Outcome, Sample, Summary
 from tokendyno.jobs.run.engine_slot import EngineSlot
-from tokendyno.jobs.run.fresh_starts import Starts
+from tokendyno.jobs.run.executor import Executor
+from tokendyno.jobs.run.journal import Journal
 from tokendyno.jobs.run.known_cases import KnownCases
 from tokendyno.jobs.run.next_steps import Commands, shown_path
-from tokendyno.jobs.run.obstacles import obstacle
 from tokendyno.jobs.run.prepare import RunContext
-from tokendyno.jobs.run.resuming import FinishedStarts, earlier_profiles, open_run
+from tokendyno.jobs.run.resuming import open_run
+from tokendyno.jobs.run.screening import Screening
 from tokendyno.jobs.run.selection import (
     by_target,
     comparisons_among,
@@ -86,19 +84,17 @@ class Run:
         targets = [*served, *(case.target for case in cases)]
         plan = read_plan(options)
         self._name, self._request = open_run(options, cases, hardware_asked_for(targets, options), progress)
-        self._resume_folder = options.results / RESUME / self._name
-        self._finished_starts = finished = FinishedStarts(
-            options.results, self._resume_folder, self._request.started_at, self._slot, progress
+        self._journal = journal = Journal(
+            options.results, self._name, self._request.started_at, self._slot, progress
         )
-        self._profiled_before = earlier_profiles(options.results, self._name)
-        pinned = finished.builds | (plan.builds if plan else {})
+        pinned = journal.builds | (plan.builds if plan else {})
         asked = set(self._request.hardware_asked_for)
         past = (plan.past if plan else {}) | past_of(cases, read_history(options.history))
         alpha = _alpha_of_the_night(matrix, cases, plan)
-        self._starts = Starts(self._slot, progress)
+        self._executor = Executor(self._slot, progress, journal)
         self._known = KnownCases(matrix.known, past, options.results)
         context = RunContext(
-            options, self._starts, finished, progress, commands, asked, pinned, past, alpha, self._known
+            options, self._executor, journal, progress, commands, asked, pinned, past, alpha, self._known
         )
         self._targets = _target_runs(context, cases, served, plan)
         check_overrides(targets, options)
@@ -113,7 +109,7 @@ class Run:
 
     def __enter__(self) -> Self:
         self._file = RunFile(self._options.results, self._name, self.summary())
-        write_request(self._resume_folder, self._request)
+        write_request(self._journal.folder, self._request)
         return self
 
     def __exit__(self, interruption: object = None, *_: object) -> None:
@@ -126,7 +122,7 @@ class Run:
         measured = any(one.starts for one in self._results.values())
         if not (measured or self._options.resume) and self.exit_status() is Exit.BAD_INPUT:
             self._file.withdraw()
-            shutil.rmtree(self._resume_folder, ignore_errors=True)
+            shutil.rmtree(self._journal.folder, ignore_errors=True)
         elif self._finished and self._options.history and not self._options.tries_another_build:
             append_night(self._options.history, self.summary())
 
@@ -153,33 +149,25 @@ class Run:
             result = result.replace(reason=f"the run was interrupted after {counted(result.starts, 'start')}")
         return result.replace(next_steps=steps)
 
-    def target(self, case: Case) -> TargetRun:
-        return self._targets[case.target.id]
+    def screening(self, case: Case) -> Screening:
+        return self._targets[case.target.id].screening
 
     def result(self, case: Case) -> CaseResult:
         if case.id not in self._results:
-            results = self.target(case).results()
-            results = {name: self._with_earlier_profiles(one) for name, one in results.items()}
+            target = self._targets[case.target.id]
+            results = target.results()
             self._results |= results
             if any(result.outcome is not Outcome.SKIPPED for result in results.values()):
                 self._save()
             if self._options.profile:  # only now, so that no verdict is lost with it
-                for profiled in self.target(case).profiled(results):
+                for profiled in target.profiled(results):
                     self._results[profiled.id] = profiled
                     self._save()
-        return self._noted(self._results[case.id])
+        return self._with_known(self._results[case.id])
 
-    def _noted(self, result: CaseResult, claims: Sequence[Claim] = ()) -> CaseResult:
-        """With what only the run knows of it."""
+    def _with_known(self, result: CaseResult, claims: Sequence[Claim] = ()) -> CaseResult:
         options = self._targets[result.case.target.id].options if result.case else self._options
-        return self._known.applied(self._finished_starts.with_caveat(result), claims, options)
-
-    def _with_earlier_profiles(self, result: CaseResult) -> CaseResult:
-        """Those that the killed run had made of the same starts."""
-        before = self._profiled_before.get(result.id)
-        if before and [one.start for one in before.samples] == [one.start for one in result.samples]:
-            return result.replace(profiles=before.profiles)
-        return result
+        return self._known.applied(result, claims, options)
 
     def comparison(self, comparison: Comparison) -> ComparisonResult:
         if comparison.name not in self._comparisons:
@@ -190,56 +178,41 @@ class Run:
     def _compare(self, comparison: Comparison) -> ComparisonResult:
         cases = [self._cases[comparison.case], self._cases[comparison.against]]
         results = [self.result(case) for case in cases]
-        for result in results:
-            unmet = result.provenance and not result.crash and unmet_requirement(result.provenance)
-            if result.outcome in (Outcome.SKIPPED, Outcome.ERROR) or unmet:
-                reason = f"{result.id} cannot be compared: {result.reason}"
-                return ComparisonResult(comparison=comparison, outcome=Outcome.SKIPPED, reason=reason)
-        ours, theirs = (result.candidate_samples for result in results)
-        budget = Budget(cases[0].policy.confirm_starts, cases[0].policy.confirm_minutes)
-        trial = ComparisonTrial(comparison, cases[0], ours, theirs)
-        judged = judge_comparison(
-            trial, self._restart, partial(self._restart_pair, results[0], results[1]), budget
-        )
-        records = [read_record(self._options.results, samples[0].record or "") for samples in (ours, theirs)]
+        before = len(self._journal.events)
+        try:
+            judged = self._executor.follow(judge_comparison(comparison, *results), self._sides_of_cases)
+        finally:
+            self._judge_again(cases, self._journal.events[before:])
+        if judged.outcome is Outcome.SKIPPED:
+            return judged
+        records = [
+            read_record(self._options.results, one.candidate_samples[0].record or "") for one in results
+        ]
         return judged.replace(notes=(*judged.notes, *compare_phases(*records)))
 
-    def _restart(self, case_id: str, rounds: RoundsWanted) -> Sample:
-        case = self._cases[case_id]
-        sample = self.target(case).restart("candidate", [Order(case, rounds)])[case_id]
-        if sample.broken:
-            self._judge_again(case)
-        return sample
-
-    def _restart_pair(self, ours: CaseResult, theirs: CaseResult, rounds: RoundsWanted) -> Pair:
-        cases = [self._cases[theirs.id], self._cases[ours.id]]
-        sides = [Side(self.target(case).candidate, name=case.target.id) for case in cases]
-        memory_mb = max(result.metrics.get("peak_memory_mb") or 0 for result in (ours, theirs))
-        if why := obstacle(cases[1], [side.variant.target for side in sides], memory_mb):
-            raise RunnerError(why)
-        if cases[0].workload != cases[1].workload:
+    def _sides_of_cases(self, ids: Sequence[str]) -> list[Side]:
+        cases = [self._cases[name] for name in ids]
+        if cases[0].workload != cases[-1].workload:
             raise RunnerError("the two cases have different workloads")
-        with own_faults():
-            order = Order(cases[1], rounds).without_questions()  # each case's own start has asked them
-            make = partial(self._starts.side_by_side, sides, [order])
-            (measured,) = self._finished_starts.once(sides, [order.case], make)
-        samples = measured.samples
-        for case, record, sample in zip(cases, measured.first, samples, strict=True):
-            if sample.broken and not crowding(samples):
-                self.target(case).note_start(case, record.start, sample)
-                self._judge_again(case)
-        return Pair(*samples)
+        self._targets[cases[-1].target.id].announce()
+        return [
+            Side(self.screening(case).candidate, name=case.target.id if ids[1:] else "") for case in cases
+        ]
 
-    def _judge_again(self, case: Case) -> None:
-        """A broken start is the case's own fault, whoever asked for it."""
-        self._results[case.id] = self.target(case).results_so_far("a start broke")[case.id]
+    def _judge_again(self, cases: Sequence[Case], events: Sequence[Event]) -> None:
+        """A broken start is the case's own fault, though a comparison asked for it."""
+        for case in cases:
+            if any(isinstance(one, Sample) and one.broken for one in starts_of(case, events)):
+                self._results[case.id] = self._targets[case.target.id].results_so_far("a start broke")[
+                    case.id
+                ]
 
     def summary(self) -> Summary:
         results = {name: self._results[name] for name in self._cases if name in self._results}
         results |= self._results
         judged = list(self._comparisons.values())
         results = {
-            name: self._noted(one, failed_claims(name, judged, results)) for name, one in results.items()
+            name: self._with_known(one, failed_claims(name, judged, results)) for name, one in results.items()
         }
         comparisons = [with_known_cases(one, results) for one in judged]
         return Summary(
@@ -253,7 +226,7 @@ class Run:
 
     def exit_status(self) -> Exit:
         status = self.summary().exit_status(self._options.is_strict)
-        bad_input = any(isinstance(run.fault, InputError) for run in self._targets.values())
+        bad_input = any(isinstance(run.screening.fault, InputError) for run in self._targets.values())
         return Exit.BAD_INPUT if bad_input and status is Exit.RUNNER_FAULT else status
 
     def _save(self) -> None:

@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tokendyno.analysis.gate.judgement import ScreenedCase
+from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.common.errors import DynoError, InputError, RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.common.secrets import remember

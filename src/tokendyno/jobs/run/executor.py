@@ -1,4 +1,4 @@
-"""Makes starts and their rounds: of one engine, or of several side by side."""
+"""Carries out what planners ask for: starts and their rounds, of one engine or of several side by side."""
 
 import time
 import uuid
@@ -8,20 +8,30 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
 
-from tokendyno.analysis.gate.judge import Order
+from tokendyno.analysis.gate.company import idling
 from tokendyno.analysis.gate.rounds import as_samples
-from tokendyno.analysis.gate.trial import RoundsWanted, idling
 from tokendyno.analysis.metrics import duration_s
+from tokendyno.analysis.planner import Event, Measure, Order, Planner, Result, RoundsWanted, follow
 from tokendyno.analysis.sample import assess
+from tokendyno.common.errors import DynoError, RunnerError, own_faults
 from tokendyno.common.formatting import counted
 from tokendyno.common.progress import Progress
 from tokendyno.data.records import Record
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import Cost, Sample
 from tokendyno.jobs.run.engine_slot import EngineSlot
+from tokendyno.jobs.run.journal import Journal, Measured
 from tokendyno.jobs.run.variants import Side
 from tokendyno.launch.runtimes import runtime_of
-from tokendyno.measure.side_by_side import check_freezes, send_together, takes_turns
+from tokendyno.measure.side_by_side import check_freezes, obstacle, send_together, takes_turns
+
+# From the names in a `Measure`. It is called only once a start is needed, since it may pull or build.
+SidesOf = Callable[[Sequence[str]], Sequence[Side]]
+
+
+def place_in_a_start(case: Case) -> tuple[bool, bool]:
+    """To sort by. A stability load may kill the engine, and an offline benchmark needs it gone."""
+    return case.workload.offline, case.workload.stability
 
 
 class Rounds:
@@ -40,6 +50,10 @@ class Rounds:
     def samples(self) -> list[Sample]:
         """One for each engine."""
         return as_samples(self._by_engine, self._policy.judged, self._cost)
+
+    @property
+    def measured(self) -> Measured:
+        return Measured(self.first, self.latest, self.samples)
 
     def repeat(self, wanted: RoundsWanted, send: Callable[[Sequence[Record]], Sequence[Record]]) -> None:
         """`send` makes one round, given its blank records."""
@@ -68,12 +82,54 @@ class Rounds:
         return len(self._by_engine[0])
 
 
-class Starts:
-    """All of a run's measuring. The nth start of each side gets the same prompts, and no other start does."""
+class Executor:
+    """All of a job's measuring. The nth start of each side gets the same prompts, and no other start does."""
 
-    def __init__(self, slot: EngineSlot, progress: Progress) -> None:
-        self.slot, self._progress = slot, progress
+    def __init__(self, slot: EngineSlot, progress: Progress, journal: Journal | None = None) -> None:
+        self.slot, self._progress, self._journal = slot, progress, journal
         self._run, self._made = uuid.uuid4().hex, Counter[tuple[str, ...]]()
+
+    def follow(self, planner: Planner[Result], sides_of: SidesOf) -> Result:
+        return follow(planner, partial(self.carry_out, sides_of=sides_of))
+
+    def carry_out(self, request: Measure, sides_of: SidesOf) -> Event:
+        """What goes wrong is told to the planner, not raised."""
+        began = None
+        try:
+            with own_faults():
+                self.slot.stop()
+                sides = sides_of(request.sides)
+                targets, case = [side.variant.target for side in sides], request.orders[0].case
+                if request.side_by_side and (why := obstacle(case, targets, request.memory_mb)):
+                    raise RunnerError(why)
+                began = time.monotonic()
+                event = self._event(request, sides)
+        except DynoError as error:
+            seconds = 0 if began is None else time.monotonic() - began
+            event = Event(request.sides, seconds=seconds, error=error, refused=began is None)
+        if self._journal:
+            self._journal.add(event)
+        return event
+
+    def _event(self, request: Measure, sides: Sequence[Side]) -> Event:
+        saved = self._journal and self._journal.read_back(
+            "fresh", sides, [one.case for one in request.orders]
+        )
+        measured, seconds = saved or self._new(request, sides)
+        return Event(
+            request.sides,
+            samples={one.first[-1].case.id: one.samples for one in measured},
+            starts={record.start.id: record.start for one in measured for record in one.first},
+            seconds=seconds,
+        )
+
+    def _new(self, request: Measure, sides: Sequence[Side]) -> tuple[list[Measured], float]:
+        orders, began = sorted(request.orders, key=lambda one: place_in_a_start(one.case)), time.monotonic()
+        made = self._side_by_side(sides, orders) if request.side_by_side else self._alone(sides[0], orders)
+        measured, seconds = [rounds.measured for rounds in made], time.monotonic() - began
+        if self._journal:
+            self._journal.save("fresh", sides, [order.case for order in orders], measured, seconds)
+        return measured, seconds
 
     def first_round(self, side: Side, case: Case, slot: EngineSlot | None = None) -> Rounds:
         """By default in the run's live start, which stays alive for the next case or test."""
@@ -90,9 +146,7 @@ class Starts:
         self._progress.note(f"  {rounds.first[0].case.workload_name}: {rounds.headline()}")
         return rounds
 
-    def fresh(self, side: Side, orders: Sequence[Order]) -> list[Rounds]:
-        """In a start of their own."""
-        self.slot.stop()
+    def _alone(self, side: Side, orders: Sequence[Order]) -> list[Rounds]:
         with self.slot.sibling(side.name) as slot:
             measured = [
                 self.go_on(self.first_round(side, case, slot), wanted, slot) for case, wanted in orders
@@ -100,9 +154,8 @@ class Starts:
         _amend(measured, [slot])
         return measured
 
-    def side_by_side(self, sides: Sequence[Side], orders: Sequence[Order]) -> list[Rounds]:
-        """In one fresh start of each side. If an engine breaks, the later orders are not carried out."""
-        self.slot.stop()
+    def _side_by_side(self, sides: Sequence[Side], orders: Sequence[Order]) -> list[Rounds]:
+        """If an engine breaks, the later orders are not carried out."""
         slots, measured = [self.slot.sibling(side.name) for side in sides], []
         with ExitStack() as alive:
             for slot in slots:
@@ -114,7 +167,7 @@ class Starts:
                 rounds = self._together(slots, sides, order, launch_s)
                 if not rounds:
                     alive.close()
-                    return self.side_by_side(sides, orders)
+                    return self._side_by_side(sides, orders)
                 measured.append(rounds)
                 if any(sample.broken for sample in rounds.samples):
                     break
