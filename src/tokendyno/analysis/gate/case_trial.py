@@ -231,7 +231,7 @@ class CaseTrial(Trial):
         for at, sample in enumerate(self.samples):
             if self._held_to and sample.arm == "candidate" and sample.broken and sample.answers:
                 fault = judge_output([], [sample.answers], [self._held_to]).fault
-                if fault and fault not in sample.findings:
+                if fault and not any(one.fails and one.kind == fault.kind for one in sample.findings):
                     self.samples[at] = sample.replace(findings=(*sample.findings, fault))
 
     def _weigh_metric(self, metric: str, alone: list[Reading], trusted: bool) -> None:
