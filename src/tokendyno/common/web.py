@@ -1,4 +1,8 @@
-"""One-off questions to an engine. Never through a proxy, and never part of a measurement."""
+"""One-off questions to an engine. Never through a proxy, and never part of a measurement.
+
+Services are asked with httpx2. These are not: it has no deadline for a whole reply, and each start's sampler
+would pay for importing it.
+"""
 
 import http.client
 import json

@@ -23,7 +23,7 @@ from tokendyno.data.verdicts import (
     Outcome,
     Summary,
 )
-from tokendyno.jobs.nightly import branches, issues, webhook
+from tokendyno.jobs.nightly import branches, issues
 
 RATE = "output_tokens_per_s"
 
@@ -195,7 +195,7 @@ def test_the_webhook_hears_only_of_changes(night, github, monkeypatch):
 
 def test_a_busy_webhook_is_told_again(night, github, monkeypatch):
     monkeypatch.setenv("TOKENDYNO_WEBHOOK", github.url + WEBHOOK)
-    monkeypatch.setattr(webhook, "sleep", lambda _: None)
+    monkeypatch.setattr("time.sleep", lambda _: None)
     github.webhook_busy = 2
     night(result("a", "crashed"))
     assert len(github.messages) == 1
@@ -206,7 +206,7 @@ def test_news_that_the_webhook_did_not_take_goes_out_on_a_later_night(
     night, github, monkeypatch, capsys, fault
 ):
     monkeypatch.setenv("TOKENDYNO_WEBHOOK", github.url + WEBHOOK)
-    monkeypatch.setattr(webhook, "sleep", lambda _: None)
+    monkeypatch.setattr("time.sleep", lambda _: None)
     vars(github).update(fault)
     night(result("a", "crashed"), result("b", "regressed"))
     night(result("a", "crashed"), result("b", "pass"))

@@ -1,18 +1,17 @@
 """Tells a Slack-compatible webhook what has changed since the night before, in one message."""
 
-import json
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from http.client import HTTPException, InvalidURL
 from pathlib import Path
-from time import sleep
 from typing import NamedTuple
-from urllib.error import HTTPError
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+import httpx2
 
 from tokendyno.common.console import printable
 from tokendyno.common.formatting import utc_minute
+from tokendyno.common.retry import retried
 from tokendyno.common.secrets import WEBHOOK, remember, scrub
 from tokendyno.data.catalog import format_change, label
 from tokendyno.data.nights import History, Point
@@ -138,33 +137,27 @@ class _Refusal(NamedTuple):
     may_pass: bool = False
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    """Slack sends an unknown webhook on to its home page, which answers 200."""
-
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None
-
-
 def _post(url: str, text: str) -> _Refusal | None:
-    for attempt in range(1, _ATTEMPTS):
-        refusal = _post_once(url, text)
-        if not (refusal and refusal.may_pass):
-            return refusal
-        sleep(_FIRST_WAIT_S * attempt)
-    return _post_once(url, text)
+    def post() -> httpx2.Response:
+        """A redirect is a refusal: Slack sends an unknown webhook on to its home page, which answers 200."""
+        return httpx2.post(url, json={"text": text, "unfurl_links": False}, timeout=30).raise_for_status()
 
+    def wait_s(error: Exception, failures: int) -> float | None:
+        return _FIRST_WAIT_S * failures if _refusal(error).may_pass and failures < _ATTEMPTS else None
 
-def _post_once(url: str, text: str) -> _Refusal | None:
-    if not url.startswith(("https://", "http://")):
-        return _Refusal("not a web address")
-    body = json.dumps({"text": text, "unfurl_links": False}).encode()
     try:
-        request = Request(url, body, {"Content-Type": "application/json"})
-        with build_opener(_NoRedirects).open(request, timeout=30) as reply:
-            beginning = reply.read(256).lstrip().lower()
-    except HTTPError as error:
-        error.close()
-        return _Refusal(f"HTTP {error.code}", may_pass=error.code == 429 or error.code >= 500)
-    except (OSError, HTTPException, ValueError) as error:
-        return _Refusal(type(error).__name__, may_pass=not isinstance(error, ValueError | InvalidURL))
-    return _Refusal("a web page answered") if beginning.startswith((b"<!doctype", b"<html")) else None
+        reply = retried(post, wait_s, time.sleep)
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
+        return _refusal(error)
+    is_page = reply.content.lstrip().lower().startswith((b"<!doctype", b"<html"))
+    return _Refusal("a web page answered") if is_page else None
+
+
+def _refusal(error: Exception) -> _Refusal:
+    """Never in the error's own words, which hold the address."""
+    if isinstance(error, httpx2.HTTPStatusError):
+        status = error.response.status_code
+        return _Refusal(f"HTTP {status}", may_pass=status == 429 or status >= 500)
+    if isinstance(error, httpx2.UnsupportedProtocol | httpx2.InvalidURL | ValueError):
+        return _Refusal("not a web address")
+    return _Refusal(type(error).__name__, may_pass=isinstance(error, httpx2.TransportError))

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx2
 import yaml
@@ -15,10 +15,9 @@ from lightkube.resources.networking_v1 import NetworkPolicy
 from lightkube.types import CascadeType, PatchType
 
 from tokendyno.common.errors import InputError, RunnerError
+from tokendyno.common.retry import Answer, asked_wait_s, retried
 from tokendyno.data.specs import Kubernetes
 from tokendyno.launch.kubernetes import ROLE_REMEDY, Object, kubeconfig
-
-Answer = TypeVar("Answer")
 
 OUTAGE_S = 20  # borne of the API server or a node; well within a Job's deadline
 _PAUSE_S = 1
@@ -146,26 +145,23 @@ class Cluster:
     def _patiently(self, doing: str, call: Callable[[], Answer], *, from_the_matrix: bool = False) -> Answer:
         """An API server that is busy or restarts must not cost a start. One outage is waited for once."""
         with self._faults(doing, from_the_matrix=from_the_matrix):
-            while True:
-                try:
-                    answer = call()
-                except (httpx2.HTTPError, ConfigError, OSError) as error:
-                    if not self._may_pass(doing, error):
-                        raise
-                    self._failing_since = self._failing_since or time.monotonic()
-                    left_s = self._failing_since + OUTAGE_S - time.monotonic()
-                    if left_s <= 0:
-                        raise
-                    time.sleep(min(_pause_s(error), left_s))
-                else:
-                    self._failing_since = None
-                    self._granted.add(doing)
-                    return answer
+            answer = retried(call, lambda error, _: self._wait_s(doing, error), time.sleep)
+        self._failing_since = None
+        self._granted.add(doing)
+        return answer
+
+    def _wait_s(self, doing: str, error: Exception) -> float | None:
+        if not self._may_pass(doing, error):
+            return None
+        self._failing_since = self._failing_since or time.monotonic()
+        left_s = self._failing_since + OUTAGE_S - time.monotonic()
+        asked_s = asked_wait_s(error.response.headers) if isinstance(error, ApiError) else None
+        return min(max(asked_s or 0, _PAUSE_S), left_s) if left_s > 0 else None
 
     def _may_pass(self, doing: str, error: Exception) -> bool:
         """A server that has just restarted refuses everyone, until it has loaded its roles."""
         if not isinstance(error, ApiError):
-            return True
+            return isinstance(error, httpx2.HTTPError | ConfigError | OSError)
         code = error.response.status_code
         return code in _PASSING or (code in _REFUSED and doing in self._granted)
 
@@ -184,8 +180,3 @@ class Cluster:
         except (httpx2.HTTPError, ConfigError, OSError) as error:
             problem = f"cannot {doing}: no answer through the API server at {self.address} ({error})"
             raise RunnerError(problem, "try `kubectl get nodes`, and run again") from error
-
-
-def _pause_s(error: Exception) -> float:
-    asked = error.response.headers.get("retry-after", "") if isinstance(error, ApiError) else ""
-    return max(int(asked), _PAUSE_S) if asked.isdecimal() else _PAUSE_S
