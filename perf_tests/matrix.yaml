@@ -116,7 +116,7 @@ targets:
 
   # vllm#2069: 10 tokens/s from the first day. Is that normal?
   mixtral:
-    tags: [field-cases, founding, mixtral]
+    tags: [field-cases, mixtral]
     engine: vllm
     image: vllm/vllm-openai:v0.32.0
     model: mistralai/Mixtral-8x7B-Instruct-v0.1
@@ -128,7 +128,7 @@ targets:
   # vllm#8244: far below the published 3,100 tokens/s, and an illegal memory access at 1024 prompts.
   # The floor is on the largest batch only: memory bandwidth keeps 32 prompts below it on any build.
   llama-405b:
-    tags: [field-cases, founding, llama-405b]
+    tags: [field-cases, llama-405b]
     engine: vllm
     image: vllm/vllm-openai:v0.32.0
     model: meta-llama/Llama-3.1-405B-Instruct-FP8
@@ -145,7 +145,7 @@ targets:
 
   # vllm#9240: Marlin decodes more slowly than the GPTQ kernel that it replaces.
   qwen-32b:
-    tags: [field-cases, founding, qwen-32b]
+    tags: [field-cases, qwen-32b]
     engine: vllm
     image: vllm/vllm-openai:v0.32.0
     model: Qwen/Qwen1.5-32B-Chat
@@ -161,7 +161,7 @@ targets:
 
   # tgi-gaudi#166, with the reporter's settings: the prefill budget fits one prompt, so little is batched.
   starcoder-gaudi:
-    tags: [field-cases, founding, starcoder]
+    tags: [field-cases, starcoder]
     engine: tgi-gaudi
     image: ghcr.io/huggingface/tgi-gaudi:2.0.5
     model: bigcode/starcoderbase-3b
@@ -177,7 +177,7 @@ targets:
 
   # The same report's healthy control.
   starcoder:
-    tags: [field-cases, founding, starcoder]
+    tags: [field-cases, starcoder]
     engine: tgi
     image: ghcr.io/huggingface/text-generation-inference:2.0.4
     model: bigcode/starcoderbase-3b
@@ -187,7 +187,7 @@ targets:
 
   # vllm#432: with 128 streams the GPU waits for one CPU core.
   llama-8b:
-    tags: [field-cases, founding, llama-8b]
+    tags: [field-cases, llama-8b]
     engine: vllm
     image: vllm/vllm-openai:v0.32.0
     model: meta-llama/Llama-3.1-8B-Instruct
