@@ -10,20 +10,11 @@ from tokendyno.data.base import Spec
 from tokendyno.data.catalog import DEFINITIONS_VERSION
 from tokendyno.data.records import Provenance
 from tokendyno.data.redaction import hidden_address, redacted
-from tokendyno.data.specs import Workload
+from tokendyno.data.roles import Role, fields_with
+from tokendyno.data.specs import Target, Workload
 
-_NOT_THE_WORK = {"deadlines", "prompt_file"}  # a file counts by its content, wherever it lies
-_SETTINGS = {
-    "command",
-    "start",
-    "args",
-    "env",
-    "docker_args",
-    "limits",
-    "nodes",
-    "quantization",
-    "context_length",
-}
+_NOT_THE_WORK = set(fields_with(Workload, Role.NOT_THE_WORK))
+_SETTINGS = set(fields_with(Target, Role.SETTING))
 
 
 class Difference(Spec):

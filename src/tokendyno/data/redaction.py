@@ -1,48 +1,48 @@
 """Hides the secrets in data field by field, so that what a stored file means is never touched."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, JsonValue
 
 from tokendyno.common.secret_places import (
-    HIDDEN,
     Span,
     hide,
     in_any_text,
     in_arguments,
     in_script,
     in_variable,
-    is_literal,
     is_secret_name,
 )
 from tokendyno.common.secrets import hide_values, scrub
+from tokendyno.data.base import Spec
 from tokendyno.data.evidence import Facts
 from tokendyno.data.records import Provenance
-from tokendyno.data.specs import Kubernetes, Recipe, Reference, Sampling, Target, Workload
+from tokendyno.data.roles import Role, roles_of
+from tokendyno.data.specs import Reference, Target
 
 Model = TypeVar("Model", bound=BaseModel)
+Change = Callable[[str, list[Span]], str]  # of a text, given where its secrets are
 
-# Fields that identify something, or that code acts on. They stay as they are in whichever type has them.
+_PLACES = Role.ADDRESS | Role.COMMAND | Role.VARIABLES | Role.POD | Role.REQUEST
+
+# Fields of results that identify something, or that code acts on. Those of the matrix have a `Role` instead.
 # Any field that is not named here counts as free text, so a new one is scrubbed unless it is added.
 _KEPT = {
     # of cases, starts and files
     "id", "name", "case", "against", "workload_name", "start", "record", "log", "folder", "matrix", "key",
-    "reproduce", "tags", "runs_on", "hardware", "traces", "records", "from_starts",
+    "reproduce", "runs_on", "hardware", "traces", "records", "from_starts",
     # of what is served, and where
-    "engine", "engine_version", "model_file", "model_revision", "quantization", "mounts", "api_key_env",
-    "scripts_folder", "require", "cpuset", "memory", "accelerator", "device", "driver", "prompt_file_sha256",
-    "namespace", "context", "resource", "device_label", "weights_claim", "fetch_image",
+    "engine", "model_revision", "mounts", "device", "driver", "prompt_file_sha256",
     # of builds
-    "image", "own_image", "digest", "commit", "version", "revision", "branch", "wheels", "dockerfile",
-    "stage", "packages", "culprit", "candidates", "rest",
+    "image", "own_image", "digest", "commit", "version", "revision", "packages", "culprit", "candidates",
+    "rest",
     # of verdicts
     "kind", "metric", "metrics", "stopped", "disturbed_by", "throttled_by", "cases",
     # of requests
     "form", "optional_fields", "tokens",
 }  # fmt: skip
-_ADDRESSES = {"model", "tokenizer"}  # kept too, but for the credentials in a URL
 
 
 def redacted(model: Model) -> Model:
@@ -58,20 +58,20 @@ def redacted(model: Model) -> Model:
 def _field(model: BaseModel, name: str, value: Any) -> Any:
     if value is None or isinstance(value, int | float) or name in _choices(type(model)):
         return value
-    if isinstance(model, Target | Reference | Recipe):
-        if name in ("command", "args", "start", "stop"):
-            return scrub(hide(value, in_script(value))) if isinstance(value, str) else hidden_arguments(value)
-        if name in ("env", "build_args", "headers"):
-            return {variable: hidden_variable(variable, text) for variable, text in value.items()}
-    if isinstance(model, Kubernetes) and name == "pod":
-        return _in_pod(value, lambda text, spans: scrub(hide(text, spans)))
-    if isinstance(model, Sampling):
-        return _request_field(name, value)
+    if role := roles_of(type(model)).get(name):
+        if role & _PLACES:
+            # An address or a request decides whether a baseline applies, so nothing but its own text counts.
+            return _in_places(role, value, hide if role & (Role.ADDRESS | Role.REQUEST) else _hidden)
+        return _inside(value, free_text=Role.NAME not in role)
     if isinstance(model, Provenance) and name in ("launch", "facts"):
         value = _without_old_secrets(value, model.target)
-    if name in _ADDRESSES and isinstance(value, str):
+    if name == "model" and isinstance(value, str):
         return hidden_address(value)
     return _inside(value, free_text=name not in _KEPT)
+
+
+def _hidden(text: str, spans: list[Span]) -> str:
+    return scrub(hide(text, spans))
 
 
 def _without_old_secrets(value: str | Facts, target: Target) -> str | Facts:
@@ -105,33 +105,45 @@ def _choices(kind: type[BaseModel]) -> set[str]:
 
 
 def hidden_arguments(words: Sequence[str]) -> tuple[str, ...]:
-    return tuple(scrub(hide(word, spans)) for word, spans in zip(words, in_arguments(words), strict=True))
+    return tuple(map(_hidden, words, in_arguments(words)))
 
 
 def hidden_variable(name: str, value: str) -> str:
-    return scrub(hide(value, in_variable(name, value)))
+    return _hidden(value, in_variable(name, value))
 
 
 def hidden_address(address: str) -> str:
-    """Like a request field, it decides whether a baseline applies, so nothing but its own text counts."""
+    """Without the credentials in a URL."""
     return hide(address, in_any_text(address))
 
 
-def _request_field(name: str, value: JsonValue) -> JsonValue:
+def _in_places(role: Role, value: Any, change: Change) -> Any:
+    """A copy of a field's value, with each of its texts changed."""
+    if Role.POD in role:
+        return _in_pod(value, change)
+    if Role.REQUEST in role:
+        return _in_request("", value, change)
+    if Role.VARIABLES in role:
+        return {name: change(text, in_variable(name, text)) for name, text in value.items()}
+    if Role.COMMAND in role and isinstance(value, str):
+        return change(value, in_script(value))
+    if Role.COMMAND in role:
+        return tuple(map(change, value, in_arguments(value)))
+    return change(value, in_any_text(value))
+
+
+def _in_request(name: str, value: JsonValue, change: Change) -> JsonValue:
     if isinstance(value, dict):
-        return {key: _request_field(key, inner) for key, inner in value.items()}
+        return {key: _in_request(key, inner, change) for key, inner in value.items()}
     if isinstance(value, list):
-        return [_request_field(name, inner) for inner in value]
-    if is_secret_name(name) and is_literal(str(value)):
-        return HIDDEN
-    return hidden_address(value) if isinstance(value, str) else value
+        return [_in_request(name, inner, change) for inner in value]
+    text = str(value)
+    changed = change(text, [(0, len(text))] * is_secret_name(name) + in_any_text(text))
+    return value if changed == text else changed
 
 
-def _in_pod(part: JsonValue, change: Callable[[str, list[Span]], str], key: str = "") -> JsonValue:
-    """A copy with each text changed, given the secrets in it.
-
-    Kubernetes' own keys mark none: `key` and `secretName` hold names. The names that a user chooses do.
-    """
+def _in_pod(part: JsonValue, change: Change, key: str = "") -> JsonValue:
+    """Kubernetes' own keys mark no secret: `key` and `secretName` hold names. Those of a user do."""
 
     def named(name: JsonValue, value: JsonValue) -> JsonValue:
         if value is None or isinstance(value, dict | list):
@@ -155,58 +167,25 @@ def _in_pod(part: JsonValue, change: Callable[[str, list[Span]], str], key: str 
     return change(part, in_script(part)) if isinstance(part, str) else part
 
 
-def _pod_places(pod: JsonValue) -> list[tuple[str, list[Span]]]:
-    places = []
+def written_secrets(spec: Spec) -> set[str]:
+    """What stands in the places that `redacted` hides, as it is written."""
+    found: set[str] = set()
 
     def note(text: str, spans: list[Span]) -> str:
-        places.append((text, spans))
+        found.update(text[start:end] for start, end in spans)
         return text
 
-    _in_pod(pod, note)
-    return places
-
-
-def written_secrets(spec: Target | Workload) -> set[str]:
-    """What stands in the places that `redacted` hides, as it is written."""
-    places = _target_places(spec) if isinstance(spec, Target) else _workload_places(spec)
-    return {text[start:end] for text, spans in places for start, end in spans}
-
-
-def _target_places(target: Target) -> Iterator[tuple[str, list[Span]]]:
-    reference, recipe = target.reference or Reference(), target.build or Recipe()
-    for command, args in ((target.command, target.args), (reference.command or (), reference.args or ())):
+    for name, role in roles_of(type(spec)).items():
+        value = getattr(spec, name)
+        if value and role & _PLACES:
+            _in_places(role, value, note)
+        elif Role.NAME not in role:
+            for item in value if isinstance(value, tuple) else [value]:
+                if isinstance(item, Spec):
+                    found |= written_secrets(item)
+                elif isinstance(item, str):
+                    note(item, in_any_text(item))
+    if isinstance(spec, Target | Reference) and spec.command and spec.args:
         # An option may end one, and its value begin the other.
-        for words in (
-            command,
-            (*command[-1:], *args),
-        ):
-            yield from zip(words, in_arguments(words), strict=True)
-    for variables in (target.env, target.headers, reference.env or {}, recipe.build_args):
-        yield from ((value, in_variable(name, value)) for name, value in variables.items())
-    for script in filter(None, (recipe.command, target.start, target.stop)):
-        if isinstance(script, str):
-            yield script, in_script(script)
-        else:
-            yield from zip(script, in_arguments(script), strict=True)
-    for address in filter(None, (target.model, target.tokenizer, target.route, recipe.repo)):
-        yield address, in_any_text(address)
-    if target.hardware.kubernetes:
-        yield from _pod_places(target.hardware.kubernetes.pod)
-
-
-def _workload_places(workload: Workload) -> Iterator[tuple[str, list[Span]]]:
-    for sampling in workload.sampling:
-        for name, text in _leaves("", sampling.extra):
-            whole = [(0, len(text))] if is_secret_name(name) else []
-            yield text, whole + in_any_text(text)
-
-
-def _leaves(name: str, value: JsonValue) -> Iterator[tuple[str, str]]:
-    if isinstance(value, Mapping):
-        for key, inner in value.items():
-            yield from _leaves(key, inner)
-    elif isinstance(value, list):
-        for inner in value:
-            yield from _leaves(name, inner)
-    else:
-        yield name, str(value)
+        _in_places(Role.COMMAND, (spec.command[-1], *spec.args), note)
+    return found

@@ -18,10 +18,13 @@ from tokendyno.data.base import TYPED, Spec
 from tokendyno.data.catalog import GATED_BY_DEFAULT, is_share
 from tokendyno.data.gateways import checked_headers, checked_route
 from tokendyno.data.known import KnownEntry
+from tokendyno.data.roles import Name, Role, Shared
 
 Api = Literal["completions", "chat", "tgi"]
 Positive = Annotated[float, Field(gt=0)]
 Script = str | tuple[str, ...]  # text for a shell, or a program and its arguments
+_Headers = Annotated[dict[str, str], AfterValidator(checked_headers)]
+_Route = Annotated[str, AfterValidator(checked_route)]
 
 
 class Peaks(Spec):
@@ -37,25 +40,25 @@ class Peaks(Spec):
 class Kubernetes(Spec):
     """Where and how a hardware entry's engines run as Pods."""
 
-    namespace: str | None = None  # by default the kubeconfig's or the service account's
-    context: str | None = None
-    resource: str | None = None  # by default the accelerator's, such as nvidia.com/gpu
-    device_label: str | None = None  # the node label that names the device
-    weights_claim: str = "tokendyno-weights"
-    fetch_image: str = "python:3.13-slim"
+    namespace: Name[str | None] = None  # by default the kubeconfig's or the service account's
+    context: Name[str | None] = None
+    resource: Name[str | None] = None  # by default the accelerator's, such as nvidia.com/gpu
+    device_label: Name[str | None] = None  # the node label that names the device
+    weights_claim: Name[str] = "tokendyno-weights"
+    fetch_image: Name[str] = "python:3.13-slim"
     wait_minutes: Positive = 60
-    pod: dict[str, JsonValue] = {}  # merged into each Pod
+    pod: Annotated[dict[str, JsonValue], Role.POD] = {}  # merged into each Pod
 
     def __hash__(self) -> int:
         return hash((self.context, self.namespace))  # `pod` has no hash
 
 
 class Hardware(Spec):
-    name: str
-    accelerator: str
-    device: str | None = None  # whole words of the name that the device reports
+    name: Name[str]
+    accelerator: Name[str]
+    device: Name[str | None] = None  # whole words of the name that the device reports
     cdi: bool = False
-    runs_on: tuple[str, ...] = ()  # GitHub runner labels; by default self-hosted and the name
+    runs_on: Name[tuple[str, ...]] = ()  # GitHub runner labels; by default self-hosted and the name
     runners: PositiveInt = 1  # that can measure at once; a night has at least as many shards
     peaks: Peaks | None = None
     kubernetes: Kubernetes | None = None
@@ -88,7 +91,7 @@ class Sampling(Spec):
     frequency_penalty: float | None = None
     repetition_penalty: Positive | None = None
     logprobs: NonNegativeInt | None = None
-    extra: dict[str, JsonValue] = {}  # further request fields, sent as they are
+    extra: Annotated[dict[str, JsonValue], Role.REQUEST] = {}  # further request fields, sent as they are
 
 
 class Sweep(Spec):
@@ -117,30 +120,30 @@ class Deadlines(Spec):
 class Workload(Spec):
     """The requests. With neither concurrency nor rate, all are sent at once."""
 
-    prompts: PositiveInt | None = None
-    input_tokens: PositiveInt | Range | None = None
-    output_tokens: PositiveInt | Range | None = None
-    concurrency: PositiveInt | None = None
-    rate: Positive | None = None  # requests a second
-    arrivals: Literal["constant", "poisson", "gamma"] = "poisson"
-    burstiness: Positive = 1.0  # the gamma shape; below 1 is burstier than Poisson
-    sweep: Sweep | None = None
-    duration_s: Positive | None = None  # a soak
-    shared_prefix_tokens: NonNegativeInt = 0
-    prompt_file: Path | None = None
-    sampling: tuple[Sampling, ...] = Field((Sampling(),), min_length=1)  # requests take these in turn
-    api: Api | None = None  # by default the engine's own choice
-    seed: NonNegativeInt = 0
-    goodput: Goodput | None = None
-    deadlines: Deadlines = Deadlines()
-    stability: bool = False
-    offline: bool = False  # run by the engine's own batch benchmark, with no server in the path
-    turns: PositiveInt | None = None  # each of `prompts` is a conversation of so many requests
-    think_s: float = Field(0, ge=0)  # from an answer to the next turn
+    prompts: Shared[PositiveInt | None] = None
+    input_tokens: Shared[PositiveInt | Range | None] = None
+    output_tokens: Shared[PositiveInt | Range | None] = None
+    concurrency: Shared[PositiveInt | None] = None
+    rate: Shared[Positive | None] = None  # requests a second
+    arrivals: Shared[Literal["constant", "poisson", "gamma"]] = "poisson"
+    burstiness: Shared[Positive] = 1.0  # the gamma shape; below 1 is burstier than Poisson
+    sweep: Shared[Sweep | None] = None
+    duration_s: Shared[Positive | None] = None  # a soak
+    shared_prefix_tokens: Shared[NonNegativeInt] = 0
+    prompt_file: Annotated[Path | None, Role.NOT_THE_WORK] = None  # it counts by its content
+    sampling: Shared[tuple[Sampling, ...]] = Field((Sampling(),), min_length=1)  # requests take these in turn
+    api: Shared[Api | None] = None  # by default the engine's own choice
+    seed: Shared[NonNegativeInt] = 0
+    goodput: Shared[Goodput | None] = None
+    deadlines: Annotated[Deadlines, Role.NOT_THE_WORK | Role.SHARED] = Deadlines()
+    stability: Shared[bool] = False
+    offline: Shared[bool] = False  # run by the engine's own batch benchmark, with no server in the path
+    turns: Shared[PositiveInt | None] = None  # each of `prompts` is a conversation of so many requests
+    think_s: Shared[float] = Field(0, ge=0)  # from an answer to the next turn
     replay: Path | None = None  # recorded traffic; `prompts`, `turns` and the lengths are then only limits
-    replay_speed: Positive | None = None
-    replay_from_s: float = Field(0, ge=0)  # this and the next count from the recording's first line
-    replay_until_s: Positive | None = None
+    replay_speed: Shared[Positive | None] = None
+    replay_from_s: Shared[float] = Field(0, ge=0)  # this and the next count from the recording's first line
+    replay_until_s: Shared[Positive | None] = None
 
     @property
     def file(self) -> Path | None:
@@ -217,20 +220,23 @@ class Limits(Spec):
     """Resources of a container; a local process honours `cpuset` only."""
 
     cpus: Positive | None = None
-    cpuset: str | None = Field(None, pattern=r"^\d+(-\d+)?(,\d+(-\d+)?)*$")
-    memory: str | None = Field(None, pattern=r"^\d+[bkmgBKMG]?$")
+    cpuset: Name[str | None] = Field(None, pattern=r"^\d+(-\d+)?(,\d+(-\d+)?)*$")
+    memory: Name[str | None] = Field(None, pattern=r"^\d+[bkmgBKMG]?$")
 
 
 class Recipe(Spec):
     """How a revision becomes a build. With none of the four ways, the work tree runs as it is."""
 
     repo: str | None = None
-    image: str | None = None  # a template over {commit}, {short} and {revision}
-    wheels: str | None = None  # the base image for vLLM's per-commit wheels
-    dockerfile: str | None = None  # a path inside the repository
-    command: str | None = None  # a shell command, run in the revision's work tree
-    stage: str | None = None
-    build_args: dict[str, str] = {}
+    # a template over {commit}, {short} and {revision}
+    image: Annotated[str | None, Role.NAME | Role.SHARED] = None
+    # the base image for vLLM's per-commit wheels
+    wheels: Annotated[str | None, Role.NAME | Role.SHARED] = None
+    dockerfile: Annotated[str | None, Role.NAME | Role.SHARED] = None  # a path inside the repository
+    # a shell command, run in the revision's work tree
+    command: Annotated[str | None, Role.COMMAND | Role.SHARED] = None
+    stage: Annotated[str | None, Role.NAME | Role.SHARED] = None
+    build_args: Annotated[dict[str, str], Role.VARIABLES] = {}
 
     @property
     def makes_image(self) -> bool:
@@ -240,19 +246,19 @@ class Recipe(Spec):
 class Track(Spec):
     """Something that moves, resolved once per run."""
 
-    image: str | None = None
-    branch: str | None = None  # of the recipe's repository
+    image: Name[str | None] = None
+    branch: Name[str | None] = None  # of the recipe's repository
 
 
 class Reference(Spec):
     """A known-good build that the user names; what it leaves out is as in the target."""
 
-    image: str | None = None
-    command: tuple[str, ...] | None = None
+    image: Name[str | None] = None
+    command: Annotated[tuple[str, ...] | None, Role.COMMAND] = None
     url: str | None = None
-    revision: str | None = None  # built by the target's recipe
-    args: tuple[str, ...] | None = None
-    env: dict[str, str] | None = None
+    revision: Name[str | None] = None  # built by the target's recipe
+    args: Annotated[tuple[str, ...] | None, Role.COMMAND] = None
+    env: Annotated[dict[str, str] | None, Role.VARIABLES] = None
 
 
 class Demand(Spec):
@@ -268,40 +274,44 @@ class Demand(Spec):
 class Target(Spec):
     """One way to serve. `image` makes it a container, `url` the user's own server, neither a process."""
 
-    id: str
-    name: str
-    engine: str
-    engine_version: str | None = None  # where the image tag does not say
-    model: str
-    revision: str | None = None
-    model_file: str | None = None  # one GGUF file of the model's repository
-    tokenizer: str | None = None
-    quantization: str = "none"
+    id: Name[str]
+    name: Name[str]
+    engine: Annotated[str, Role.NAME | Role.SHOWN | Role.SHARED]
+    engine_version: Annotated[str | None, Role.NAME | Role.SHARED] = None  # where the image tag does not say
+    model: Annotated[str, Role.ADDRESS | Role.SHOWN | Role.TODAY | Role.SHARED]
+    revision: Annotated[str | None, Role.NAME | Role.TODAY | Role.SHARED] = None
+    # one GGUF file of the model's repository
+    model_file: Annotated[str | None, Role.NAME | Role.SHOWN | Role.SHARED] = None
+    tokenizer: Annotated[str | None, Role.ADDRESS | Role.TODAY | Role.SHARED] = None
+    quantization: Annotated[str, Role.NAME | Role.SETTING | Role.SHOWN | Role.SHARED] = "none"
     hardware: Hardware
-    devices: PositiveInt = 1  # on all its nodes together
-    nodes: PositiveInt = 1
-    context_length: PositiveInt | None = None
-    dummy_weights: bool = False
-    image: str | None = None
-    url: str | None = None
-    start: Script | None = None  # brings up the server at `url`
-    stop: Script | None = None
-    scripts_folder: str | None = None  # where those two run: the matrix's
-    command: tuple[str, ...] = ()  # the whole command for `openai`; for other engines, the program
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = {}  # `${NAME}` is filled from the runner's environment at launch
-    api_key_env: str | None = None
-    headers: Annotated[dict[str, str], AfterValidator(checked_headers)] = {}  # `${NAME}` is filled in
-    route: Annotated[str, AfterValidator(checked_route)] | None = None  # a gateway's path for completions
-    mounts: tuple[str, ...] = ()  # HOST or HOST:CONTAINER, read-only unless `:rw` follows
-    docker_args: tuple[str, ...] = ()  # further options of `docker run`
-    limits: Limits = Limits()
+    devices: Annotated[PositiveInt, Role.SHOWN | Role.SHARED] = 1  # on all its nodes together
+    nodes: Annotated[PositiveInt, Role.SETTING | Role.SHOWN] = 1
+    context_length: Annotated[PositiveInt | None, Role.SETTING | Role.SHOWN | Role.SHARED] = None
+    dummy_weights: Annotated[bool, Role.SHOWN | Role.SHARED] = False
+    image: Name[str | None] = None
+    url: Annotated[str | None, Role.SHOWN | Role.DEPLOYMENT] = None
+    # brings up the server at `url`
+    start: Annotated[Script | None, Role.COMMAND | Role.LAUNCH | Role.SETTING | Role.DEPLOYMENT] = None
+    stop: Annotated[Script | None, Role.COMMAND | Role.LAUNCH | Role.DEPLOYMENT] = None
+    # where those two run: the matrix's
+    scripts_folder: Annotated[str | None, Role.NAME | Role.DEPLOYMENT] = None
+    # the whole command for `openai`; for other engines, the program
+    command: Annotated[tuple[str, ...], Role.COMMAND | Role.LAUNCH | Role.SETTING] = ()
+    args: Annotated[tuple[str, ...], Role.COMMAND | Role.LAUNCH | Role.SETTING] = ()
+    env: Annotated[dict[str, str], Role.VARIABLES | Role.LAUNCH | Role.SETTING] = {}
+    api_key_env: Annotated[str | None, Role.NAME | Role.TODAY] = None
+    headers: Annotated[_Headers, Role.VARIABLES | Role.LAUNCH | Role.TODAY] = {}
+    route: Annotated[_Route | None, Role.TODAY] = None  # a gateway's path for completions
+    mounts: Name[tuple[str, ...]] = ()  # HOST or HOST:CONTAINER, read-only unless `:rw` follows
+    docker_args: Annotated[tuple[str, ...], Role.SETTING] = ()  # further options of `docker run`
+    limits: Annotated[Limits, Role.SETTING | Role.SHARED] = Limits()
     startup_timeout_s: Positive = 1800
-    build: Recipe | None = None
+    build: Annotated[Recipe | None, Role.LAUNCH | Role.TODAY] = None
     track: Track | None = None
-    reference: Reference | None = None
-    require: dict[str, str] = {}  # fact: text that it must contain
-    tags: tuple[str, ...] = ()  # a tagged target runs only when one of them is asked for
+    reference: Annotated[Reference | None, Role.LAUNCH] = None
+    require: Name[dict[str, str]] = {}  # fact: text that it must contain
+    tags: Name[tuple[str, ...]] = ()  # a tagged target runs only when one of them is asked for
     demand: Demand = Demand()
 
     @property
@@ -324,16 +334,17 @@ class Policy(Spec):
     metrics: tuple[str, ...] = GATED_BY_DEFAULT
     tolerance: Positive = 0.05
     tolerances: dict[str, Positive] = {}
-    at_least: dict[str, float] = {}
-    at_most: dict[str, float] = {}
+    at_least: Shared[dict[str, float]] = {}
+    at_most: Shared[dict[str, float]] = {}
     baseline_starts: PositiveInt = 5
-    confirm_starts: NonNegativeInt = 40  # this and the next are budgets of the whole target
-    confirm_minutes: float = Field(60, ge=0)
-    max_rounds: PositiveInt = 30  # of a workload within one start
-    side_by_side: bool = False
-    answers: bool = True
+    confirm_starts: Shared[NonNegativeInt] = 40  # this and the next are budgets of the whole target
+    confirm_minutes: Shared[float] = Field(60, ge=0)
+    max_rounds: Shared[PositiveInt] = 30  # of a workload within one start
+    side_by_side: Shared[bool] = False
+    answers: Shared[bool] = True
     answer_prompts: tuple[str, ...] = ()  # asked besides the built-in questions
-    linger_s: float = Field(3, ge=0)  # an idle engine is watched this long: a device reports faults late
+    # an idle engine is watched this long: a device reports faults late
+    linger_s: Shared[float] = Field(3, ge=0)
 
     @property
     def judged(self) -> tuple[str, ...]:

@@ -17,13 +17,14 @@ from tokendyno.common.secret_places import hide, in_script, is_secret_name
 from tokendyno.data.launch import Mount
 from tokendyno.data.records import PROGRAM
 from tokendyno.data.redaction import redacted
+from tokendyno.data.roles import Role, fields_with
 from tokendyno.data.specs import Target
 from tokendyno.launch.runtimes import runtime_of
 
 _DIGITS = 4  # enough to notice a change, and far too few to tell a value that turns out to be secret
 _LARGEST_READ, _LARGEST_TEXT = 16 * 2**20, 64 * 2**10  # bytes; of a larger file only the size counts
 _MOST_FILES = 200  # a larger folder holds data or a cache, which may change for no reason
-_TAKING = {"command", "start", "args", "env", "docker_args"}
+_TAKING = set(fields_with(Target, Role.LAUNCH | Role.SETTING))
 _VARIABLE = re.compile(r"\$\{?([A-Z_][A-Z0-9_]*)\}?|\$\{(\w+)\}")
 _MARKED = re.compile(r"taken0from0(\w+?)0end")
 # An option or a redirection that names a file to write.
@@ -50,13 +51,13 @@ def inputs_of(target: Target) -> dict[str, str]:
     """By a name that is the same in every checkout."""
     if target.url and not target.start:
         return {}
-    found = {f"${{{name}}}": _variable(name) for name in _variables(target)}
+    found = {PROGRAM: _program(target)}
+    found |= {f"${{{name}}}": _variable(name) for name in _variables(target)}
     files = _files(target)
     for name in sorted({path.name for path in files}):
         found[f"file {name}"] = fingerprint(*(path for path in files if path.name == name))
     for mount in map(Mount.written_as, target.mounts if target.on_this_host else ()):
         found[mount.input_name] = "" if mount.writable else fingerprint(Path(mount.host))
-    found[PROGRAM] = _program(target)
     return {name: value for name, value in found.items() if value}
 
 

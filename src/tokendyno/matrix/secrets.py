@@ -9,11 +9,11 @@ from urllib.parse import unquote
 from tokendyno.common.secret_places import VARIABLE, in_script
 from tokendyno.common.secrets import environment_secrets, hide_values, never_hide, remember
 from tokendyno.data.redaction import hidden_address, written_secrets
+from tokendyno.data.roles import Role, fields_with
 from tokendyno.data.specs import Case, Target
 
 _SHELL_VARIABLE = re.compile(r"\$\{?([A-Z_][A-Z0-9_]*)")
-_NAMING = {"id", "engine", "revision", "model_file", "quantization", "image", "mounts", "require"}
-_LAUNCHING = {"command", "start", "stop", "args", "env", "headers", "build", "reference"}
+_NAMING, _LAUNCHING = (set(fields_with(Target, role)) for role in (Role.NAME, Role.LAUNCH))
 
 
 class Secrets(NamedTuple):

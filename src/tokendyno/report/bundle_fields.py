@@ -1,12 +1,14 @@
 """All that a bundle may hold of a result and its records. A field that is not listed here stays out."""
 
 import re
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel
 
 from tokendyno.data.measurement_key import Difference
 from tokendyno.data.records import Provenance
+from tokendyno.data.roles import Role, fields_with
+from tokendyno.data.specs import Policy, Recipe, Target, Workload
 
 # A name stands for a plain value or a table of them. An object, or a list of objects, lists its own fields.
 Fields = dict[str, "Fields | None"]
@@ -19,27 +21,20 @@ def _fields(names: str, **objects: Fields) -> Fields:
     return {**dict.fromkeys(names.split()), **objects}
 
 
+def _shared(kind: type[BaseModel]) -> Fields:
+    """The matrix's own fields say whether they are. What lies within one is shared with it."""
+    return {name: _within(kind.model_fields[name].annotation) for name in fields_with(kind, Role.SHARED)}
+
+
+def _within(annotation: Any) -> Fields | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return {name: _within(field.annotation) for name, field in annotation.model_fields.items()}
+    return next(filter(None, map(_within, get_args(annotation))), None)
+
+
 _CRASH = _fields("kind line runner_fault finished requests after_s log_tail")
 _FINDING = _fields("kind message advice disturbs fails")
-WORKLOAD = _fields(
-    "prompts concurrency rate arrivals burstiness duration_s shared_prefix_tokens api seed stability offline "
-    "turns think_s replay_speed replay_from_s replay_until_s",
-    input_tokens=_fields("min max"),
-    output_tokens=_fields("min max"),
-    sweep=_fields("concurrency rate"),
-    goodput=_fields("ttft_ms tpot_ms share"),
-    deadlines=_fields("first_token_s progress_s total_s"),
-    sampling=_fields(
-        "temperature top_p top_k presence_penalty frequency_penalty repetition_penalty logprobs extra"
-    ),
-)
-TARGET = _fields(
-    "engine engine_version model revision model_file tokenizer quantization devices context_length "
-    "dummy_weights",
-    limits=_fields("cpus cpuset memory"),
-)
-RECIPE = _fields("image wheels dockerfile command stage")
-POLICY = _fields("at_least at_most confirm_starts confirm_minutes max_rounds side_by_side answers linger_s")
+WORKLOAD, TARGET, RECIPE, POLICY = _shared(Workload), _shared(Target), _shared(Recipe), _shared(Policy)
 _PROVENANCE = _fields(
     "device driver model_revision",
     target=TARGET,

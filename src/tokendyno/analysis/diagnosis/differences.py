@@ -11,10 +11,10 @@ from tokendyno.data.launch import Build, Mount, Site
 from tokendyno.data.measurement_key import Difference
 from tokendyno.data.records import PROGRAM, Provenance
 from tokendyno.data.redaction import redacted
+from tokendyno.data.roles import Role, fields_with
 from tokendyno.data.specs import Target
 from tokendyno.engines import ENGINES
 
-_TARGET_KEYS = ("engine", "model", "model_file", "quantization", "devices", "context_length", "dummy_weights")
 # Packages that run kernels or touch every token come before the hundreds that do not.
 _HOT_PACKAGES = (
     "torch", "triton", "flash", "xformers", "nccl", "cublas", "cudnn", "cutlass", "kernel", "deep", "habana",
@@ -57,7 +57,7 @@ def _known_and_changed(what: str, before: str | None, after: str | None) -> Iter
 
 def _settings(provenance: Provenance) -> dict[str, str | None]:
     target = provenance.target
-    values = {key: getattr(target, key) for key in (*_TARGET_KEYS, "nodes", "url")}
+    values = {key: getattr(target, key) for key in fields_with(Target, Role.SHOWN)}
     values |= {f"limit on {name}": value for name, value in target.limits}
     values["start command"] = shlex.join(target.start) if isinstance(target.start, tuple) else target.start
     if kubernetes := target.hardware.kubernetes:

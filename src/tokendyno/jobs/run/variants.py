@@ -15,6 +15,7 @@ from tokendyno.data.launch import Build, Mount
 from tokendyno.data.options import RunOptions
 from tokendyno.data.records import PROGRAM, Arm, Provenance
 from tokendyno.data.redaction import redacted
+from tokendyno.data.roles import Role, fields_with
 from tokendyno.data.specs import Hardware, Reference, Target
 from tokendyno.jobs.run.stored_secrets import with_secrets_of
 from tokendyno.launch.builds.recipes import uses_checkout
@@ -179,8 +180,7 @@ def _as_then(now: Target, old: Provenance, progress: Progress) -> Target:
     if now.start and old.target.start != redacted(now).start:
         raise RunnerError("`start` has changed since the baseline")
     then = with_secrets_of(now, old.target, progress)
-    of_today: tuple[str, ...] = ("model", "revision", "tokenizer", "build", "api_key_env", "headers", "route")
-    of_today += ("url", "start", "stop", "scripts_folder") if now.start else ()
+    of_today = fields_with(Target, Role.TODAY) + (fields_with(Target, Role.DEPLOYMENT) if now.start else [])
     target = then.replace(
         **{name: getattr(now, name) for name in of_today},
         hardware=_with_pod_of(then.hardware, now.hardware),
