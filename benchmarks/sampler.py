@@ -37,7 +37,7 @@ from benchmarks.load import (
 from benchmarks.targets import at_most, report
 from tests.support import factories
 from tests.support.nvml import StandInGpus
-from tokendyno.analysis.diagnosis.findings import client_limited
+from tokendyno.analysis.diagnosis.findings.reading import client_limited
 from tokendyno.analysis.metrics import load_values
 from tokendyno.data.launch import Site
 from tokendyno.engines import ENGINES
@@ -91,7 +91,7 @@ def one_load(url, tokenizer):
         values["ttft_ms.mean"] - real["mean_ttft_ms"],
         100 * (values["tpot_ms.mean"] / real["mean_itl_ms"] - 1),
         100 * (1 - values["output_tokens_per_s"] / ideal),
-        bool(client_limited.find(factories.record(loads=(load,)))),
+        bool(client_limited(factories.record(loads=(load,)))),
     )
 
 

@@ -13,8 +13,7 @@ from tests.support.project import wait_for
 from tokendyno.analysis.roofline.peaks import peaks_of
 from tokendyno.common.progress import Progress
 from tokendyno.jobs.doctor import peak_probe
-from tokendyno.launch.accelerators.lease import lease
-from tokendyno.launch.accelerators.locks import lock_path, try_lock
+from tokendyno.launch.accelerators.lease import lease, lock_path, try_lock
 
 pytestmark = pytest.mark.real
 

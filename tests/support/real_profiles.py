@@ -5,7 +5,7 @@ import yaml
 from tests.support import real
 from tokendyno.common.progress import Progress
 from tokendyno.jobs.run.engine_slot import EngineSlot
-from tokendyno.jobs.run.profiled_starts import Profiling
+from tokendyno.jobs.run.profiling import Profiling
 from tokendyno.jobs.run.selection import open_matrix
 from tokendyno.jobs.run.variants import Variant
 from tokendyno.launch.builds.resolve import prepare

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokendyno.analysis.delivery import is_miscounted
-from tokendyno.analysis.diagnosis.findings.prefix_cache_hits import cached_shares
+from tokendyno.analysis.diagnosis.findings.other_work import cached_shares
 from tokendyno.analysis.gate.estimate import t_tail
 from tokendyno.common.formatting import number, percent
 from tokendyno.data.answers import Work

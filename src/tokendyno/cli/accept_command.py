@@ -8,8 +8,7 @@ from tokendyno.analysis.gate.judge import needs_baseline
 from tokendyno.cli.options import add_run_options
 from tokendyno.common.console import ConsoleProgress
 from tokendyno.common.errors import Exit, InputError
-from tokendyno.data.case_patterns import matching_ids
-from tokendyno.data.options import DEFAULT_BASELINES
+from tokendyno.data.options import DEFAULT_BASELINES, matching_ids
 from tokendyno.data.store.results import read_summary
 from tokendyno.data.verdicts import Outcome
 from tokendyno.jobs.run.accepting import store_baseline

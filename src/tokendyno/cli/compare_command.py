@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tokendyno.common.console import ConsoleProgress, printable
 from tokendyno.common.errors import suggest
-from tokendyno.data.case_patterns import matching_ids
 from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
+from tokendyno.data.options import matching_ids
 from tokendyno.data.specs import Policy
 from tokendyno.data.store.files import write_model
 from tokendyno.data.verdicts import Summary

@@ -18,12 +18,11 @@ from tokendyno.jobs.nightly import job, webhook
 from tokendyno.jobs.nightly.bisects import order_bisects, post_answers, read_orders
 from tokendyno.jobs.nightly.branches import history_folder, record_night
 from tokendyno.jobs.nightly.github import GitHub
-from tokendyno.jobs.nightly.issues import Tracker
+from tokendyno.jobs.nightly.issues import Tracker, subjects_of
 from tokendyno.jobs.nightly.merging import merge
 from tokendyno.jobs.nightly.planning import describe_plan, expected_seconds, pinned_builds, shards_of
 from tokendyno.jobs.nightly.proposals import propose
 from tokendyno.jobs.nightly.pull_requests import earlier_verdict, post_verdict, pull_request_in_checkout
-from tokendyno.jobs.nightly.subjects import subjects_of
 from tokendyno.jobs.run.selection import open_matrix
 from tokendyno.matrix.select import select
 from tokendyno.report.annotations import annotations

@@ -1,4 +1,4 @@
-"""Makes a cancelled job unwind like Ctrl-C; by default SIGTERM would skip every teardown."""
+"""Signals: those that end this process, and those that ended an engine."""
 
 import signal
 import threading
@@ -21,3 +21,9 @@ def interruptible(
     finally:
         for number, earlier in before.items():
             signal.signal(number, earlier)
+
+
+def status_of_container(exit_code: int) -> int:
+    """Docker and Kubernetes report a signal as 128 plus its number, and `subprocess` as its negative."""
+    is_signal = 128 < exit_code < 128 + signal.NSIG  # a program may exit with 255 itself
+    return 128 - exit_code if is_signal else exit_code

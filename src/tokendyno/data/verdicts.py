@@ -11,7 +11,6 @@ from pydantic import Field, field_validator
 from tokendyno.common.errors import Exit, InputError
 from tokendyno.data.answers import Answers, KnownAnswers, Work
 from tokendyno.data.base import Spec, Stored
-from tokendyno.data.case_patterns import one_id
 from tokendyno.data.catalog import (
     DEFINITIONS_VERSION,
     GATED_BY_DEFAULT,
@@ -22,6 +21,7 @@ from tokendyno.data.catalog import (
 from tokendyno.data.evidence import Crash
 from tokendyno.data.known import Known, Trouble
 from tokendyno.data.measurement_key import Difference, MeasurementKey
+from tokendyno.data.options import one_id
 from tokendyno.data.profiles import SourceProfile
 from tokendyno.data.records import Arm, Provenance
 from tokendyno.data.specs import Case, Comparison, Workload

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tokendyno.common.errors import InputError
-from tokendyno.data.case_patterns import matching_ids
 from tokendyno.data.known import KnownEntry
+from tokendyno.data.options import matching_ids
 from tokendyno.data.specs import Comparison, Hardware, Matrix
 from tokendyno.matrix.cases import Expansion
 from tokendyno.matrix.convert import build

@@ -2,21 +2,22 @@
 
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tokendyno.data.redaction import hidden_address
 from tokendyno.data.specs import Case, Hardware, Policy, Workload
 from tokendyno.matrix.convert import policy_of
-from tokendyno.matrix.exclusions import Exclusions
 from tokendyno.matrix.layout import POLICY_KEYS
 from tokendyno.matrix.limits import LONGEST_NAME, Allowance
-from tokendyno.matrix.nodes import Names, Node
+from tokendyno.matrix.nodes import Names, Node, Place
 from tokendyno.matrix.shapes import safe_name
 from tokendyno.matrix.targets import LAUNCH_KEYS, target_of
 from tokendyno.matrix.workloads import Family, demand_of
+
+Point = Mapping[str, set[str]]  # for each axis, the spellings of a case's value
 
 
 class _Variant(NamedTuple):
@@ -168,3 +169,36 @@ def _labels(models: list[Node]) -> list[str]:
     names = ["-".join(words[-1:] if uses[words[-1].casefold()] == 1 else words) for words in parts]
     short = [name[-LONGEST_NAME:].lstrip("_.+-") for name in names]
     return [safe_name(name, model.place) for name, model in zip(short, models, strict=True)]
+
+
+class Exclusions:
+    """Leaves out the combinations that `exclude` names."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, set[str]] = defaultdict(set)
+        self._rules: dict[Place, Node] = {}
+
+    def cover(self, rules: Sequence[Node], point: Point) -> bool:
+        if not rules:
+            return False
+        self._rules.update((rule.place, rule) for rule in rules)
+        for axis, spellings in point.items():
+            self._values[axis] |= spellings
+        return any(_matches(rule, point) for rule in rules)
+
+    def check_names(self) -> None:
+        """A mistyped value would exclude nothing. Rules may be shared, so this waits for all targets."""
+        names = {axis: Names(f"{axis} value in `exclude`", values) for axis, values in self._values.items()}
+        for rule in self._rules.values():
+            if not rule.entries or any(values.null for values in rule.entries.values()):
+                raise rule.error("an exclusion needs values, like {hardware: a100, quantization: fp8}")
+            for axis, values in rule.entries.items():
+                for value in values.items:
+                    names[axis].of(value)
+
+
+def _matches(rule: Node, point: Point) -> bool:
+    return all(
+        any(value.text.casefold() == name.casefold() for value in rule.listed(axis) for name in point[axis])
+        for axis in rule.entries
+    )

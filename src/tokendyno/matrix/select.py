@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from tokendyno.common.errors import InputError, suggest
-from tokendyno.data.case_patterns import matching_ids
+from tokendyno.data.options import matching_ids
 from tokendyno.data.specs import Case, Matrix
 
 

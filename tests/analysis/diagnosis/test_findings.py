@@ -1,4 +1,4 @@
-import pkgutil
+import re
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,9 @@ SMALL = models.config("qwen2", 24, 896, 14, 2, 4864, 151936, tie_word_embeddings
 
 
 def test_every_finding_is_ranked_and_documented():
-    kinds = {module.name for module in pkgutil.iter_modules(diagnosis.findings.__path__)}
-    assert kinds == {module.__name__.rpartition(".")[2] for module in diagnosis.FINDINGS}
+    source = "".join(path.read_text() for path in Path(*diagnosis.findings.__path__).glob("*.py"))
+    kinds = set(re.findall(r"^def ([a-z]\w+)\(record: Record\) -> Finding", source, re.MULTILINE))
+    assert kinds == {find.__name__ for find in diagnosis.FINDINGS}
     page = (Path(__file__).parents[3] / "docs/findings.md").read_text()
     assert all(f"| `{kind}` |" in page for kind in kinds)
 

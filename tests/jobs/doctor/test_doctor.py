@@ -9,7 +9,7 @@ from tokendyno.data.launch import Grant
 from tokendyno.jobs.doctor import host
 from tokendyno.jobs.doctor.containers import image_folder, what_is_lacking
 from tokendyno.launch.accelerators import ACCELERATORS
-from tokendyno.launch.accelerators.locks import lock_path, try_lock
+from tokendyno.launch.accelerators.lease import lock_path, try_lock
 from tokendyno.launch.runtimes import container
 from tokendyno.launch.runtimes.base import Leftover
 

@@ -12,8 +12,7 @@ from tests.support.made_traces import OPERATORS, steps, write
 from tokendyno.common.progress import Progress
 from tokendyno.data.verdicts import CaseResult, Finding, MetricVerdict, Outcome
 from tokendyno.jobs.run.engine_slot import EngineSlot
-from tokendyno.jobs.run.profiled_starts import Profiling
-from tokendyno.jobs.run.profiling import wants_comparing, wants_profile_alone
+from tokendyno.jobs.run.profiling import Profiling, wants_comparing, wants_profile_alone
 from tokendyno.jobs.run.selection import open_matrix
 from tokendyno.jobs.run.variants import Variant
 from tokendyno.launch.builds.resolve import prepare

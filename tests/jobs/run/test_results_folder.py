@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import factories as make
 from tests.support.project import wait_for
-from tokendyno.analysis.diagnosis.tails import slower_tail
+from tokendyno.analysis.diagnosis.changes import slower_tail
 from tokendyno.analysis.gate.accept import accepted
 from tokendyno.cli import list_command, main
 from tokendyno.common import web

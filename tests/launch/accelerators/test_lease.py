@@ -12,8 +12,7 @@ from tests.support.nvml import GIB, uuid_of
 from tokendyno.common.errors import RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.launch.accelerators import lease as leasing
-from tokendyno.launch.accelerators.lease import lease
-from tokendyno.launch.accelerators.locks import try_lock
+from tokendyno.launch.accelerators.lease import lease, try_lock
 
 HOLDER = """
 import sys

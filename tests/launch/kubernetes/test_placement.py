@@ -11,8 +11,7 @@ import yaml
 from tokendyno.data.launch import Launch
 from tokendyno.data.specs import Hardware, Kubernetes
 from tokendyno.launch.kubernetes import nodes
-from tokendyno.launch.kubernetes.callers import callers
-from tokendyno.launch.kubernetes.manifests import JobPlan, manifests
+from tokendyno.launch.kubernetes.manifests import JobPlan, callers, manifests
 
 GPU, GKE = "nvidia.com/gpu", "cloud.google.com/gke-"
 WHOLE = {f"{GPU}.product": "NVIDIA-H100", f"{GPU}.sharing-strategy": "none", "pool": "H100"}

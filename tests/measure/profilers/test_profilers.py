@@ -17,8 +17,7 @@ from tokendyno.common.progress import Progress
 from tokendyno.common.secrets import scrub
 from tokendyno.data.profiles import Phase
 from tokendyno.data.specs import Workload
-from tokendyno.data.store.trace_writing import Samples, keep_trace, write_samples
-from tokendyno.data.store.traces import read_trace
+from tokendyno.data.store.traces import Samples, keep_trace, read_trace, write_samples
 from tokendyno.data.traces import Kind, Label
 from tokendyno.engines import ENGINES
 from tokendyno.measure.profilers import PROFILERS, torch_profiler

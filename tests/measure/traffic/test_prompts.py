@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from tests.support import factories
 from tokendyno.common.errors import InputError
 from tokendyno.data.specs import Range
-from tokendyno.measure.load.arrivals import due_times
+from tokendyno.measure.load.schedule import due_times
 from tokendyno.measure.load.tokenizer import open_tokenizer
 from tokendyno.measure.traffic.prompt_file import read_entries
 from tokendyno.measure.traffic.prompts import Prompts

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from tokendyno.analysis import metrics
-from tokendyno.analysis.diagnosis.findings import slow_interconnect, slow_path
+from tokendyno.analysis.diagnosis.findings.devices import slow_interconnect
+from tokendyno.analysis.diagnosis.findings.speed import slow_paths
 from tokendyno.analysis.roofline.efficiency import efficiency, work_done
 from tokendyno.common.formatting import number, percent
 from tokendyno.data.catalog import format_value
@@ -99,7 +100,7 @@ def _scaling(case: Record, against: Record, ratio: float) -> str | None:
     # At a fixed rate, the throughput is the rate.
     if few.case.workload.rate or gain - 1 >= _POOR_SCALING * (large.devices / small.devices - 1):
         return note
-    link = slow_interconnect.find(many)
+    link = slow_interconnect(many)
     return f"poor {note}; {link.message if link else 'a replica per device group would serve more'}"
 
 
@@ -124,13 +125,13 @@ def _kernels(case: Record, against: Record) -> Iterator[str]:
 
 def _caveats(case: Record, against: Record) -> Iterator[str]:
     sides = (case, against)
-    if any("eager_mode" in slow_path.slow_paths(record) for record in sides):
+    if any("eager_mode" in slow_paths(record) for record in sides):
         yield "caveat: eager mode adds launch overhead to every step, which can hide a kernel's gain"
     works = [done[0] for record in sides if (done := work_done(record))]
     cached = max((work.cached_tokens / (work.input_tokens or 1) for work in works), default=0)
     if cached > _GAIN:
         yield f"caveat: {percent(cached)} of the prompt tokens repeat, so a prefix cache hides prefill"
-    if any(map(slow_interconnect.find, sides)):
+    if any(map(slow_interconnect, sides)):
         yield "caveat: traffic between the devices crosses the host, which no quantization speeds up"
     lengths = {(side.case.workload.input_tokens, side.case.workload.output_tokens) for side in sides}
     if len(lengths) > 1:

@@ -7,7 +7,7 @@ from tokendyno.analysis.gate.noise import Reading, readings_of
 from tokendyno.data.records import Arm
 from tokendyno.data.verdicts import Finding, Outcome, Sample
 
-_RANKS = {module.__name__.rpartition(".")[2]: rank for rank, module in enumerate(FINDINGS)}  # by kind
+_RANKS = {find.__name__: rank for rank, find in enumerate(FINDINGS)}  # by kind
 
 
 def usable(samples: Sequence[Sample], arm: Arm = "candidate") -> list[Sample]:

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokendyno.analysis.profiles.marks import read_mark
 from tokendyno.analysis.profiles.names import row_label
-from tokendyno.analysis.profiles.steps import Floats, Places
+from tokendyno.analysis.profiles.steps import Floats, Places, read_mark
 from tokendyno.analysis.profiles.timeline import NO_PARENT, Nesting, numbers
 from tokendyno.data.profiles import Phase
 from tokendyno.data.traces import Label

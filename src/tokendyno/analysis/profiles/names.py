@@ -2,7 +2,7 @@
 
 import re
 
-from tokendyno.analysis.profiles.marks import read_mark
+from tokendyno.analysis.profiles.steps import read_mark
 from tokendyno.data.traces import Kind, Label
 
 BETWEEN_OPERATORS = "(Python between the operators of a step)"

@@ -15,9 +15,9 @@ from tokendyno.analysis.roofline.precision import (
     named_scheme,
     stored_kv_bits,
     stored_scheme,
+    unquantized,
 )
 from tokendyno.analysis.roofline.shapes import ModelShape, counted_shape, shape_of
-from tokendyno.analysis.roofline.unquantized import unquantized
 from tokendyno.data.evidence import Facts
 from tokendyno.data.records import ModelInfo
 from tokendyno.data.specs import Target

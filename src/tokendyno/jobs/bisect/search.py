@@ -1,16 +1,17 @@
-"""The bisect's planner for one line of revisions. It asks for probes, and is sent each in turn."""
+"""The bisect's planner: it asks for probes along a line of revisions, and on into each guilty merge."""
 
 import math
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tokendyno.analysis.planner import Result
-from tokendyno.data.bisection import EVENTS, Ending, Probe, Revision
+from tokendyno.data.bisection import CRASH, EVENTS, Ending, Probe, Revision
 from tokendyno.jobs.bisect import choice, ends, two_levels
 from tokendyno.jobs.bisect.choice import Bracket, Costs
 from tokendyno.jobs.bisect.likelihood import Floats
 from tokendyno.jobs.bisect.observations import Observations
+from tokendyno.jobs.bisect.revisions import RevisionRange
 
 _SECOND_THOUGHTS = 0.3  # when "no change" is this likely again, it is back to the ends
 
@@ -150,3 +151,46 @@ def _status(seen: Observations, costs: Costs) -> SearchStatus:
     halving_s = costs.build_s + costs.start_s * step.starts_per_halving
     seconds = step.halvings_left * halving_s + 2 * costs.start_s
     return SearchStatus(seen.symptom, len(choice.candidates(seen)[0]), seconds)
+
+
+@dataclass(frozen=True)
+class NestedSearch:
+    whole: SearchResult  # of the range that was asked for
+    line: RevisionRange  # this and the next are of the innermost search that saw the symptom
+    result: SearchResult
+    merges: tuple[Revision, ...] = ()
+    caveats: tuple[str, ...] = ()
+
+
+def search_into_merges(
+    line: RevisionRange, symptoms: Sequence[str], branches_of: Callable[[str], Iterable[RevisionRange]]
+) -> Probing[NestedSearch]:
+    result = yield from Search(line.revisions, symptoms).plan()
+    too_broken_to_measure = result.seen.gap is None and any(probe.crash for probe in result.seen.probes)
+    if result.ending == "does_not_reproduce" and too_broken_to_measure and CRASH not in symptoms:
+        result = yield from Search(line.revisions, [CRASH]).plan()
+    if line.forked and result.ending == "found" and result.candidates[0] == 1:
+        result = replace(result, ending="older_than_range", candidates=())
+    found = NestedSearch(result, line, result)
+    while found.result.ending == "found":
+        deeper = yield from _inside(found, branches_of)
+        if deeper.line is found.line:
+            return deeper
+        found = deeper
+    return found
+
+
+def _inside(
+    found: NestedSearch, branches_of: Callable[[str], Iterable[RevisionRange]]
+) -> Probing[NestedSearch]:
+    merge, caveat = found.line.revisions[found.result.candidates[0]], None
+    for branch in branches_of(merge.name):
+        result = yield from Search(branch.revisions, [found.result.seen.symptom]).plan()
+        if result.seen.skipped.keys() & {0, result.seen.last} and not result.confidence:
+            caveat = "this is a merge whose branch could not be measured by itself"
+        elif result.ending == "does_not_reproduce":
+            fine_alone = "this is a merge whose branch is fine by itself, so look at how the two sides meet"
+            caveat = caveat or fine_alone
+        else:
+            return NestedSearch(found.whole, branch, result, (*found.merges, merge))
+    return replace(found, caveats=(caveat,) if caveat else ())

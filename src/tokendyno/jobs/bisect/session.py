@@ -12,20 +12,25 @@ from tokendyno.common.errors import InputError, RunnerError, suggest
 from tokendyno.common.folders import cache_folder
 from tokendyno.common.formatting import counted
 from tokendyno.common.progress import Progress
-from tokendyno.data.bisection import Answer
+from tokendyno.data.bisection import EVENTS, Answer
+from tokendyno.data.catalog import NOT_OF_SPEED
 from tokendyno.data.records import Provenance
 from tokendyno.data.store.bisection import SavedProbes, read_probes, write_probes
 from tokendyno.data.store.files import exclusive
 from tokendyno.data.store.results import read_record
 from tokendyno.jobs.bisect.answer import answer
+from tokendyno.jobs.bisect.choice import Costs
 from tokendyno.jobs.bisect.journal import Journal
-from tokendyno.jobs.bisect.merges import NestedSearch, search_into_merges
 from tokendyno.jobs.bisect.probe import Prober
-from tokendyno.jobs.bisect.profiling import with_profiles
 from tokendyno.jobs.bisect.revisions import merged_branches
+from tokendyno.jobs.bisect.search import NestedSearch, search_into_merges
 from tokendyno.jobs.bisect.task import BisectTask
+from tokendyno.jobs.run.engine_slot import EngineSlot
 from tokendyno.jobs.run.prepare import HardwareAbsent, device_for
+from tokendyno.jobs.run.profiling import Profiling
+from tokendyno.jobs.run.variants import Variant
 from tokendyno.launch.builds import cache
+from tokendyno.launch.builds.resolve import prepare_revision
 
 
 def run_bisect(
@@ -97,3 +102,29 @@ def _provenance(folder: Path, record: str) -> Provenance | None:
     with suppress(InputError):  # records may have been deleted to save space
         return read_record(folder, record).start.provenance
     return None
+
+
+def with_profiles(answer: Answer, task: BisectTask, journal: Journal, folder: Path) -> Answer:
+    """Of the culprit against the revision before it. `journal` has what is left of the budget."""
+    case, progress = task.case, journal.progress
+    slower = answer.metric not in (*EVENTS, *NOT_OF_SPEED) and not case.workload.offline
+    if not (answer.culprit and answer.before and slower):
+        return answer
+    began = time.monotonic()
+    if journal.starts < 2 or began + 2 * Costs.of(journal.probes).start_s > journal.deadline:
+        caveat = "not profiled: the budget ran out; the same command again only profiles"
+        return answer.replace(caveats=(*answer.caveats, caveat))
+
+    def built(revision: str) -> Variant:
+        return Variant(case.target, prepare_revision(case.target, revision, progress))
+
+    builds = [partial(built, revision) for revision in (answer.before.revision.name, answer.culprit)]
+    try:
+        profiled = Profiling([case], EngineSlot(folder, progress), folder, progress).run(builds)[case.id]
+    finally:
+        cache.release()
+    return answer.replace(
+        profiles=profiled.profiles,
+        caveats=(*answer.caveats, *profiled.caveats),
+        minutes=answer.minutes + (time.monotonic() - began) / 60,
+    )

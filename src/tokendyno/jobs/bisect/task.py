@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import socket
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,14 @@ from tokendyno.common.errors import InputError, suggest
 from tokendyno.common.progress import Progress
 from tokendyno.common.secret_places import HIDDEN, VARIABLE
 from tokendyno.data.base import Spec
-from tokendyno.data.bisection import ANSWERS, EVENTS
+from tokendyno.data.bisection import ANSWERS, CRASH, EVENTS
 from tokendyno.data.catalog import DEFINITIONS_VERSION, METRICS
 from tokendyno.data.options import DEFAULT_MATRIX
+from tokendyno.data.records import Provenance
 from tokendyno.data.scripts import told_to_start
 from tokendyno.data.specs import Case, Matrix, Recipe, Target
-from tokendyno.jobs.bisect.failed_run import Failure, read_failure
+from tokendyno.data.store.results import read_record, read_summary
+from tokendyno.data.verdicts import CaseResult, Outcome, Summary
 from tokendyno.jobs.bisect.revisions import RevisionRange, git_range, listed
 from tokendyno.jobs.run.accepting import prompt_file_sha256
 from tokendyno.jobs.run.selection import open_matrix
@@ -27,12 +30,71 @@ from tokendyno.launch.builds.repository import Repository
 from tokendyno.matrix.secrets import hide_secrets_of
 from tokendyno.matrix.select import select
 
+_BISECTABLE = (Outcome.CRASHED, Outcome.REGRESSED, Outcome.FAILED)
+
 _LATER_KEYS = {
     "answers", "answer_prompts", "linger_s", "max_rounds", "side_by_side",
     "docker_args", "start", "stop", "scripts_folder", "nodes", "headers", "route", "cache_counts",
     "kubernetes", "runners", "fp4_tflops",
     "turns", "think_s", "replay", "replay_speed", "replay_from_s", "replay_until_s",
 }  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Failure:
+    case: Case
+    matrix: str
+    symptoms: tuple[str, ...]  # empty if the results do not say
+    good: str | None
+    bad: str | None
+    starts: tuple[str, ...]
+
+
+def read_failure(results: Path, case_id: str | None) -> Failure:
+    """The symptom and the two ends of the named case, or else of the worst."""
+    summary = read_summary(results)
+    result = _chosen(summary, case_id, results)
+    if result.case is None:
+        raise InputError(f"{results} does not say how {result.id} was run", "bisect without --from")
+    good = _known_good(summary, result, results)
+    bad = result.provenance.revision if result.provenance else None
+    starts = tuple(sample.start for sample in result.samples)
+    return Failure(
+        result.case, summary.matrix, _symptoms_in(result), good.revision if good else None, bad, starts
+    )
+
+
+def _chosen(summary: Summary, case_id: str | None, results: Path) -> CaseResult:
+    if case_id:
+        return summary.case_named(case_id)
+    if failed := [result for result in summary.cases if result.outcome in _BISECTABLE]:
+        return min(failed, key=lambda result: result.outcome.rank)
+    raise InputError(f"no case in {results} regressed, crashed or failed", "name one with --case")
+
+
+def _symptoms_in(result: CaseResult) -> tuple[str, ...]:
+    if any(sample.wrong_output for sample in result.candidate_samples):
+        return (ANSWERS,)
+    if result.crash or (result.outcome.red and any(sample.broken for sample in result.samples)):
+        return (CRASH,)
+    worse = [verdict.metric for verdict in result.verdicts if verdict.outcome is Outcome.REGRESSED]
+    worse += [limit.metric for limit in result.limits if limit.outcome is Outcome.FAILED]
+    return tuple(dict.fromkeys(worse))
+
+
+def _known_good(summary: Summary, result: CaseResult, results: Path) -> Provenance | None:
+    """The build that the case was judged against. A stability case has none, but its siblings do."""
+    target = result.case and result.case.target.id
+    for one in (result, *(other for other in summary.cases if other.case and other.case.target.id == target)):
+        for sample in one.samples:
+            if sample.arm == "reference" and sample.record:
+                with suppress(InputError):  # a summary may travel without its records
+                    reference = read_record(results, sample.record).start.provenance
+                    if reference.revision:
+                        return reference
+        if one.baseline:
+            return one.baseline.provenance
+    return None
 
 
 @dataclass(frozen=True)

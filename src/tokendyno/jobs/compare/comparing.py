@@ -7,8 +7,7 @@ from typing import NamedTuple
 from tokendyno.analysis.gate.finished_runs import compare_values
 from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
 from tokendyno.data.verdicts import CaseResult, Outcome
-from tokendyno.jobs.compare.less_work import less_work
-from tokendyno.jobs.compare.likeness import differences, obstacles
+from tokendyno.jobs.compare.likeness import differences, less_work, obstacles
 from tokendyno.jobs.compare.pairing import Pair, pairs_of
 from tokendyno.jobs.compare.reading import ToolRun
 

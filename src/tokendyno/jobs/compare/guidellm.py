@@ -1,7 +1,6 @@
 """guidellm's JSON report: one benchmark for each load of its profile."""
 
-from tokendyno.jobs.compare.devices import device_count
-from tokendyno.jobs.compare.reading import Document, ToolRun, load_name
+from tokendyno.jobs.compare.reading import Document, ToolRun, device_count, load_name
 
 # Its inter-token latency is a mean per request, which is our TPOT. Its own TPOT includes the first token,
 # and it keeps no single gaps, so neither that nor our ITL has a counterpart.

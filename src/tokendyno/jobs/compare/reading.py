@@ -10,6 +10,11 @@ from tokendyno.data.evidence import Crash
 from tokendyno.data.measurement_key import MeasurementKey
 from tokendyno.data.verdicts import Values
 
+_COUNT = ("num_gpus", "gpu_count")
+_TENSOR_PARALLEL = ("tensor_parallel_size", "tp_size", "tp")
+_PIPELINE_PARALLEL = ("pipeline_parallel_size", "pp_size", "pp")
+_DATA_PARALLEL = ("data_parallel_size", "dp_size", "dp")
+
 
 @dataclass(frozen=True)
 class Document:
@@ -143,3 +148,27 @@ def load_name(requests: int | None, concurrency: float | None, rate: float | Non
 
 def per_request(total: float | None, requests: int) -> float | None:
     return total / requests if total is not None and requests else None
+
+
+def device_count(settings: Document) -> int | None:
+    """Where another tool's file tells it: in the server's settings or the user's labels."""
+    count = _size(settings, _COUNT)
+    if count:
+        return count
+    tensor = _size(settings, _TENSOR_PARALLEL)
+    pipeline = _size(settings, _PIPELINE_PARALLEL)
+    data = _size(settings, _DATA_PARALLEL)
+    if not (tensor or pipeline or data):
+        return None
+    if settings.is_true("enable_dp_attention") and not settings.has("attn_dp_size"):
+        data = 1  # older SGLang counts as `dp_size` the groups inside its tensor-parallel devices
+    return (tensor or 1) * (pipeline or 1) * (data or 1)
+
+
+def _size(settings: Document, spellings: tuple[str, ...]) -> int | None:
+    """Labels are free text, so one that is no number only leaves the count unknown."""
+    for key in spellings:
+        text = (settings.text(key) or "").removesuffix(".0")
+        if text.isdecimal() and len(text) < 9:
+            return int(text)
+    return None

@@ -11,11 +11,18 @@ from tokendyno.common.progress import Progress
 from tokendyno.common.text import MIB, read_text
 from tokendyno.data.store.finished_starts import RESUME
 from tokendyno.data.store.results import RUNS, SUMMARY
-from tokendyno.jobs.compare import aiperf, guidellm, llama_bench, own, sglang_bench, vllm_bench
+from tokendyno.jobs.compare import aiperf, guidellm, llama_bench, own, serving_benches
 from tokendyno.jobs.compare.reading import Document, ToolRun
 
 # Each gives no runs for a document that is not its tool's.
-READERS = (own.read, sglang_bench.read, vllm_bench.read, guidellm.read, aiperf.read, llama_bench.read)
+READERS = (
+    own.read,
+    serving_benches.read_sglang,
+    serving_benches.read_vllm,
+    guidellm.read,
+    aiperf.read,
+    llama_bench.read,
+)
 LARGEST_FILE = 256 * MIB
 TOOLS = "tokendyno, vllm bench serve, SGLang's bench_serving, guidellm, aiperf or llama-bench"
 _BLANK = re.compile(r"\s*")

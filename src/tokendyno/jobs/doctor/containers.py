@@ -1,27 +1,34 @@
 """Whether Docker answers, and whether it can hand the devices to a container."""
 
+import re
 import shutil
+import socket
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from docker import DockerClient
 from docker.errors import ImageNotFound
 
 from tokendyno.common.errors import RunnerError
-from tokendyno.data.launch import Grant
+from tokendyno.data.launch import LOOPBACK, Grant, Launch, Mount
 from tokendyno.data.specs import Hardware, Target
 from tokendyno.jobs.doctor.check import Check, failed, size_text
-from tokendyno.jobs.doctor.container_trial import try_out
 from tokendyno.jobs.doctor.host import free_bytes
 from tokendyno.launch.accelerators import ACCELERATORS
 from tokendyno.launch.accelerators.matching import matching_devices
 from tokendyno.launch.docker_daemon import connect, docker_faults
+from tokendyno.launch.runtimes.container import ContainerServer
+from tokendyno.launch.runtimes.host import open_files_for
 
 _ROOM_FOR_IMAGE = 30e9  # an engine's CUDA image, with the layers that it is unpacked from
 _NVIDIA_HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
+
+_LIMIT_S = 60
+_LOOK = "ls -1 /dev; cat /proc/net/tcp"
 
 
 def checks(targets: Sequence[Target]) -> Iterator[Check]:
@@ -100,3 +107,58 @@ def _room(info: dict[str, Any], missing: int) -> Iterator[Check]:
         yield Check("warning", "docker", f"{text}, and {root} has {size_text(free)} free", fix)
     else:
         yield Check("ok", "docker", text)
+
+
+def try_out(target: Target, grant: Grant) -> Check:
+    """Starts a container as an engine would be started, and looks at what it can see.
+
+    That it starts proves little. Podman ignores a request for GPUs, and under rootless Docker or a remote
+    daemon the host's network is not the one that the harness is on. NVIDIA's hook also refuses here an image
+    whose CUDA is too new for the driver.
+    """
+    mounts = tuple(one for one in map(Mount.written_as, target.mounts) if Path(one.host).exists())
+    launch = Launch(
+        image=target.image,
+        entrypoint=("sh",),
+        argv=("-c", _LOOK),
+        grant=grant,
+        mounts=mounts,
+        open_files=open_files_for(target),
+        docker_args=target.docker_args,
+    )
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        try:
+            seen = _output_of(launch)
+        except RunnerError as error:
+            if "executable file" not in error.problem:
+                return failed("docker", error)
+            seen = ""
+        return judge(seen, listener.getsockname()[1], str(target.image), target.hardware)
+
+
+def _output_of(launch: Launch) -> str:
+    with TemporaryDirectory() as folder:
+        log = Path(folder, "log")
+        with ContainerServer(launch, log) as server:
+            server.ending(wait_s=_LIMIT_S)
+        return log.read_text(errors="replace")
+
+
+def judge(seen: str, port: int, image: str, hardware: Hardware) -> Check:
+    """`seen` is the container's list of devices and of sockets, while we listened on `port`."""
+    if "local_address" not in seen:
+        return Check(
+            "warning", "docker", f"{image} has no working shell, so its view of the host is unchecked"
+        )
+    if f":{port:04X} " not in seen:
+        text = "containers do not share this host's loopback, so no engine in one could be reached"
+        fix = "use this host's own Docker, not a rootless or remote one; in a container, add --network host"
+        return Check("problem", "docker", text, fix)
+    device_file = ACCELERATORS[hardware.accelerator].device_file
+    if not device_file:
+        return Check("ok", "docker", f"{image} starts on this host's network")
+    if not re.search(f"^(?:{device_file})$", seen, re.MULTILINE):
+        text = f"{image} starts, but without a device of '{hardware.name}'"
+        fix = "install the vendor's container toolkit; under Podman, also set `cdi: true` on the hardware"
+        return Check("problem", "docker", text, fix)
+    return Check("ok", "docker", f"{image} starts with a device of '{hardware.name}'")

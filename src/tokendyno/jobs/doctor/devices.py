@@ -9,8 +9,7 @@ from tokendyno.data.evidence import Device
 from tokendyno.data.specs import Hardware, Target
 from tokendyno.jobs.doctor.check import Check, failed, named, size_text
 from tokendyno.launch.accelerators import ACCELERATORS
-from tokendyno.launch.accelerators.lease import BUSY_REMEDY, describe_busy, groups
-from tokendyno.launch.accelerators.locks import lock_path, try_lock
+from tokendyno.launch.accelerators.lease import BUSY_REMEDY, describe_busy, groups, lock_path, try_lock
 from tokendyno.launch.accelerators.matching import describe, matching_devices
 
 Need = tuple[Hardware, int]

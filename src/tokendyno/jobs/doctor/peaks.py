@@ -22,7 +22,7 @@ from tokendyno.jobs.doctor.check import Check, failed
 from tokendyno.jobs.doctor.devices import Inventory
 from tokendyno.jobs.doctor.programs import missing_libraries, python_of
 from tokendyno.launch.accelerators import ACCELERATORS
-from tokendyno.launch.accelerators.locks import lock_path, try_lock
+from tokendyno.launch.accelerators.lease import lock_path, try_lock
 from tokendyno.launch.accelerators.matching import matching_devices
 from tokendyno.launch.runtimes import runtime_of
 

@@ -5,18 +5,23 @@ Cases of one target that break in the same night are taken to have one cause.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from pydantic import BaseModel, ValidationError
 
 from tokendyno.common.formatting import counted
-from tokendyno.data.verdicts import Outcome
+from tokendyno.data.nights import History, Point
+from tokendyno.data.verdicts import Outcome, Summary
 from tokendyno.jobs.nightly import job
 from tokendyno.jobs.nightly.github import GitHub
-from tokendyno.jobs.nightly.subjects import UNDECIDED_NIGHTS, UNJUDGED, Subject
-from tokendyno.report.markdown import COMMENT_BYTES, escape
+from tokendyno.report.markdown import COMMENT_BYTES, case_markdown, escape, fenced
 from tokendyno.report.overview import words
+from tokendyno.report.text import describe_comparison
+
+UNDECIDED_NIGHTS = 3
+UNJUDGED = (Outcome.ERROR, Outcome.SKIPPED)
 
 LABEL = "tokendyno"
 GOOD_NIGHTS = 3  # in a row, that close an issue which no confirming starts have closed
@@ -25,6 +30,50 @@ _MOST_CASES = 50  # of one issue, whose first line lists them
 _ROOM_FOR_VERDICTS = COMMENT_BYTES * 3 // 4
 
 _MARK = re.compile(r"<!-- tokendyno (\{.*\}) -->")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A case as it stands tonight, with the comparisons that it failed."""
+
+    name: str
+    outcome: Outcome
+    markdown: str
+    due: bool  # for an issue, if it has none
+    good_nights: int = 0  # in a row, with tonight
+    ruled_out: bool = False  # confirming starts showed that no metric has lost its tolerance
+
+    @property
+    def target(self) -> str:
+        return self.name.rpartition("/")[0]
+
+
+def subjects_of(summary: Summary, history: History) -> list[Subject]:
+    """The worst first. `history` includes tonight."""
+    failed = defaultdict(list)
+    for compared in summary.comparisons:
+        if compared.outcome.at_fault:
+            failed[compared.comparison.case].append(compared)
+    found = []
+    for result in summary.cases:
+        own = failed[result.id]
+        outcome = min([result.outcome, *(one.outcome for one in own)], key=lambda outcome: outcome.rank)
+        markdown = case_markdown(result)
+        markdown += fenced("\n".join(map(describe_comparison, own))) + "\n" if own else ""
+        points = history.get(result.id, ())
+        due = outcome.at_fault or _nights(points, lambda one: one.undecided) >= UNDECIDED_NIGHTS
+        good_nights = _nights(points, lambda one: one.good)
+        ruled_out = bool(result.verdicts) and all(verdict.confirmed for verdict in result.verdicts)
+        found.append(
+            Subject(result.id, outcome, markdown, due and not result.excused, good_nights, ruled_out)
+        )
+    return sorted(found, key=lambda subject: subject.outcome.rank)
+
+
+def _nights(points: Sequence[Point], counts: Callable[[Outcome], bool]) -> int:
+    """The latest in a row, by date, so that running the workflow again does not make another night."""
+    judged = (point for point in reversed(points) if point.outcome not in UNJUDGED)
+    return len({point.at.date() for point in takewhile(lambda point: counts(point.outcome), judged)})
 
 
 class Memory(BaseModel, extra="allow"):

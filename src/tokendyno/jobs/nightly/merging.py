@@ -2,22 +2,26 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
 from tokendyno.analysis.gate.distant_comparisons import judge_distant
 from tokendyno.analysis.gate.known_faults import failed_claims, with_known_cases
 from tokendyno.common.errors import InputError
+from tokendyno.common.formatting import utc_minute
 from tokendyno.data.nights import History, Plan, Shard
 from tokendyno.data.options import RunOptions
 from tokendyno.data.specs import Case, Matrix
 from tokendyno.data.store.results import SUMMARY, inside, read_summary, write_summary
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Summary
-from tokendyno.jobs.nightly.stray_shards import why_stray
 from tokendyno.jobs.run.known_cases import KnownCases
 from tokendyno.jobs.run.next_steps import shown_path
 from tokendyno.jobs.run.selection import comparisons_among, with_pull_request
+
+_CLOCK_SKEW = timedelta(minutes=15)  # by which a runner's clock may be behind the planner's
+_LONGEST_DELAY_H = 48  # a job may wait a day for its runner, and then be run again
+_WIDEST_SPREAD = timedelta(hours=20)  # between shards, where the plan has no time: under one night's gap
 
 
 class _Returned(NamedTuple):
@@ -106,3 +110,40 @@ def _comparisons(
             yield judged[claim.name]
         else:
             yield judge_distant(claim, specs[claim.case], cases[claim.case], cases[claim.against], earlier)
+
+
+def why_stray(summary: Summary, plan: Plan, start_times: Sequence[datetime]) -> str | None:
+    """Completes "the shard NAME ...", or is None if it belongs. `start_times` are those of all shards."""
+    return _another_night(summary, plan, start_times) or _another_build(summary, plan)
+
+
+def _another_night(summary: Summary, plan: Plan, start_times: Sequence[datetime]) -> str | None:
+    started = summary.started_at.astimezone(UTC)
+    problem = f"left results of another night: it started at {utc_minute(started)}"
+    if plan.made_at is None:
+        latest = max(time.astimezone(UTC) for time in start_times)
+        if latest - started > _WIDEST_SPREAD:
+            return f"{problem}, and the latest shard at {utc_minute(latest)}"
+    elif started < plan.made_at - _CLOCK_SKEW:
+        return f"{problem} by its runner's clock, before the plan was made at {utc_minute(plan.made_at)}"
+    elif started > plan.made_at + timedelta(hours=_LONGEST_DELAY_H):
+        return (
+            f"{problem}, over {_LONGEST_DELAY_H} hours after the plan was made at {utc_minute(plan.made_at)}"
+        )
+    return None
+
+
+def _another_build(summary: Summary, plan: Plan) -> str | None:
+    for result in summary.cases:
+        if not result.provenance:
+            continue
+        target, ran = result.provenance.target.id, result.provenance.build
+        planned = plan.builds.get(target)
+        if not planned:
+            continue
+        # Only what the plan fixed counts: a runner adds a pulled image's commit, and a built one's digest.
+        fixed, found = (planned.digest, ran.digest) if planned.digest else (planned.commit, ran.commit)
+        if found != fixed:
+            what = found or ran.label
+            return f"left results of another build: {target} ran {what}, and the plan has {fixed}"
+    return None

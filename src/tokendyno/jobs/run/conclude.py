@@ -1,10 +1,9 @@
 """Builds a case's result from the gate's judgement, adding what ran, what differs and what to do next."""
 
 from tokendyno.analysis.answers.known import known_from
+from tokendyno.analysis.diagnosis.changes import lost_shares, slower_tail
 from tokendyno.analysis.diagnosis.differences import baseline_caveats, differences
-from tokendyno.analysis.diagnosis.lost_shares import lost_shares
 from tokendyno.analysis.diagnosis.phases import where_time_went, without_engine_times
-from tokendyno.analysis.diagnosis.tails import slower_tail
 from tokendyno.analysis.gate.accept import NOT_ACCEPTED
 from tokendyno.analysis.gate.case_trial import Judgement
 from tokendyno.analysis.gate.samples import usable

@@ -8,8 +8,8 @@ from typing import Any
 from docker.errors import APIError, NotFound
 
 from tokendyno.common.errors import RunnerError
+from tokendyno.common.signals import status_of_container
 from tokendyno.launch.docker_daemon import connect, docker_faults
-from tokendyno.launch.exit_codes import status_of_container
 
 CACHE_LABEL = "tokendyno.cache-of"
 

@@ -1,11 +1,15 @@
 """One launch as Kubernetes objects: a Job with a Pod for each rank, and what the Job owns."""
 
+import ipaddress
 import re
+import socket
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
 import yaml
 
 from tokendyno.common.secret_places import HIDDEN, VARIABLE
@@ -34,6 +38,9 @@ _UNDISTURBED = {
 _GRACE_S = 3
 _KEPT_AFTER_END_S = 20  # for the keeper to read how it ended
 _MEMORY_UNITS = {"b": "", "k": "Ki", "m": "Mi", "g": "Gi"}  # Docker's are binary
+
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_SERVICES = "kube-ipvs0"  # the interface on which kube-proxy keeps every Service's address
 
 
 @dataclass(frozen=True)
@@ -227,3 +234,26 @@ def _resources(plan: JobPlan) -> Object:
     if memory:
         limits["memory"] = re.sub(r"\D$", lambda unit: _MEMORY_UNITS[unit[0].lower()], memory)
     return {"limits": limits} if limits else {}
+
+
+def callers() -> list[Object]:
+    """Who may connect to an engine's Pod: this harness, by its addresses.
+
+    Some networks, such as Cilium's, know a Pod only by its labels, so by those too.
+    """
+    peers: list[Object] = [{"ipBlock": {"cidr": block}} for block in sorted(set(_own_addresses()))]
+    with suppress(OSError):  # not in a Pod
+        namespace = {"matchLabels": {"kubernetes.io/metadata.name": _OWN_NAMESPACE.read_text().strip()}}
+        runners = {"matchLabels": {"tokendyno/runner": "true"}}
+        peers.append({"namespaceSelector": namespace, "podSelector": runners})
+    return peers
+
+
+def _own_addresses() -> Iterator[str]:
+    """All of them: under Calico or Flannel, a node reaches Pods from its tunnel's address."""
+    for interface, entries in psutil.net_if_addrs().items():
+        for entry in entries:
+            if entry.family in (socket.AF_INET, socket.AF_INET6) and interface != _SERVICES:
+                address = ipaddress.ip_address(entry.address)
+                if not (address.is_loopback or address.is_link_local):
+                    yield str(ipaddress.ip_network(address))

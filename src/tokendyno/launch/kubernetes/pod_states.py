@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from tokendyno.common.errors import BuildError, RunnerError
-from tokendyno.launch.exit_codes import status_of_container
+from tokendyno.common.signals import status_of_container
 from tokendyno.launch.kubernetes import Object
 from tokendyno.launch.kubernetes.manifests import RANK_ANNOTATION, REQUIRED
 from tokendyno.launch.kubernetes.nodes import HOSTNAME

@@ -24,8 +24,7 @@ from tokendyno.launch.models.weights import hub_cache
 from tokendyno.launch.runtimes import owner
 from tokendyno.launch.runtimes.base import Deployment, Leftover
 from tokendyno.launch.runtimes.freezers import Freezer, container_freezer
-from tokendyno.launch.runtimes.host import HostRuntime
-from tokendyno.launch.runtimes.host_server import HostServer
+from tokendyno.launch.runtimes.host import HostRuntime, HostServer
 from tokendyno.launch.runtimes.launches import assignments, environment, model_folder, writes_weights
 from tokendyno.launch.runtimes.terminal import run_in_terminal
 

@@ -1,12 +1,16 @@
 """What processes and containers share: they run on this host, on leased devices and a free port."""
 
+import ipaddress
 import random
+import resource
 import shlex
 import socket
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from tokendyno.common.errors import RunnerError
 from tokendyno.common.progress import Progress
@@ -18,10 +22,44 @@ from tokendyno.launch.accelerators import ACCELERATORS
 from tokendyno.launch.accelerators.lease import lease
 from tokendyno.launch.accelerators.matching import matching_devices
 from tokendyno.launch.models.weights import DOWNLOADED, Weights, unfetched
-from tokendyno.launch.open_files import open_files_for
 from tokendyno.launch.runtimes.base import Deployment, Runtime, Server
-from tokendyno.launch.runtimes.host_server import HostServer
+from tokendyno.launch.runtimes.kept_server import KeptServer
 from tokendyno.launch.runtimes.launches import PORTS, SHOWN_PORT, environment, launch_of, with_shown_port
+
+_USUAL = 65536  # what vLLM and SGLang raise their own limit to
+
+
+class HostServer(KeptServer):
+    def __init__(self, launch: Launch, log: Path) -> None:
+        super().__init__(f"http://{LOOPBACK}:{launch.port}", log)
+        self.launch = launch
+
+    @abstractmethod
+    def _owns(self, ancestors: list[psutil.Process]) -> bool:
+        """Whether a process is the engine's, given itself and its parents."""
+
+    @abstractmethod
+    def _distributions(self) -> list[Path]:
+        """The `.dist-info` folders of the engine's Python."""
+
+    def packages(self) -> dict[str, str]:
+        pairs = (folder.stem.partition("-") for folder in self._distributions())
+        return dict(sorted((name.lower().replace("_", "-"), version) for name, _, version in pairs))
+
+    def check_listener(self) -> str | None:
+        port, warning = self.launch.port, None
+        for connection in psutil.net_connections("tcp"):
+            address = connection.laddr
+            if connection.status != psutil.CONN_LISTEN or not address or address.port != port:
+                continue
+            with suppress(psutil.Error):
+                process = psutil.Process(connection.pid)
+                if connection.pid and not self._owns([process, *process.parents()]):
+                    problem = f"port {port} was taken by {process.name()} (process {process.pid})"
+                    raise RunnerError(problem, "run again: each start picks a new port")
+            if not ipaddress.ip_address(address.ip).is_loopback:
+                warning = f"the engine listens on {address.ip}; make it bind to {LOOPBACK}"
+        return warning
 
 
 class HostRuntime(Runtime):
@@ -88,3 +126,12 @@ def free_port() -> int:
             probe.bind((LOOPBACK, port))
             return port
     raise RunnerError(f"no free port between {PORTS.start} and {PORTS.stop}", "run `tokendyno clean`")
+
+
+def open_files_for(target: Target) -> int:
+    """How many files an engine may open. Docker 29 and most shells allow 1,024, and each request holds one.
+
+    Never above this user's hard limit, which is all that a process or a rootless daemon can grant.
+    """
+    wanted = max(_USUAL, 4 * target.demand.open_requests)  # a router also has a connection to its worker
+    return min(wanted, resource.getrlimit(resource.RLIMIT_NOFILE)[1])

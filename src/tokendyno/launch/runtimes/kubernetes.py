@@ -17,7 +17,6 @@ from tokendyno.engines import ENGINES
 from tokendyno.launch.accelerators.matching import describe
 from tokendyno.launch.builds.recipes import with_checkout
 from tokendyno.launch.kubernetes import NoCluster, connect, heartbeat
-from tokendyno.launch.kubernetes.callers import callers
 from tokendyno.launch.kubernetes.manifests import (
     LEADER,
     OURS,
@@ -26,6 +25,7 @@ from tokendyno.launch.kubernetes.manifests import (
     WEIGHTS,
     JobPlan,
     as_text,
+    callers,
     job_name,
     manifests,
 )

@@ -25,8 +25,7 @@ from tokendyno.launch.builds.recipes import uses_checkout
 from tokendyno.launch.runtimes import owner
 from tokendyno.launch.runtimes.base import Deployment, Leftover
 from tokendyno.launch.runtimes.freezers import Freezer, process_freezer
-from tokendyno.launch.runtimes.host import HostRuntime
-from tokendyno.launch.runtimes.host_server import HostServer
+from tokendyno.launch.runtimes.host import HostRuntime, HostServer
 from tokendyno.launch.runtimes.launches import assignments, environment
 
 _START = "TOKENDYNO_START"  # marks the processes of one start

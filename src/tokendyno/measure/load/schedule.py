@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import cycle
+from itertools import count, cycle, repeat, takewhile
 
+import numpy as np
 from tokenizers import Tokenizer
 
 from tokendyno.common.text import encodable
 from tokendyno.data.specs import Workload, mean_length
 from tokendyno.data.timings import Timings
-from tokendyno.measure.load.arrivals import due_times
 from tokendyno.measure.load.choices import ChoicesStream
 from tokendyno.measure.load.endpoint import Endpoint, Request
 from tokendyno.measure.load.stream import KeptStream
@@ -154,3 +154,29 @@ def steps_of(workload: Workload) -> list[Workload]:
         return [workload]
     axis = "concurrency" if workload.sweep.concurrency else "rate"
     return [workload.replace(**{axis: load, "sweep": None}) for load in getattr(workload.sweep, axis)]
+
+
+def due_times(workload: Workload) -> Iterator[float]:
+    """From the start of the load, so that a late send does not move the next. With no rate, all are 0."""
+    if workload.rate is None:
+        return repeat(0.0, workload.prompts) if workload.prompts else repeat(0.0)
+    times = (time / workload.rate for time in _at_unit_rate(workload))
+    return takewhile(lambda time: time < (workload.duration_s or np.inf), times)
+
+
+def _at_unit_rate(workload: Workload) -> Iterator[float]:
+    if workload.arrivals == "constant":
+        yield from range(workload.prompts) if workload.prompts else count()
+        return
+    shape = workload.burstiness if workload.arrivals == "gamma" else 1.0
+    random = np.random.RandomState(workload.seed % 2**32)  # unlike Generator's, its series never changes
+    if workload.prompts:
+        # Scaled so that the offered rate is the one asked for, however few the draws.
+        gaps = random.gamma(shape, size=workload.prompts - 1)
+        yield 0.0
+        yield from map(float, np.cumsum(gaps) * len(gaps) / (gaps.sum() or 1))
+        return
+    time = 0.0
+    while True:
+        yield time
+        time += random.gamma(shape, 1 / shape)

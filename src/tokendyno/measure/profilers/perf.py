@@ -13,7 +13,7 @@ import numpy as np
 
 from tokendyno.common.errors import RunnerError
 from tokendyno.data.profiles import Phase
-from tokendyno.data.store.trace_writing import Samples, Stack, write_samples
+from tokendyno.data.store.traces import Samples, Stack, write_samples
 from tokendyno.data.timings import Timings
 from tokendyno.launch.runtimes.scratch import Scratch
 from tokendyno.measure.monitor.usage import family_of

@@ -20,7 +20,7 @@ from tokendyno.common.errors import RunnerError
 from tokendyno.data.launch import Build
 from tokendyno.data.profiles import Phase
 from tokendyno.data.specs import Target
-from tokendyno.data.store.trace_writing import Samples, Stack, write_samples
+from tokendyno.data.store.traces import Samples, Stack, write_samples
 from tokendyno.launch.runtimes.scratch import Scratch
 from tokendyno.measure.profilers.base import NothingToSee, Profiler, last_words
 from tokendyno.measure.profilers.waves import Waves

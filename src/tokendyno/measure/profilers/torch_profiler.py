@@ -8,7 +8,7 @@ from tokendyno.common import web
 from tokendyno.common.errors import RunnerError
 from tokendyno.data.launch import Build
 from tokendyno.data.specs import Target
-from tokendyno.data.store.trace_writing import keep_trace
+from tokendyno.data.store.traces import keep_trace
 from tokendyno.engines import ENGINES
 from tokendyno.launch.runtimes.scratch import Scratch
 from tokendyno.measure.profilers.base import Profiler, last_words

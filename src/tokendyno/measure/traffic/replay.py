@@ -12,12 +12,11 @@ from tokenizers import Tokenizer
 from tokendyno.data.launch import Dialect
 from tokendyno.data.specs import Sampling, Workload, longest
 from tokendyno.engines.bodies import NO_PENALTIES, PATHS, WHOLE_VOCABULARY
-from tokendyno.measure.traffic.blocks import Blocks
 from tokendyno.measure.traffic.formats import BLOCK_TOKENS, RecordedConversation, RecordedRequest, TraceRow
 from tokendyno.measure.traffic.prompts import FRESH_TOKENS, Prompt, call_for
 from tokendyno.measure.traffic.recording import open_recording
 from tokendyno.measure.traffic.script import Body, Call, Calls, Script, output_limit, single
-from tokendyno.measure.traffic.words import added_by_the_server
+from tokendyno.measure.traffic.words import Blocks, added_by_the_server
 
 _UNRECORDED_ANSWER_TOKENS = 1024  # the limit under which MT-Bench's own answers are made
 _SAMPLING_FIELDS = ("temperature", "repeat_penalty", *NO_PENALTIES, *WHOLE_VOCABULARY)

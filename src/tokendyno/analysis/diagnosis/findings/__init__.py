@@ -1,1 +1,1 @@
-"""One finding a file: `find(record)` gives its evidence in numbers and what to try, or None."""
+"""A finding is a function of a record, named like its kind. It gives evidence and advice, or None."""
