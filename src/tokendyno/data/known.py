@@ -35,7 +35,7 @@ class Severity(IntEnum):
     CRASHED = 2
 
 
-class Extent(Spec):
+class FaultSummary(Spec):
     """How bad a fault is."""
 
     severity: Severity
@@ -45,10 +45,10 @@ class Extent(Spec):
     answers: Replies = ()  # where they were at fault
 
 
-class Trouble(Spec):
+class FaultState(Spec):
     """What later runs need of a red result, or of a good one whose entry has never met a fault."""
 
-    seen: Extent
+    seen: FaultSummary
     entry: str = ""  # the name of the entry that covered it,
-    accepted: Extent | None = None  # and what that entry stands for
+    accepted: FaultSummary | None = None  # and what that entry stands for
     excused: bool = False

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pydantic import AwareDatetime
 
 from tokendyno.data.base import Spec, Stored
-from tokendyno.data.known import Trouble
+from tokendyno.data.known import FaultState
 from tokendyno.data.launch import Build
 from tokendyno.data.verdicts import Outcome
 
@@ -32,7 +32,7 @@ class Point(NamedTuple):
     seconds: float
     setup: str  # differs between points whose values cannot be compared; empty where nothing ran
     settled: dict[str, Settled] = {}  # by metric
-    trouble: Trouble | None = None
+    trouble: FaultState | None = None
 
 
 History = dict[str, list[Point]]  # by case id, oldest first
@@ -47,7 +47,7 @@ class PastNight(Spec):
     build: str = ""  # a commit or digest, where the build has one
     values: dict[str, float] = {}
     settled: dict[str, Settled] = {}
-    trouble: Trouble | None = None
+    trouble: FaultState | None = None
 
 
 class Shard(Spec):

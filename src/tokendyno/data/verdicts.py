@@ -19,7 +19,7 @@ from tokendyno.data.catalog import (
     format_value,
 )
 from tokendyno.data.evidence import Crash
-from tokendyno.data.known import Known, Trouble
+from tokendyno.data.known import FaultState, Known
 from tokendyno.data.measurement_key import Difference, MeasurementKey
 from tokendyno.data.options import one_id
 from tokendyno.data.profiles import SourceProfile
@@ -198,7 +198,7 @@ class Baseline(Stored):
 
     @property
     def level_starts(self) -> list[BaselineStart]:
-        """Those that a run is held to. The others teach only the noise."""
+        """Those that a run is held to. The others count only towards the noise."""
         first = min(start.added for start in self.starts)  # 0, unless somebody has deleted those lines
         return [start for start in self.starts if start.added == first]
 
@@ -278,7 +278,7 @@ class CaseResult(Spec):
     answers: KnownAnswers | None = None  # what a baseline would keep
     profiles: tuple[SourceProfile, ...] = ()
     known: Known | None = None
-    trouble: Trouble | None = None
+    trouble: FaultState | None = None
 
     @property
     def candidate_samples(self) -> list[Sample]:

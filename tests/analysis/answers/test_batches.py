@@ -30,7 +30,7 @@ def findings(now, config=FP8, known=None):
     values = {metric: value for metric, value in sample.values.items() if value}
     baseline = known and factories.baseline(*[values] * 5, answers=known)
     judged = CaseTrial(
-        ScreenedCase(record.case, sample, baseline, held_to=baseline and output_in(baseline, None))
+        ScreenedCase(record.case, sample, baseline, expected=baseline and output_in(baseline, None))
     ).judgement()
     own = [finding for finding in judged.findings if finding.kind.endswith("_answers")]
     assert judged.outcome.red == any(finding.fails for finding in own)

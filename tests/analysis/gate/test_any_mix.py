@@ -91,7 +91,7 @@ def test_any_mix_in_any_start(night, how):
         _, sample = candidate() if arm == "candidate" else sample_of(())
         return {orders[0].case.id: sample}
 
-    screened = [ScreenedCase(*candidate(), baseline, held_to=output_in(baseline, None))]
+    screened = [ScreenedCase(*candidate(), baseline, expected=output_in(baseline, None))]
     if how == "accept":
         (judged,) = followed(collect(screened, 4), restart).values()
     else:
@@ -113,7 +113,7 @@ def test_too_few_requests_to_test_a_shortfall_earn_further_starts():
     case, sample = sample_of({"short answers"}, requests=1)
     values = {metric: value for metric, value in sample.values.items() if value}
     baseline = baseline.replace(starts=[one.replace(values=values) for one in baseline.starts])
-    screened = [ScreenedCase(case, sample, baseline, held_to=output_in(baseline, None))]
+    screened = [ScreenedCase(case, sample, baseline, expected=output_in(baseline, None))]
     (judged,) = followed(judge(screened, Budget(8, 60), reference=False), restart).values()
     assert (judged.outcome, judged.starts) == (Outcome.FAILED, 4)
     assert "answers fell from 32 to 4 tokens" in judged.reason

@@ -84,7 +84,7 @@ def test_later_nights_are_added_once_and_move_neither_the_level_nor_the_build():
         old, stored = stored, accept(stored, result)
     assert (stored.level_starts, stored.provenance) == (first.level_starts, first.provenance)
     assert [start.id for start in stored.starts[3:]] == [f"{day}-0" for day in range(6, 26)]
-    assert "added 1 start, dropped the oldest 1, now 23; they teach" in describe_change(old, stored, Policy())
+    assert "added 1 start, dropped the oldest 1, now 23; they count" in describe_change(old, stored, Policy())
     assert "unchanged" in describe_change(stored, accept(stored, result), Policy())
 
 

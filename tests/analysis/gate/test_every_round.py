@@ -40,7 +40,7 @@ def stored(work=None):
 
 
 def judged(restart, old, alpha=ALPHA):
-    screened = ScreenedCase(CASE, restart.next(), old, held_to=output_in(old, None))
+    screened = ScreenedCase(CASE, restart.next(), old, expected=output_in(old, None))
     return followed(judge([screened], Budget(40, 60), reference=True, alpha=alpha), restart)[CASE.id]
 
 
@@ -93,14 +93,14 @@ def test_less_work_that_may_be_chance_is_settled_by_one_more_start(starts, secon
 
 def test_a_baseline_of_one_start_waits_for_that_start_too(starts):
     restart, old = starts([sample(work=SHORT)]), stored(VARIED)
-    screened = ScreenedCase(CASE, restart.next(), old, held_to=output_in(old, None))
+    screened = ScreenedCase(CASE, restart.next(), old, expected=output_in(old, None))
     result = followed(collect([screened], 1), restart)[CASE.id]
     assert (result.outcome, result.starts) == (Outcome.FAILED, 2)
 
 
 def test_less_work_that_was_never_settled_is_not_green():
     old = stored(VARIED)
-    screened = ScreenedCase(CASE, sample(work=SHORT), old, held_to=output_in(old, None))
+    screened = ScreenedCase(CASE, sample(work=SHORT), old, expected=output_in(old, None))
     result = judge_as_it_stands(screened, [], "it was interrupted", pull_request=False, alpha=ALPHA)
     assert result.outcome is Outcome.INCONCLUSIVE
     assert "answers fell from 82.5 to 50 tokens" in result.reason

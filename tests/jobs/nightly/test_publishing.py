@@ -10,7 +10,7 @@ from tests.support import factories as make
 from tests.support.github import WEBHOOK
 from tokendyno.cli import main
 from tokendyno.data.evidence import Crash
-from tokendyno.data.known import Extent, Known, Trouble
+from tokendyno.data.known import FaultState, FaultSummary, Known
 from tokendyno.data.launch import Build
 from tokendyno.data.specs import Comparison, Recipe
 from tokendyno.data.store.history import read_history
@@ -158,7 +158,7 @@ def test_an_issue_that_the_first_release_opened_is_still_followed(night, github)
 
 
 def known(excused):
-    trouble = Trouble(seen=Extent(severity=0), excused=excused)
+    trouble = FaultState(seen=FaultSummary(severity=0), excused=excused)
     return {
         "known": Known(until="2030-01-01", why="upstream", excused=excused, note="its note"),
         "trouble": trouble,

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import factories as make
 from tokendyno.cli import main
-from tokendyno.data.known import Extent, Known, Trouble
+from tokendyno.data.known import FaultState, FaultSummary, Known
 from tokendyno.data.store.bisection import SavedProbes
 from tokendyno.data.store.files import write_model
 from tokendyno.data.verdicts import CaseResult, Summary
@@ -56,7 +56,15 @@ def test_by_age_but_never_what_is_needed(results, tmp_path, capsys):
     run(results, "accepted", 90)
     run(results, "bisected", 80)
     run(results, "was-bisected", 70)
-    run(results, "known", 65, "b/chat", "regressed", known=known, trouble=Trouble(seen=Extent(severity=0)))
+    run(
+        results,
+        "known",
+        65,
+        "b/chat",
+        "regressed",
+        known=known,
+        trouble=FaultState(seen=FaultSummary(severity=0)),
+    )
     run(results, "old", 60)
     run(results, "latest", 50)
     start(results, "of-no-run", 40)
@@ -100,8 +108,8 @@ def test_size_spares_a_run_that_is_going_and_other_projects_bisects(results, tmp
 
 
 def test_each_cases_last_verdict_and_last_fault_are_remembered_without_their_starts(results):
-    run(results, "earlier-fault", 70, "b/chat", "crashed", trouble=Trouble(seen=Extent(severity=2)))
-    run(results, "last-fault", 60, "b/chat", "regressed", trouble=Trouble(seen=Extent(severity=0)))
+    run(results, "earlier-fault", 70, "b/chat", "crashed", trouble=FaultState(seen=FaultSummary(severity=2)))
+    run(results, "last-fault", 60, "b/chat", "regressed", trouble=FaultState(seen=FaultSummary(severity=0)))
     run(results, "earlier-pass", 50, "b/chat")
     run(results, "last-pass", 40, "b/chat")
     run(results, "latest", 10)

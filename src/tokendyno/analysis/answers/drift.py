@@ -25,7 +25,7 @@ class Level(IntEnum):
     WRONG = 2
 
 
-class Pair(NamedTuple):
+class ReplyPair(NamedTuple):
     """Two answers to one prompt, compared up to and including the first place where they differ."""
 
     before: Reply
@@ -83,7 +83,7 @@ class Drift:
         return Level.SAME
 
     @property
-    def worst(self) -> Pair:
+    def worst(self) -> ReplyPair:
         return max(self.pairs, key=lambda one: (one.parted, one.unrelated, sum(one.shifts[-1:]), -one.words))
 
     def __str__(self) -> str:
@@ -101,7 +101,7 @@ def is_quiet(noise: Noise) -> bool:
     return noise.distance <= WARN_DISTANCE and noise.parting <= WRONG_PARTING
 
 
-def _pair(before: Reply, after: Reply) -> Pair:
+def _pair(before: Reply, after: Reply) -> ReplyPair:
     length = None  # of the text that both were asked for
     if before.extended != after.extended:
         length = len((after if before.extended else before).text)
@@ -111,7 +111,7 @@ def _pair(before: Reply, after: Reply) -> Pair:
     shifts = _shifts(before, after) if _is_scored(before) and _is_scored(after) else []
     if parted and shifts and before.tokens[: len(after.tokens)] == after.tokens[: len(before.tokens)]:
         shifts = []  # one only stops sooner, of which log-probabilities say nothing
-    return Pair(before, after, shifts, same + parted, parted)
+    return ReplyPair(before, after, shifts, same + parted, parted)
 
 
 def _is_scored(reply: Reply) -> bool:
@@ -138,7 +138,7 @@ def _common_length(one: Sequence[str], other: Sequence[str]) -> int:
     return next((at for at, (first, second) in pairs if first != second), min(len(one), len(other)))
 
 
-def _partings(pairs: Sequence[Pair]) -> tuple[int, int]:
+def _partings(pairs: Sequence[ReplyPair]) -> tuple[int, int]:
     return sum(pair.parted for pair in pairs), sum(pair.words for pair in pairs)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import median_low
 
-from tokendyno.analysis.answers.drift import Drift, Level, Pair, louder
+from tokendyno.analysis.answers.drift import Drift, Level, ReplyPair, louder
 from tokendyno.analysis.answers.own import (
     always_alike,
     batch_noise,
@@ -114,7 +114,7 @@ def judge_against(known: KnownAnswers, answers: Answers, whose: str) -> AnswerVe
     return verdict
 
 
-def _own_prompts(drift: Drift, prompts: Sequence[str]) -> list[tuple[Level, Pair, str]]:
+def _own_prompts(drift: Drift, prompts: Sequence[str]) -> list[tuple[Level, ReplyPair, str]]:
     """A prompt that the user added counts by itself, where a mean would hide it."""
     # One text may part by a near tie, but hardly where no built-in answer moved at all.
     others_moved = any(pair.parted for pair in drift.pairs if pair.before.prompt not in prompts)

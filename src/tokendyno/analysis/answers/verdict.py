@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tokendyno.analysis.answers.drift import Level, Pair
+from tokendyno.analysis.answers.drift import Level, ReplyPair
 from tokendyno.data.verdicts import Finding
 
 WRONG_ANSWERS = "wrong_answers"
@@ -31,7 +31,7 @@ def gravest(*findings: Finding | None) -> Finding | None:
     return max(filter(None, findings), key=lambda finding: finding.fails, default=None)
 
 
-def example(pair: Pair, before: str, after: str) -> str:
+def example(pair: ReplyPair, before: str, after: str) -> str:
     """A prompt and both answers, on lines of their own."""
     return lines({"prompt": pair.before.prompt, before: pair.before.text, after: pair.after.text})
 

@@ -61,7 +61,7 @@ def accepted(
     """Adds the result's good starts to `old`. Only `replace` makes it worse, or changes its answers.
 
     They also take the old starts' place if they are clearly better, or measure the same code in another way.
-    Otherwise they teach only the noise, unless they are of the very same build.
+    Otherwise they count only towards the noise, unless they are of the very same build.
     """
     new = _as_baseline(result, prompt_file_sha256)
     assert result.case
@@ -283,7 +283,7 @@ def describe_change(old: Baseline | None, new: Baseline, policy: Policy) -> str:
         heading += f", dropped the oldest {dropped}" if dropped else ""
         heading += f", now {len(new.starts)}"
         if new.level_starts == old.level_starts:
-            heading += "; they teach the noise, and only --replace moves the level"
+            heading += "; they count towards the noise, and only --replace moves the level"
     lines = [f"{new.case}: {heading}"]
     for metric in GATED_BY_DEFAULT:
         if values := new.values_of(metric):

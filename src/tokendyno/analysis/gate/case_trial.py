@@ -55,7 +55,7 @@ class ScreenedCase(NamedTuple):
     case: Case
     screen: Sample
     baseline: Baseline | None  # for its speed
-    held_to: Output | None = None  # the work and the answers that it must still give
+    expected: Output | None = None  # the work and the answers that it must still give
     past: Sequence[PastNight] = ()  # the nights that measured the same thing
     tested: Tested = Tested()
     obstacle: str = ""  # why it cannot be measured side by side
@@ -102,7 +102,7 @@ class CaseTrial(Trial):
         tolerance = min(map(policy.tolerance_of, policy.metrics), default=policy.tolerance)
         super().__init__(self.case.id, tolerance, side_by_side=policy.side_by_side and not self._obstacle)
         self._baseline = None if pull_request else screened.baseline
-        self._held_to, self._output = screened.held_to, OutputVerdict()
+        self._expected, self._output = screened.expected, OutputVerdict()
         self._has_reference, self._pull_request, self._alpha = reference, pull_request, alpha
         self._judges = {
             metric: MetricJudge(
@@ -127,7 +127,7 @@ class CaseTrial(Trial):
             self.ended = outcome, reason
             self._weigh_broken_answers()
         elif usable(self.samples, "reference"):  # what it has shown tonight must not be forgotten
-            self._spoil(f"the reference build failed: {reason}")
+            self._discard(f"the reference build failed: {reason}")
         else:
             self.notes.append(f"the reference build could not be used: {reason}")
             self._has_reference = False
@@ -151,7 +151,7 @@ class CaseTrial(Trial):
     def _answers_compared(self) -> bool:
         """Whether the candidate's answers have been held to the baseline's or the reference's."""
         answered = {sample.arm for sample in self.samples if sample.answers and not sample.broken}
-        stored = bool(self._held_to and self._held_to.answers)
+        stored = bool(self._expected and self._expected.answers)
         return "candidate" in answered and (stored or "reference" in answered)
 
     def need(self, move: Move) -> Need:
@@ -216,7 +216,7 @@ class CaseTrial(Trial):
     def _weigh_output(self) -> None:
         whole = [sample for sample in self.samples if not sample.broken]
         own, others = ([one for one in whole if one.arm == arm] for arm in ("candidate", "reference"))
-        earlier = [self._held_to] if self._held_to else []
+        earlier = [self._expected] if self._expected else []
         earlier += [output_of(others, "the reference build")] if others else []
         answers = [sample.answers for sample in own if sample.answers]
         self._output = judge_output(works_of(own), answers, earlier, self._alpha)
@@ -229,8 +229,8 @@ class CaseTrial(Trial):
     def _weigh_broken_answers(self) -> None:
         """One fault must not hide another, since the first may be a known one."""
         for at, sample in enumerate(self.samples):
-            if self._held_to and sample.arm == "candidate" and sample.broken and sample.answers:
-                fault = judge_output([], [sample.answers], [self._held_to]).fault
+            if self._expected and sample.arm == "candidate" and sample.broken and sample.answers:
+                fault = judge_output([], [sample.answers], [self._expected]).fault
                 if fault and not any(one.fails and one.kind == fault.kind for one in sample.findings):
                     self.samples[at] = sample.replace(findings=(*sample.findings, fault))
 
@@ -379,7 +379,7 @@ class CaseTrial(Trial):
         verdicts = tuple(by_metric[metric] for metric in self.case.policy.metrics if metric in by_metric)
         answers = known_from([broken.answers]) if broken and broken.answers else None
         lost_answers = why_answers_are_lost(
-            self.case, self._held_to.answers if self._held_to else None, answers
+            self.case, self._expected.answers if self._expected else None, answers
         )
         return Judgement(
             outcome=outcome,

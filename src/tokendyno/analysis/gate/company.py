@@ -27,7 +27,7 @@ def _may_be_crowded(sample: Sample) -> bool:
     return at_start_up or crash.kind in _CROWDING
 
 
-def crowding(samples: Sequence[Sample]) -> str | None:
+def crash_in_company(samples: Sequence[Sample]) -> str | None:
     """How starts that were alive together failed, if that may be why."""
     crash = next((sample.crash for sample in samples if _may_be_crowded(sample)), None)
     return f"with {len(samples)} engines alive, one ended with {crash.headline}" if crash else None

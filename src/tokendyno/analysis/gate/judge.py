@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tokendyno.analysis.gate import rules
 from tokendyno.analysis.gate.case_trial import CaseTrial, Judgement, ScreenedCase
-from tokendyno.analysis.gate.company import crowding
+from tokendyno.analysis.gate.company import crash_in_company
 from tokendyno.analysis.gate.rounds import learning_rounds, most_rounds
 from tokendyno.analysis.gate.samples import usable
 from tokendyno.analysis.gate.trial import Pair, take_turns
@@ -68,7 +68,7 @@ def _with_the_reference(known: Sequence[Case], judgements: Mapping[str, Judgemen
 
 
 def collect(cases: Sequence[ScreenedCase], wanted: int) -> Planner[Judgements]:
-    """Gathers `wanted` starts for new baselines. Old speeds play no part; limits and `held_to` do."""
+    """Gathers `wanted` starts for new baselines. Old speeds play no part; limits and `expected` do."""
     trials = [CaseTrial(case._replace(baseline=None)) for case in cases]
 
     def wants_start(trial: CaseTrial) -> bool:
@@ -123,7 +123,7 @@ def starts_of(case: Case, events: Sequence[Event]) -> Iterator[Sample | Pair]:
                 yield samples[0]
             elif name == case.id and event.sides == Pair._fields:
                 yield Pair(*samples)
-            elif case.id in event.sides and not crowding(samples):
+            elif case.id in event.sides and not crash_in_company(samples):
                 own = samples[event.sides.index(case.id)]
                 if own.broken:
                     yield own

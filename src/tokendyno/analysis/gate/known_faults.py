@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 
 from tokendyno.analysis.gate.accept import was_refused
-from tokendyno.analysis.gate.fault_extent import Claim, extent_of, extent_of_the_reference, how_worse
-from tokendyno.data.known import Extent, Known, KnownEntry, Severity, Trouble
+from tokendyno.analysis.gate.fault_summary import Claim, how_worse, summary_of, summary_of_the_reference
+from tokendyno.data.known import FaultState, FaultSummary, Known, KnownEntry, Severity
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome
 
-_NOTHING = Extent(severity=Severity.SLOW)
+_NOTHING = FaultSummary(severity=Severity.SLOW)
 _EDIT = "mend it, or edit its entry under `known`"
 
 
 def with_known(
     result: CaseResult,
     entry: KnownEntry | None,
-    past: Sequence[Trouble | None],
+    past: Sequence[FaultState | None],
     today: date,
     claims: Sequence[Claim] = (),
     *,
@@ -27,11 +27,11 @@ def with_known(
     """
     if was_refused(result):  # that is no fault of the case, and the baseline that was asked for is missing
         return result
-    trouble = Trouble(seen=extent_of(result, claims)) if result.outcome.at_fault else None
+    trouble = FaultState(seen=summary_of(result, claims)) if result.outcome.at_fault else None
     if entry is None or (result.against and not trouble):
         return result.replace(trouble=None if another_build else trouble)
     if result.against:
-        accepted: Extent | None = extent_of_the_reference(result, claims)
+        accepted: FaultSummary | None = summary_of_the_reference(result, claims)
     else:
         accepted = _remembered(entry, past) or (_NOTHING if another_build else None)
     excused, in_time = False, today <= entry.until
@@ -50,7 +50,7 @@ def with_known(
     elif result.outcome in (Outcome.PASS, Outcome.IMPROVED):
         note = "mended, as far as this run shows; take its entry out of `known`"
         if accepted is None:  # the entry has met no fault, so it cannot stand for one that comes later
-            trouble = Trouble(seen=_NOTHING, entry=entry.name, accepted=_NOTHING)
+            trouble = FaultState(seen=_NOTHING, entry=entry.name, accepted=_NOTHING)
     else:
         excused = (
             in_time and _is_only_unsettled(result) and not (accepted and how_worse(result, (), accepted))
@@ -77,7 +77,7 @@ def with_known_cases(compared: ComparisonResult, cases: Mapping[str, CaseResult]
     return compared.replace(excused=excused and compared.outcome is not Outcome.ERROR)
 
 
-def _remembered(entry: KnownEntry, past: Sequence[Trouble | None]) -> Extent | None:
+def _remembered(entry: KnownEntry, past: Sequence[FaultState | None]) -> FaultSummary | None:
     """The fault as its entry's writer saw it: in the last red run before the entry."""
     last = next(filter(None, reversed(past)), None)
     if last and last.entry == entry.name and last.accepted:
@@ -88,7 +88,7 @@ def _remembered(entry: KnownEntry, past: Sequence[Trouble | None]) -> Extent | N
     return last.seen if last and last.seen != _NOTHING else None
 
 
-def _at_first_sight(seen: Extent, *, was_well: bool) -> Extent:
+def _at_first_sight(seen: FaultSummary, *, was_well: bool) -> FaultSummary:
     """An entry may come with the change that costs the speed. Nobody means it for a healthy case's crash."""
     return _NOTHING if was_well and seen.severity > Severity.SLOW else seen
 

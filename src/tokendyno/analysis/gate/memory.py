@@ -11,7 +11,7 @@ from tokendyno.data.nights import History, PastNight, Point
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import Baseline, Outcome
 
-NOISE_NIGHTS = 30  # how far back the history teaches the noise
+NOISE_NIGHTS = 30  # how far back the history counts towards the noise
 # On other nights the code may have been at another level, or the engine broken.
 _USUAL = (Outcome.PASS, Outcome.INCONCLUSIVE, Outcome.NO_BASELINE, Outcome.ENVIRONMENT_SHIFTED)
 

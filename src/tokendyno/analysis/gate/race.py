@@ -72,7 +72,7 @@ class Race:
         return len(self._passes)
 
     @property
-    def spoiled(self) -> str:
+    def too_disturbed(self) -> str:
         """Why no more passes should be made, if too many were disturbed."""
         too_many = len(self._disturbed) > _REDOS
         return f"{len(self._disturbed)} passes could not be used: {self._disturbed[0]}" if too_many else ""
@@ -127,7 +127,7 @@ class Race:
         self._begin_again()
 
     def need(self) -> Need:
-        if not self.running or self.spoiled:
+        if not self.running or self.too_disturbed:
             return Need.NONE
         if len(self.running) == 1:
             return Need.NONE if self._passes else Need.REQUIRED
@@ -137,7 +137,7 @@ class Race:
 
     def wanted_alone(self) -> list[str]:
         """Those whose limits need a start by themselves."""
-        if self.spoiled:
+        if self.too_disturbed:
             return []
         return [name for name in self.running if any(need for _, need in self._limits(name))]
 
@@ -158,7 +158,7 @@ class Race:
     def winner(self) -> Winner:
         running, metric = self._by_speed(self.running), label(self._metric)
         if not running:
-            why = self.spoiled or "nothing was measured"
+            why = self.too_disturbed or "nothing was measured"
             return Winner(None, why if self.running else "no variant is sound")
         if len(running) > 1:
             names = ", ".join(running)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle
 from typing import Literal, NamedTuple
 
-from tokendyno.analysis.gate.company import NOT_SIDE_BY_SIDE, crowding, never_served, waiting
+from tokendyno.analysis.gate.company import NOT_SIDE_BY_SIDE, crash_in_company, never_served, waiting
 from tokendyno.analysis.gate.rules import Need
 from tokendyno.analysis.gate.samples import breakage, disturbance
 from tokendyno.analysis.planner import Budget, Event, Measure, Order, Planner
@@ -43,7 +43,7 @@ class Trial(ABC):
         self.left_pairs = False  # it was sent to pairs, and had to go on without
         self.notes: list[str] = []
         self.lost_starts = 0  # launched, and gave no sample
-        self._spoiled: list[str] = []
+        self._discarded: list[str] = []
 
     @abstractmethod
     def need(self, move: Move) -> Need:
@@ -67,9 +67,9 @@ class Trial(ABC):
 
     @property
     def caveats(self) -> list[str]:
-        if not self._spoiled:
+        if not self._discarded:
             return self.notes
-        left_out = f"{counted(len(self._spoiled), 'start')} could not be trusted: {self._spoiled[0]}"
+        left_out = f"{counted(len(self._discarded), 'start')} could not be trusted: {self._discarded[0]}"
         return [*self.notes, left_out]
 
     def sides(self, move: Move) -> tuple[str, ...]:
@@ -98,20 +98,20 @@ class Trial(ABC):
 
     def add(self, arm: Arm, sample: Sample | None) -> None:
         if sample is None:
-            self._spoil("the start gave no result")
+            self._discard("the start gave no result")
             return
         self.samples.append(sample if sample.arm == arm else sample.replace(arm=arm))
         if sample.broken:
             self.fail(arm, *breakage(sample))
             return
         if sample.disturbed:
-            self._spoil(disturbance(sample))
+            self._discard(disturbance(sample))
         self._weigh()
 
     def add_pair(self, pair: Pair) -> None:
         pair = Pair(pair.reference.replace(arm="reference"), pair.candidate.replace(arm="candidate"))
-        own_crash = pair.candidate.crash and not crowding([pair.candidate])
-        if not own_crash and (crowded := crowding(pair)):
+        own_crash = pair.candidate.crash and not crash_in_company([pair.candidate])
+        if not own_crash and (crowded := crash_in_company(pair)):
             if pair.candidate.broken and not never_served(pair.candidate):  # lone starts may just miss it
                 self.doubt = f"beside the reference {breakage(pair.candidate)[1]}, and alone it did not"
             self.lost_starts += len(pair)
@@ -125,9 +125,9 @@ class Trial(ABC):
         elif pair.reference.broken:
             self.cannot_pair(f"the reference failed beside the candidate: {breakage(pair.reference)[1]}")
         elif why := disturbance(pair.candidate) or disturbance(pair.reference):
-            self._spoil(why)
+            self._discard(why)
             if self.stopped:  # one engine at a time is less work for the client
-                self.stopped, self._spoiled = "", []
+                self.stopped, self._discarded = "", []
                 self.cannot_pair(f"{_REDOS + 1} pairs were disturbed: {why}")
         else:
             self.pairs.append(pair)
@@ -136,10 +136,12 @@ class Trial(ABC):
             else:
                 self._weigh()
 
-    def _spoil(self, why: str) -> None:
-        self._spoiled.append(why)
-        if len(self._spoiled) > _REDOS:
-            self.stopped = self.stopped or f"{counted(len(self._spoiled), 'start')} could not be used: {why}"
+    def _discard(self, why: str) -> None:
+        self._discarded.append(why)
+        if len(self._discarded) > _REDOS:
+            self.stopped = (
+                self.stopped or f"{counted(len(self._discarded), 'start')} could not be used: {why}"
+            )
 
 
 def take_turns(trials: Sequence[Trial], budget: Budget) -> Planner[None]:

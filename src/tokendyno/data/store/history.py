@@ -17,7 +17,7 @@ from pydantic import AwareDatetime, model_validator
 from tokendyno.common.console import ConsoleProgress
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.data.base import Stored
-from tokendyno.data.known import Trouble
+from tokendyno.data.known import FaultState
 from tokendyno.data.launch import Build
 from tokendyno.data.measurement_key import MeasurementKey, settings_digest
 from tokendyno.data.nights import History, Point, Settled
@@ -38,7 +38,7 @@ class Night(Stored):
     # By case id: outcome, position in `builds`, set-up, seconds, and a value for each of `metrics`.
     cases: dict[str, tuple[Outcome, int, str, float, tuple[float | None, ...]]]
     settled: dict[str, dict[str, Settled]] = {}  # by case id and metric
-    troubles: dict[str, Trouble] = {}  # by case id
+    troubles: dict[str, FaultState] = {}  # by case id
 
     @model_validator(mode="after")
     def _rows_fit(self) -> Self:

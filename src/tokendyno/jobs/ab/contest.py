@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tokendyno.analysis.gate.company import crowding
+from tokendyno.analysis.gate.company import crash_in_company
 from tokendyno.analysis.gate.race import Race
 from tokendyno.analysis.gate.rules import Need
 from tokendyno.analysis.metrics import load_values
@@ -126,8 +126,8 @@ class Contest:
         share = max(1, len(self._sides) / 2)
         budget = Budget(int(share * policy.confirm_starts), share * policy.confirm_minutes)
         while True:
-            if race.side_by_side and race.spoiled:  # one engine at a time is less work for the client
-                race.go_one_by_one(race.spoiled)
+            if race.side_by_side and race.too_disturbed:  # one engine at a time is less work for the client
+                race.go_one_by_one(race.too_disturbed)
             if race.side_by_side and (names := race.wanted_alone()):
                 yield from self._one_by_one(names, timed=False)
                 continue
@@ -136,7 +136,7 @@ class Contest:
                 need = Need.HELPFUL
             shortage = budget.shortage(len(names)) if need is Need.HELPFUL else None
             if shortage or not need:
-                return shortage or race.spoiled
+                return shortage or race.too_disturbed
             before_s = self._seconds
             if race.side_by_side:
                 yield from self._together(names)
@@ -163,7 +163,7 @@ class Contest:
             self._race.go_one_by_one(event.error.problem)
             return
         (samples,) = event.samples.values()
-        if not (crowded := crowding(samples)):
+        if not (crowded := crash_in_company(samples)):
             self._race.add(self._samples(event))
             return
         # A variant that cannot run at all must not cost the others their pairs.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tokendyno.analysis.gate.company import crowding, idling
+from tokendyno.analysis.gate.company import crash_in_company, idling
 from tokendyno.analysis.gate.judge import rounds_of_a_baseline
 from tokendyno.analysis.gate.output import Output, judge_output, output_of
 from tokendyno.analysis.gate.samples import breakage
@@ -136,7 +136,7 @@ class Prober:
             self._go_alone(event.error.problem)
             return None
         anchor, sample = event.samples[case.id]
-        if crowded := crowding([anchor, sample]):
+        if crowded := crash_in_company([anchor, sample]):
             # A revision that cannot start at all must not cost the others their pairs.
             alone = self._alone(build)
             if not alone[1].crash:

@@ -1,4 +1,4 @@
-"""Judges each pair of the two sides' runs. It passes only if all that was to be judged could be."""
+"""Judges each match of the two sides' runs. It passes only if all that was to be judged could be."""
 
 from collections.abc import Iterator, Sequence
 from statistics import median
@@ -8,7 +8,7 @@ from tokendyno.analysis.gate.finished_runs import compare_values
 from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
 from tokendyno.data.verdicts import CaseResult, Outcome
 from tokendyno.jobs.compare.likeness import differences, less_work, obstacles
-from tokendyno.jobs.compare.pairing import Pair, pairs_of
+from tokendyno.jobs.compare.pairing import Match, matches_of
 from tokendyno.jobs.compare.reading import ToolRun
 
 _SAME_WORK = "ask both sides for the same requests, with `ignore_eos`; if you did, read the engine's answers"
@@ -16,7 +16,7 @@ _OTHER_METRICS = "have the tool record it, or name the metrics to judge with --m
 
 
 class _Doubt(NamedTuple):
-    """Why a pair cannot pass, whatever its numbers say."""
+    """Why a match cannot pass, whatever its numbers say."""
 
     outcome: Outcome
     reason: str
@@ -27,22 +27,22 @@ def compare_sides(
     before: Sequence[ToolRun], after: Sequence[ToolRun], metrics: Sequence[str], tolerance: float
 ) -> list[CaseResult]:
     """With no `metrics`, those gated by default that such runs can have."""
-    return [_judge(pair, metrics, tolerance) for pair in pairs_of(before, after)]
+    return [_judge(match, metrics, tolerance) for match in matches_of(before, after)]
 
 
-def _judge(pair: Pair, metrics: Sequence[str], tolerance: float) -> CaseResult:
-    result = CaseResult(id=pair.name, outcome=Outcome.INCOMPARABLE, starts=len(pair.after))
-    for run in pair.after:
+def _judge(match: Match, metrics: Sequence[str], tolerance: float) -> CaseResult:
+    result = CaseResult(id=match.name, outcome=Outcome.INCOMPARABLE, starts=len(match.after))
+    for run in match.after:
         if run.crash:
             return result.replace(outcome=Outcome.CRASHED, crash=run.crash)
         if run.why_broken:
             step = "read the engine's log of that run; its figures say nothing about speed"
             reason = f"{run.why_broken} in {run.file}"
             return result.replace(outcome=Outcome.FAILED, reason=reason, next_steps=(step,))
-    old, new = _sound(pair.before), _sound(pair.after)
-    result = result.replace(caveats=tuple(_caveats(pair, old, new)))
-    if not (pair.before and pair.after):
-        return result.replace(reason=f"only the {'first' if pair.before else 'second'} side has it")
+    old, new = _sound(match.before), _sound(match.after)
+    result = result.replace(caveats=tuple(_caveats(match, old, new)))
+    if not (match.before and match.after):
+        return result.replace(reason=f"only the {'first' if match.before else 'second'} side has it")
     if not (old and new):
         return result.replace(reason="there is no value to compare")
     unlike = obstacles(old[0], new[0])
@@ -93,12 +93,12 @@ def _unread(old: list[ToolRun], new: list[ToolRun], metrics: Sequence[str]) -> I
             yield f"{METRICS[metric].label} is missing or 0 in {runs}, such as {lacking[0].file}"
 
 
-def _caveats(pair: Pair, old: list[ToolRun], new: list[ToolRun]) -> Iterator[str]:
-    for side, given, kept in (("first", pair.before, old), ("second", pair.after, new)):
+def _caveats(match: Match, old: list[ToolRun], new: list[ToolRun]) -> Iterator[str]:
+    for side, given, kept in (("first", match.before, old), ("second", match.after, new)):
         if len(kept) < len(given):
             runs = f"{len(given) - len(kept)} of {len(given)} runs on the {side} side"
             yield f"{runs} were left out as copies, broken or disturbed"
-    broken = next((run for run in pair.before if run.why_broken), None)
+    broken = next((run for run in match.before if run.why_broken), None)
     if broken:
         yield f"{broken.why_broken} in {broken.file}"
     if old and new and old[0].tool != new[0].tool:

@@ -17,7 +17,7 @@ _SAME_LENGTH, _SEED_LENGTH, _NEXT_LENGTH = 1.02, 1.1, 1.2
 _REQUEST_SPREAD = 1.5  # of one request's length in a chat dataset, relative to the mean
 
 
-class Pair(NamedTuple):
+class Match(NamedTuple):
     """Each side holds repeats of one run, or nothing if it has no such run."""
 
     name: str
@@ -25,20 +25,20 @@ class Pair(NamedTuple):
     after: list[ToolRun]
 
 
-def pairs_of(before: Sequence[ToolRun], after: Sequence[ToolRun]) -> list[Pair]:
+def matches_of(before: Sequence[ToolRun], after: Sequence[ToolRun]) -> list[Match]:
     by_case = all(run.case for run in [*before, *after])
     old, new = _groups(before, by_case), _groups(after, by_case)
     if len(old) == len(new) == 1:
         name = " -> ".join(dict.fromkeys([*old, *new]))
-        pairs = [Pair(name, list(before), list(after))]
+        matches = [Match(name, list(before), list(after))]
     else:
-        pairs = [Pair(name, old.get(name, []), new.get(name, [])) for name in old | new]
+        matches = [Match(name, old.get(name, []), new.get(name, [])) for name in old | new]
     if not by_case:
-        pairs = [part for pair in pairs for part in _split(pair)]
-    for pair in pairs:
-        _check_repeats(pair.before)
-        _check_repeats(pair.after)
-    return pairs
+        matches = [part for match in matches for part in _split(match)]
+    for match in matches:
+        _check_repeats(match.before)
+        _check_repeats(match.after)
+    return matches
 
 
 def _groups(runs: Sequence[ToolRun], by_case: bool) -> dict[str, list[ToolRun]]:
@@ -48,29 +48,29 @@ def _groups(runs: Sequence[ToolRun], by_case: bool) -> dict[str, list[ToolRun]]:
     return groups
 
 
-def _split(pair: Pair) -> list[Pair]:
+def _split(match: Match) -> list[Match]:
     """One load may hold a sweep. Whatever varies within a side becomes part of the name."""
-    traits = _traits(pair)
-    old, new = traits[: len(pair.before)], traits[len(pair.before) :]
-    swept = dict.fromkeys([*_varying(pair.before, old), *_varying(pair.after, new)])
+    traits = _traits(match)
+    old, new = traits[: len(match.before)], traits[len(match.before) :]
+    swept = dict.fromkeys([*_varying(match.before, old), *_varying(match.after, new)])
 
     def name_of(own: dict[str, str]) -> str:
-        return ", ".join([pair.name, *(own[trait] for trait in swept if trait in own)])
+        return ", ".join([match.name, *(own[trait] for trait in swept if trait in own)])
 
-    parts = {name: Pair(name, [], []) for name in map(name_of, traits)}
-    for run, own in zip(pair.before, old, strict=True):
+    parts = {name: Match(name, [], []) for name in map(name_of, traits)}
+    for run, own in zip(match.before, old, strict=True):
         parts[name_of(own)].before.append(run)
-    for run, own in zip(pair.after, new, strict=True):
+    for run, own in zip(match.after, new, strict=True):
         parts[name_of(own)].after.append(run)
     return list(parts.values())
 
 
-def _traits(pair: Pair) -> list[dict[str, str]]:
+def _traits(match: Match) -> list[dict[str, str]]:
     """For each run, words for what a sweep may vary. Runs that are alike in a trait get the same words."""
-    inputs = _typical_lengths(pair, lambda run: run.input_tokens)
-    outputs = _typical_lengths(pair, lambda run: run.output_tokens)
+    inputs = _typical_lengths(match, lambda run: run.input_tokens)
+    outputs = _typical_lengths(match, lambda run: run.output_tokens)
     traits = []
-    for run, tokens_in, tokens_out in zip([*pair.before, *pair.after], inputs, outputs, strict=True):
+    for run, tokens_in, tokens_out in zip([*match.before, *match.after], inputs, outputs, strict=True):
         own = {name: f"{name} {value}" for name, value in run.settings.items()}
         if tokens_in:
             own["input length"] = f"{tokens_in:.0f} tokens in"
@@ -82,17 +82,17 @@ def _traits(pair: Pair) -> list[dict[str, str]]:
     return traits
 
 
-def _typical_lengths(pair: Pair, length_of: Callable[[ToolRun], float | None]) -> list[float | None]:
+def _typical_lengths(match: Match, length_of: Callable[[ToolRun], float | None]) -> list[float | None]:
     """For each run, the length of its step. Two steps that are nearest to each other take the first's."""
-    old, new = _steps(pair.before, length_of), _steps(pair.after, length_of)
-    matches = {}
+    old, new = _steps(match.before, length_of), _steps(match.after, length_of)
+    taken = {}
     for step in new.values():
-        match = _nearest(step, old.values())
-        matches[step] = match if _nearest(match, new.values()) == step else step
-    new = {length: matches[step] for length, step in new.items()}
+        nearest = _nearest(step, old.values())
+        taken[step] = nearest if _nearest(nearest, new.values()) == step else step
+    new = {length: taken[step] for length, step in new.items()}
     return [
         length and steps.get(length, _nearest(length, [*old.values(), *new.values()]))
-        for runs, steps in ((pair.before, old), (pair.after, new))
+        for runs, steps in ((match.before, old), (match.after, new))
         for length in map(length_of, runs)
     ]
 

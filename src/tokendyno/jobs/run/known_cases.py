@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tokendyno.analysis.gate.fault_extent import Claim
+from tokendyno.analysis.gate.fault_summary import Claim
 from tokendyno.analysis.gate.known_faults import with_known
-from tokendyno.data.known import KnownEntry, Trouble
+from tokendyno.data.known import FaultState, KnownEntry
 from tokendyno.data.nights import PastNight
 from tokendyno.data.options import RunOptions
 from tokendyno.data.specs import Comparison
@@ -15,7 +15,7 @@ from tokendyno.data.store.runs import earlier_runs
 from tokendyno.data.verdicts import CaseResult, Outcome
 
 _WELL_FOR_RUNS = 100  # after so many, no earlier fault is looked for
-_Seen = tuple[datetime, str, Outcome, Trouble | None]
+_Seen = tuple[datetime, str, Outcome, FaultState | None]
 
 
 class KnownCases:
@@ -30,7 +30,7 @@ class KnownCases:
             for night in nights.get(name, ())
         ]
         seen += _back_to_the_last_faults(results, entries)
-        self._past: dict[str, list[Trouble | None]] = defaultdict(list)
+        self._past: dict[str, list[FaultState | None]] = defaultdict(list)
         for _, name, outcome, trouble in sorted(seen, key=lambda one: one[0].timestamp()):
             if trouble or outcome.good:
                 self._past[name].append(trouble)

@@ -7,7 +7,7 @@ from typing import Self
 
 from tokendyno.analysis.diagnosis.phases import compare_phases
 from tokendyno.analysis.gate.comparisons import judge_comparison
-from tokendyno.analysis.gate.fault_extent import Claim
+from tokendyno.analysis.gate.fault_summary import Claim
 from tokendyno.analysis.gate.judge import needs_baseline, starts_of
 from tokendyno.analysis.gate.known_faults import failed_claims, with_known_cases
 from tokendyno.analysis.gate.memory import past_of

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from tokendyno.analysis.gate.case_trial import ScreenedCase
-from tokendyno.analysis.gate.company import crowding
+from tokendyno.analysis.gate.company import crash_in_company
 from tokendyno.analysis.gate.judge import (
     judge_as_it_stands,
     needs_baseline,
@@ -107,7 +107,7 @@ class Screening:
             one.case,
             one.screen,
             None if one.mismatch else one.baseline,
-            self._held_to(one),
+            self._expected(one),
             past=[night for night in nights if night.setup == setup],
             tested=Tested(ran.build.identity, settings_digest(ran), bool(self._target.reference)),
             obstacle=obstacle(one.case, [self._target] * 2, one.screen.values.get("peak_memory_mb")),
@@ -115,7 +115,7 @@ class Screening:
             known=self._context.known.could_excuse(one.case.id),
         )
 
-    def _held_to(self, one: MeasuredCase) -> Output | None:
+    def _expected(self, one: MeasuredCase) -> Output | None:
         """A case that is new to its target has the answers of the target's other baselines to go by."""
         assert self._prepared
         if self._context.options.replace or not needs_baseline(one.case):
@@ -182,7 +182,7 @@ class Screening:
         return saved[0][0] if saved else None
 
     def _shows_a_fault(self, one: MeasuredCase) -> bool:
-        if one.screen.side_by_side and crowding([one.screen]):
+        if one.screen.side_by_side and crash_in_company([one.screen]):
             return False
         alone = self.for_the_gate(one)._replace(screen=one.screen.replace(side_by_side=False), unmet=None)
         judged = judge_as_it_stands(alone, (), "", pull_request=False, alpha=self._context.alpha)

@@ -27,7 +27,7 @@ _LIKELIEST = 5  # the most that OpenAI's completions and TGI give
 _FILLER_TOKENS = 32  # long enough to be still decoding beside the questions
 
 
-class Manner(NamedTuple):
+class RequestStyle(NamedTuple):
     """How one set of questions is put, alone and under load alike."""
 
     dialect: Dialect
@@ -59,7 +59,7 @@ class Questioner:
 
     def __init__(self, client: EngineClient, progress: Progress) -> None:
         self._client, self._progress = client, progress
-        self._alone: dict[object, tuple[Answers, Manner]] = {}  # by request form and the user's prompts
+        self._alone: dict[object, tuple[Answers, RequestStyle]] = {}  # by request form and the user's prompts
         self.last_error = ""
         self.stalled = False  # no token came in time
         self.logprobs_failed = (
@@ -74,59 +74,59 @@ class Questioner:
         """Call it before any load: after one that ruined it, an engine would only seem to be unsteady."""
         return self._once_alone(case, deadlines)[0]
 
-    def _once_alone(self, case: Case, deadlines: Deadlines) -> tuple[Answers, Manner]:
+    def _once_alone(self, case: Case, deadlines: Deadlines) -> tuple[Answers, RequestStyle]:
         gives_none = self._by_text or "logprobs" in ENGINES[case.target.engine].ignored_sampling
         sampling = Sampling(logprobs=None if gives_none else _LIKELIEST)
-        manner = Manner(self._client.dialect_for(case.workload), sampling)
+        style = RequestStyle(self._client.dialect_for(case.workload), sampling)
         if has_dummy_weights(case.target):
-            return Answers(unasked="the weights are dummies"), manner
+            return Answers(unasked="the weights are dummies"), style
         own = case.policy.answer_prompts
-        key = (manner.dialect.form, own)
+        key = (style.dialect.form, own)
         if key not in self._alone:
             self._progress.advance(_LABEL, "one at a time")
-            answers, manner = self._ask_alone(fixed_questions(own), manner, deadlines)
-            self._alone[key] = answers.replace(own_prompts=own, logprobs_crash=self._logprobs_crash), manner
+            answers, style = self._ask_alone(fixed_questions(own), style, deadlines)
+            self._alone[key] = answers.replace(own_prompts=own, logprobs_crash=self._logprobs_crash), style
         return self._alone[key]
 
     def _ask_alone(
-        self, questions: list[Question], manner: Manner, deadlines: Deadlines
-    ) -> tuple[Answers, Manner]:
+        self, questions: list[Question], style: RequestStyle, deadlines: Deadlines
+    ) -> tuple[Answers, RequestStyle]:
         first, rest = questions[:_FIRST], questions[_FIRST:]
-        opening = self._ask(first, manner, deadlines)
-        if not _replies(opening) and manner.sampling.logprobs:  # perhaps that field was refused
+        opening = self._ask(first, style, deadlines)
+        if not _replies(opening) and style.sampling.logprobs:  # perhaps that field was refused
             self.logprobs_failed = not self._alone
-            manner = manner._replace(sampling=Sampling())
-            opening = self._ask(first, manner, deadlines)
+            style = style._replace(sampling=Sampling())
+            opening = self._ask(first, style, deadlines)
         if len(set(_texts(opening))) < len(_texts(opening)):
-            manner = manner._replace(extended=True)
-            opening = self._ask(first, manner, deadlines)
+            style = style._replace(extended=True)
+            opening = self._ask(first, style, deadlines)
         texts = _texts(opening)
         if not texts:
             unasked = f"the questions failed: {self.last_error}"
-            return Answers(unasked=unasked, broke_on=_broke_on(opening, "alone")), manner
+            return Answers(unasked=unasked, broke_on=_broke_on(opening, "alone")), style
         if len(texts) == _FIRST and len(set(texts)) == 1:
             rest = []
-        repeated = self._ask(first, manner, deadlines)
+        repeated = self._ask(first, style, deadlines)
         if _texts(repeated) != texts:
-            repeated += self._ask(rest, manner, deadlines)
-        alone = opening + self._ask(rest, manner, deadlines)
+            repeated += self._ask(rest, style, deadlines)
+        alone = opening + self._ask(rest, style, deadlines)
         broke_on = _broke_on(alone, "alone")
-        return Answers(alone=_replies(alone), repeated=_replies(repeated), broke_on=broke_on), manner
+        return Answers(alone=_replies(alone), repeated=_replies(repeated), broke_on=broke_on), style
 
     def under_load(
         self, case: Case, streams: int, input_tokens: int, deadlines: Deadlines
     ) -> LoadedQuestions:
-        alone, manner = self._once_alone(case, deadlines)
+        alone, style = self._once_alone(case, deadlines)
         answers = alone.replace(streams=streams, input_tokens=input_tokens)
         if len(alone.alone) <= _FIRST:
             return LoadedQuestions(answers, [], [], [])
         fixed = fixed_questions(alone.own_prompts) if streams > 1 else []
         lists = copy_questions(self._client.tokenizer, case.workload_name, input_tokens)
         # Behind a chat template a model talks about a list, so these go the plainest way that there is.
-        plain = manner._replace(dialect=self._client.working or manner.dialect)
+        plain = style._replace(dialect=self._client.working or style.dialect)
         return LoadedQuestions(
             answers,
-            fixed=self._prepared(fixed, manner),
+            fixed=self._prepared(fixed, style),
             padded=self._prepared([padded for padded, _ in lists], plain),
             unpadded=self._prepared([bare for _, bare in lists], plain),
         )
@@ -156,23 +156,23 @@ class Questioner:
         broke_on = answers.broke_on or _broke_on(questions.fixed, f"at {answers.streams:,} streams")
         return answers.replace(loaded=_replies(questions.fixed), padded=padded, broke_on=broke_on)
 
-    def _ask(self, questions: Sequence[Question], manner: Manner, deadlines: Deadlines) -> list[Asked]:
-        asked = self._prepared(questions, manner)
+    def _ask(self, questions: Sequence[Question], style: RequestStyle, deadlines: Deadlines) -> list[Asked]:
+        asked = self._prepared(questions, style)
         self._send([one.request for one in asked], 1, deadlines)
         return asked
 
     def _endpoint(self, dialect: Dialect) -> Endpoint:
         return Endpoint(self._client.url, dialect, self._client.headers)
 
-    def _prepared(self, questions: Sequence[Question], manner: Manner) -> list[Asked]:
-        endpoint, asked = self._endpoint(manner.dialect), []
+    def _prepared(self, questions: Sequence[Question], style: RequestStyle) -> list[Asked]:
+        endpoint, asked = self._endpoint(style.dialect), []
         for question in questions:
-            tokens = EXTENDED_TOKENS if manner.extended else question.output_tokens
+            tokens = EXTENDED_TOKENS if style.extended else question.output_tokens
             request = endpoint.request(
-                call_for(Prompt(question.prompt, 0, tokens), manner.sampling, manner.dialect)
+                call_for(Prompt(question.prompt, 0, tokens), style.sampling, style.dialect)
             )
             request.stream = ReplyStream()
-            asked.append(Asked(question, request, manner.extended))
+            asked.append(Asked(question, request, style.extended))
         return asked
 
     def _send(self, requests: Sequence[Request], streams: int, deadlines: Deadlines) -> None:

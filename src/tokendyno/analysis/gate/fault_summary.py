@@ -14,7 +14,7 @@ from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.sample import unmet_requirement
 from tokendyno.data.answers import Noise, Replies, Reply
 from tokendyno.data.catalog import METRICS, label
-from tokendyno.data.known import Extent, Severity
+from tokendyno.data.known import FaultSummary, Severity
 from tokendyno.data.measurement_key import MeasurementKey
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Finding, Outcome, Sample, medians
 
@@ -44,7 +44,7 @@ class _Loss(NamedTuple):
     at_fault: bool = False  # the gate has not cleared it, and it decides the outcome
 
 
-def extent_of(result: CaseResult, claims: Sequence[Claim] = ()) -> Extent:
+def summary_of(result: CaseResult, claims: Sequence[Claim] = ()) -> FaultSummary:
     own = result.candidate_samples
     broken = any(sample.broken for sample in own)
     at_fault = [sample for sample in own if sample.fault]
@@ -52,7 +52,7 @@ def extent_of(result: CaseResult, claims: Sequence[Claim] = ()) -> Extent:
     kinds += [_kind(finding) for sample in own for finding in sample.findings if finding.fails]
     if result.provenance and not result.crash and unmet_requirement(result.provenance):
         kinds.append("unmet_requirement")
-    return Extent(
+    return FaultSummary(
         severity=Severity.CRASHED if result.crash else Severity.BROKEN if broken else Severity.SLOW,
         kinds=tuple(dict.fromkeys(kinds)),
         losses={loss.name: round(loss.most, 5) for loss in _losses(result, claims)},
@@ -61,7 +61,7 @@ def extent_of(result: CaseResult, claims: Sequence[Claim] = ()) -> Extent:
     )
 
 
-def extent_of_the_reference(result: CaseResult, claims: Sequence[Claim] = ()) -> Extent:
+def summary_of_the_reference(result: CaseResult, claims: Sequence[Claim] = ()) -> FaultSummary:
     """What is wrong with the build that a pull request is set against. Its speed is the standard."""
     theirs = [one.replace(arm="candidate") for one in result.samples if one.arm == "reference"]
     values = medians([one.values for one in theirs if not one.side_by_side])
@@ -73,12 +73,12 @@ def extent_of_the_reference(result: CaseResult, claims: Sequence[Claim] = ()) ->
     crash = next((one.crash for one in theirs if one.crash), None)
     as_result = result.replace(samples=theirs, crash=crash, verdicts=(), limits=limits, provenance=None)
     as_then = [then for claim in claims if (then := _between_references(result, claim))]
-    return extent_of(as_result, as_then).replace(answers=_texts(theirs, steady_only=True))
+    return summary_of(as_result, as_then).replace(answers=_texts(theirs, steady_only=True))
 
 
-def how_worse(result: CaseResult, claims: Sequence[Claim], before: Extent) -> str | None:
-    """What the result shows beyond a fault of that extent."""
-    seen = extent_of(result, claims)
+def how_worse(result: CaseResult, claims: Sequence[Claim], before: FaultSummary) -> str | None:
+    """What the result shows beyond that fault."""
+    seen = summary_of(result, claims)
     if seen.severity > before.severity:
         return _NEW_FAULT[seen.severity]
     if new := [kind for kind in seen.kinds if not kind.startswith(before.kinds)]:
