@@ -3,6 +3,7 @@
 The starter's `smol` would take a quarter of an hour, so a scripted server has its name and its flag here.
 """
 
+import io
 import re
 import shlex
 import shutil
@@ -103,16 +104,15 @@ def test_test_a_running_server(dyno_project, scripted_command, tokenizer_path):
 
 @pytest.mark.real
 def test_upgrade_an_engine(dyno_project, docker_client, llamacpp_image, gguf_model):
-    """On real llama.cpp, with one image under both names."""
+    """On real llama.cpp. The old image is the new one, made to work through a batch token by token."""
     ours = ("llamacpp-cpu:", "tokendyno-test-guide:")
     matrix = yaml.safe_load(blocks("upgrade-an-engine", "yaml")[0].replace(*ours))
-    matrix["defaults"] = QUICK | {"tolerance": "100%", "max_rounds": 1, "args": ["--threads", "1"]}
+    matrix["defaults"] = QUICK | {"metrics": "ttft_ms.p50", "max_rounds": 1, "args": ["--threads", "1"]}
     (dyno_project.folder / "perf_tests/matrix.yaml").write_text(yaml.safe_dump(matrix))
     shutil.copy(gguf_model("Q8_0", layers=2), dyno_project.folder / "perf_tests/smollm2-q8_0.gguf")
-    for tag in ("b5649", "b9222"):
-        docker_client.images.get(llamacpp_image).tag(ours[1] + tag)
-    run_guide(dyno_project, "upgrade-an-engine", ours)
-    assert {sample["arm"] for sample in dyno_project.cases["llama/cpu/chat"]["samples"]} == {
-        "candidate",
-        "reference",
-    }
+    docker_client.images.get(llamacpp_image).tag(ours[1] + "b9222")
+    slower = io.BytesIO(f"FROM {llamacpp_image}\nENV LLAMA_ARG_UBATCH=1".encode())
+    docker_client.images.build(fileobj=slower, tag=ours[1] + "b5649", rm=True)
+    output = run_guide(dyno_project, "upgrade-an-engine", ours)
+    assert "IMPROVED  llama/cpu/chat" in output
+    assert re.search(r"differs +build \S+b5649 \w+ -> \S+b9222", output)

@@ -76,14 +76,6 @@ class Project:
     def pytest(self, *arguments, expect=0):
         return self._finish("pytest", ("perf_tests", "-ra", *arguments), expect)
 
-    def overlook_lag(self, results=None):
-        """A busy machine may disturb a run's only start, which `accept` would then rightly refuse."""
-        path = (results or self.folder / "results") / "summary.json"
-        summary = json.loads(path.read_text())
-        for sample in (sample for case in summary["cases"] for sample in case["samples"]):
-            sample["findings"] = [one for one in sample["findings"] if one["kind"] != "client_limited"]
-        path.write_text(json.dumps(summary))
-
     @property
     def starts(self):
         """Process ids of the scripted servers that the last command started, none beside another."""

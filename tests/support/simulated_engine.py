@@ -31,6 +31,7 @@ class Faults(NamedTuple):
     noise: float = 0.003  # between rounds
     suspended: bool = False  # the harness is, during each load
     idle: float = 0  # the share of a load that the engine spends waiting
+    length: float = 1  # of its answers, as a share of what was asked for
 
 
 class Clock:
@@ -69,8 +70,10 @@ class _Engine:
     def send(self, workload, progress, label, *_):
         faults = Faults() if label == "warming up" else self._faults
         pace, count = faults.pace * self._noise.gauss(1, faults.noise), workload.prompts
-        lengths = {"input_tokens": workload.input_tokens, "output_tokens": workload.output_tokens}
+        tokens = round(faults.length * workload.output_tokens)
+        lengths = {"input_tokens": workload.input_tokens, "output_tokens": tokens}
         load = batched(count, workload.concurrency or count, pace * TTFT_S, pace * TPOT_S, **lengths)
+        load.asked_output[:] = workload.output_tokens
         self._load_s = float(load.last.max())
         self._clock.wait(self._load_s)
         failed = round(count * max(faults.failing, 0.5 if faults.crash else 0))

@@ -104,16 +104,6 @@ def test_only_accept_with_replace_takes_a_change_and_never_nonsense(night, tmp_p
     night.tokendyno("run", *chosen)
 
 
-def test_accept_holds_a_run_to_baselines_that_it_was_not_judged_against(night, tmp_path):
-    chosen = ["--case", "other-weights", "--case", "stops-early"]
-    output = night.tokendyno("run", *chosen, "--baselines", tmp_path / "none", "--results", tmp_path)
-    assert f"the folder {tmp_path / 'none'} does not exist" in output
-    night.overlook_lag(tmp_path)
-    refusals = night.tokendyno("accept", tmp_path, expect=1)
-    assert "cannot join its baseline: the answers are not those of the baseline" in refusals
-    assert "cannot join its baseline: answers fell from 16 to 4 tokens" in refusals
-
-
 def test_another_night_adds_one_line_and_an_answer_is_one_line(night, tmp_path):
     baselines = shutil.copytree(night.folder / "baselines", tmp_path / "baselines")
     (path,) = baselines.glob("*/long-prompts/cpu/chat.json")

@@ -5,7 +5,7 @@ import subprocess
 
 from tests.support.histories import History
 from tests.support.nvml import StandInGpus
-from tests.support.project import CHAT, wait_for
+from tests.support.project import wait_for
 from tokendyno.common import web
 from tokendyno.launch.runtimes.host import free_port
 
@@ -42,23 +42,6 @@ def test_a_baseline_is_written_only_on_request_and_then_judges(dyno_project):
     assert "FAILED perf_tests/test_latency.py::test_time_per_output_token" in by_pytest
     assert "FAILED perf_tests/test_latency.py::test_time_to_first_token" not in by_pytest
     assert stored.read_text() == baseline
-
-
-def test_a_finished_run_is_accepted_without_a_start_and_a_new_workload_is_incomparable(dyno_project):
-    project = dyno_project
-    project.write({"a": project.scripted(), "flaky": project.scripted("--fail-every", 3)})
-    project.tokendyno("run", expect=1)
-    assert project.outcomes == {"a/cpu/chat": "no_baseline", "flaky/cpu/chat": "failed"}
-    project.overlook_lag()
-    output = project.tokendyno("accept", "results", expect=1)
-    assert "flaky/cpu/chat cannot become a baseline" in output
-    assert project.starts == []
-    assert [path.parts[-3] for path in project.folder.glob("baselines/**/*.json")] == ["a"]
-
-    project.write({"a": project.scripted()}, {"chat": CHAT | {"prompts": 6}})
-    output = project.tokendyno("run")
-    assert project.outcomes == {"a/cpu/chat": "incomparable"}
-    assert "prompts 4 -> 6" in output
 
 
 def test_absent_hardware_is_skipped_unless_it_was_asked_for(dyno_project):
