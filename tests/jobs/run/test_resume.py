@@ -4,10 +4,14 @@ import signal
 
 import pytest
 
+from tests.support import factories
 from tests.support.nights import Nights
 from tests.support.project import is_running, wait_for
 from tests.support.simulated_engine import Faults
 from tokendyno.data.evidence import Device
+from tokendyno.data.launch import Build
+from tokendyno.jobs.run.journal import _key_of
+from tokendyno.jobs.run.variants import Side, Variant
 from tokendyno.launch.models.weights import Weights
 from tokendyno.launch.runtimes.process import ProcessRuntime
 
@@ -191,3 +195,10 @@ def test_a_run_that_was_killed_within_a_pair_goes_on(tmp_path, monkeypatch):
     nights.install(Faults(pace=2))
     assert nights.kill(after=3)
     assert (nights.tokendyno("run", "--resume"), nights.result.outcome) == (1, "regressed")
+
+
+def test_a_start_has_the_key_under_which_release_a4fd66b_saved_it(monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: "runner")
+    case = factories.case()
+    key = _key_of("fresh", [Side(Variant(case.target, Build(commit="abc")))], [case])
+    assert key == "50189362a395c4a9c72696a79ec2972d4123db39f23df6f87e08fafc0e8fcf62"

@@ -23,7 +23,7 @@ from tokendyno.data.launch import Build
 from tokendyno.data.profiles import SourceProfile
 from tokendyno.data.records import PROGRAM, Provenance, Record, StartInfo
 from tokendyno.data.redaction import redacted
-from tokendyno.data.specs import Case
+from tokendyno.data.specs import Case, Target
 from tokendyno.data.store import finished_starts as store
 from tokendyno.data.store.finished_starts import FinishedStart, SavedCase
 from tokendyno.data.store.results import read_record, read_summary
@@ -37,6 +37,8 @@ from tokendyno.launch.inputs import inputs_of
 from tokendyno.launch.runtimes import runtime_of
 
 Kind = Literal["screen", "fresh"]  # the first start of a case, or a later one
+# A key must not change from one release to the next, so a field that is added since belongs here.
+_NOT_IN_KEYS = {"demand": {"timed_requests"}}
 
 
 class Measured(NamedTuple):
@@ -47,13 +49,20 @@ class Measured(NamedTuple):
     samples: Sequence[Sample]
 
 
+def _key_text(target: Target) -> str:
+    return redacted(target).model_dump_json(exclude=_NOT_IN_KEYS)
+
+
 def _key_of(kind: Kind, sides: Sequence[Side], cases: Sequence[Case]) -> str:
     """A saved start stands in only for the same work, by the same build, on the same machine."""
     parts = [kind, socket.gethostname()]
     for (target, build), arm, _ in sides:
-        parts += [redacted(target).model_dump_json(), build.identity, build.label, arm]
+        parts += [_key_text(target), build.identity, build.label, arm]
     for case in sorted(cases, key=lambda one: one.id):
-        parts += [redacted(case).model_dump_json(), prompt_file_sha256(case.workload) or ""]
+        parts += [
+            redacted(case).model_dump_json(exclude={"target": _NOT_IN_KEYS}),
+            prompt_file_sha256(case.workload) or "",
+        ]
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()
 
 
@@ -107,12 +116,17 @@ class Journal:
 
     def rounds_left(self, variant: Variant, case: Case) -> Iterator[Measured]:
         """Each that this build made of the case before the run was killed, unless it was saved as whole."""
-        asked = redacted(variant.target), redacted(case.workload), variant.build.label, "candidate"
+        asked = _key_text(variant.target), redacted(case.workload), variant.build.label, "candidate"
         for path in self._records_left.get(case.workload_name, ()):
             with suppress(InputError):
                 record = read_record(self._results, path)
                 start, ran = record.start, record.start.provenance
-                same = (record.case.target, record.case.workload, ran.build.label, start.arm) == asked
+                same = (
+                    _key_text(record.case.target),
+                    record.case.workload,
+                    ran.build.label,
+                    start.arm,
+                ) == asked
                 if same and start.at >= self._since:
                     # Not by its other inputs: the engine itself may have written to one of them.
                     program = {name: value for name, value in ran.inputs.items() if name == PROGRAM}
