@@ -14,9 +14,13 @@ concurrency:
 
 jobs:
   test:
-    name: test
+    name: ${{ matrix.targets }}
+    strategy:
+      fail-fast: false
+      matrix:
+        targets: [lint test, test-slow, test-real]
     runs-on: ubuntu-24.04
-    timeout-minutes: 150 # `.ci/run` takes an hour or more on the 2 cores of a private repository's runner
+    timeout-minutes: 90 # a private repository's runner has only 2 cores
     permissions:
       contents: read
     steps:
@@ -31,6 +35,8 @@ jobs:
           --override-channels --channel conda-forge python=3.11 micromamba
       - name: Lint and test
         # As root, which the private Docker daemon needs; with torch's CPU build, which spares the disk.
+        env:
+          TARGETS: ${{ matrix.targets }}
         run: >-
-          sudo env "PATH=$RUNNER_TEMP/tools/bin:$PATH"
-          PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu .ci/run
+          read -ra targets <<<"$TARGETS" && sudo env "PATH=$RUNNER_TEMP/tools/bin:$PATH"
+          PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu .ci/run "${targets[@]}"
