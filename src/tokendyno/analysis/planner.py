@@ -34,7 +34,7 @@ class Order(NamedTuple):
 
 
 class Measure(NamedTuple):
-    """Asks for one fresh start of one side, or of each of several that are alive together."""
+    """Asks for one fresh start of one side, or with `side_by_side` of each of several, alive together."""
 
     sides: tuple[str, ...]  # arms, cases, variants or revisions, by name; the job knows how to start each
     orders: Sequence[Order]
@@ -60,7 +60,7 @@ Planner = Generator[Measure, Event, Result]
 
 
 def follow(planner: Generator[Request, Reply, Result], carry_out: Callable[[Request], Reply]) -> Result:
-    """The one loop that asks for starts."""
+    """Runs any planner to its end. The bisect's asks for probes, and the others for a `Measure`."""
     reply: Any = None  # what a generator is sent first
     while True:
         try:

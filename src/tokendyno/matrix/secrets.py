@@ -13,7 +13,9 @@ from tokendyno.data.roles import Role, fields_with
 from tokendyno.data.specs import Case, Target
 
 _SHELL_VARIABLE = re.compile(r"\$\{?([A-Z_][A-Z0-9_]*)")
-_NAMING, _LAUNCHING = (set(fields_with(Target, role)) for role in (Role.NAME, Role.LAUNCH))
+_LAUNCHING = set(fields_with(Target, Role.LAUNCH))
+# A password that happens to be part of a folder or a tag is still worth hiding in logs.
+_NAMING = set(fields_with(Target, Role.NAME)) - {"scripts_folder", "tags", "api_key_env", "engine_version"}
 
 
 class Secrets(NamedTuple):

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -23,7 +23,7 @@ from tokendyno.data.verdicts import (
     Outcome,
     Summary,
 )
-from tokendyno.jobs.nightly import branches, issues
+from tokendyno.jobs.nightly import branches, issues, webhook
 
 RATE = "output_tokens_per_s"
 
@@ -199,6 +199,16 @@ def test_a_busy_webhook_is_told_again(night, github, monkeypatch):
     github.webhook_busy = 2
     night(result("a", "crashed"))
     assert len(github.messages) == 1
+
+
+def test_a_runner_that_cannot_make_a_request_keeps_the_message(monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("TOKENDYNO_WEBHOOK", "http://127.0.0.1:1/hook")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
+    outbox = webhook.Outbox(tmp_path)
+    outbox.send("news", datetime.now(UTC))
+    outbox.store(tmp_path)
+    assert "FileNotFoundError" in capsys.readouterr().out
+    assert len(list(tmp_path.glob("unsent/*"))) == 1
 
 
 @pytest.mark.parametrize("fault", [{"webhook_busy": 99}, {"webhook_known": False}], ids=["down", "unknown"])

@@ -46,7 +46,8 @@ def judge(
     yield from take_turns(trials, budget)
     judgements = {trial.name: trial.judgement() for trial in trials}
     if pull_request:
-        judgements |= yield from _with_the_reference([one.case for one in cases if one.known], judgements)
+        known = [one.case for one in cases if one.known and not one.unmet]
+        judgements |= yield from _with_the_reference(known, judgements)
     return judgements
 
 

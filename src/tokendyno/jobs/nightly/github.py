@@ -73,7 +73,7 @@ class GitHub:
 
         try:
             return retried(send, partial(_wait_s, method), self._sleep)
-        except (httpx2.HTTPError, ValueError) as error:
+        except (httpx2.HTTPError, ValueError, OSError, ImportError) as error:  # the last two: its set-up
             problem = f"GitHub did not take {method} {url.partition('?')[0]}: {_problem(error)}"
             raise RunnerError(problem, _remedy(error)) from None
 

@@ -147,7 +147,7 @@ def _post(url: str, text: str) -> _Refusal | None:
 
     try:
         reply = retried(post, wait_s, time.sleep)
-    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
+    except Exception as error:  # also of the runner's proxy or certificates; none may cost the night
         return _refusal(error)
     is_page = reply.content.lstrip().lower().startswith((b"<!doctype", b"<html"))
     return _Refusal("a web page answered") if is_page else None

@@ -125,6 +125,7 @@ class Executor:
 
     def _new(self, request: Measure, sides: Sequence[Side]) -> tuple[list[Measured], float]:
         orders, began = sorted(request.orders, key=lambda one: place_in_a_start(one.case)), time.monotonic()
+        assert request.side_by_side or len(sides) == 1, "several sides are always side by side"
         made = self._side_by_side(sides, orders) if request.side_by_side else self._alone(sides[0], orders)
         measured, seconds = [rounds.measured for rounds in made], time.monotonic() - began
         if self._journal:
