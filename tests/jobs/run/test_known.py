@@ -9,6 +9,7 @@ import pytest
 from tests.support import factories as make
 from tests.support.nights import Nights
 from tests.support.simulated_engine import Faults
+from tokendyno.analysis.gate.case_state import CaseState
 from tokendyno.analysis.gate.known_faults import with_known, with_known_cases
 from tokendyno.data.evidence import Crash
 from tokendyno.data.known import KnownEntry
@@ -61,13 +62,19 @@ OUT_OF_MEMORY = result("crashed", crash=Crash(kind="out_of_memory", line=""))
 CRASHED, GOOD = result("crashed", crash=Crash(kind="hang", line="")), result("pass")
 
 
+def after(*results):
+    state = CaseState()
+    for one in results:
+        state = state.after(make.NOON, one.outcome, one.trouble)
+    return state
+
+
 def excused(before, *since, entry=ENTRY):
     """Of the results since the entry was written."""
-    past, found = [with_known(before, None, [], TODAY).trouble], []
+    found = [with_known(before, None, after(), TODAY)]
     for one in since:
-        found.append(with_known(one, entry, past, TODAY))
-        past.append(found[-1].trouble)
-    return [one.excused for one in found]
+        found.append(with_known(one, entry, after(*found), TODAY))
+    return [one.excused for one in found[1:]]
 
 
 @pytest.mark.parametrize(
@@ -100,22 +107,20 @@ def test_its_last_day_is_excused_and_the_next_is_not():
 
 
 def test_editing_the_entry_accepts_the_fault_as_it_then_stands():
-    first = with_known(slower(0.2), ENTRY, [], TODAY)
-    worse = with_known(slower(0.4), ENTRY, [first.trouble], TODAY)
-    assert with_known(
-        slower(0.4), ENTRY.replace(why="two bugs"), [first.trouble, worse.trouble], TODAY
-    ).excused
+    first = with_known(slower(0.2), ENTRY, after(), TODAY)
+    worse = with_known(slower(0.4), ENTRY, after(first), TODAY)
+    assert with_known(slower(0.4), ENTRY.replace(why="two bugs"), after(first, worse), TODAY).excused
 
 
 @pytest.mark.parametrize(("outcome", "expected"), [("inconclusive", True), ("failed", False)])
 def test_a_known_fault_of_the_other_side_excuses_only_an_undecided_claim(outcome, expected):
     claim = Comparison(name="claim", case="ours", against="theirs", metric=RATE)
-    cases = {"ours": GOOD, "theirs": with_known(CRASHED, ENTRY, [], TODAY)}
+    cases = {"ours": GOOD, "theirs": with_known(CRASHED, ENTRY, after(), TODAY)}
     assert with_known_cases(ComparisonResult(comparison=claim, outcome=outcome), cases).excused == expected
 
 
 def test_an_excused_case_does_not_excuse_the_run():
-    cases = [with_known(CRASHED, ENTRY, [], TODAY), slower(0.2)]
+    cases = [with_known(CRASHED, ENTRY, after(), TODAY), slower(0.2)]
     statuses = [
         Summary(started_at=make.NOON, cases=some).exit_status(strict=True) for some in (cases[:1], cases)
     ]

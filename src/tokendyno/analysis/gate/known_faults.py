@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 
 from tokendyno.analysis.gate.accept import was_refused
+from tokendyno.analysis.gate.case_state import CaseState
 from tokendyno.analysis.gate.fault_summary import Claim, how_worse, summary_of, summary_of_the_reference
 from tokendyno.data.known import FaultState, FaultSummary, Known, KnownEntry, Severity
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome
@@ -15,16 +16,13 @@ _EDIT = "mend it, or edit its entry under `known`"
 def with_known(
     result: CaseResult,
     entry: KnownEntry | None,
-    past: Sequence[FaultState | None],
+    past: CaseState,
     today: date,
     claims: Sequence[Claim] = (),
     *,
     another_build: bool = False,
 ) -> CaseResult:
-    """`past` has the case's earlier verdicts, oldest first, with None for a good one.
-
-    What `another_build` shows never says what an entry stands for, tonight or later.
-    """
+    """What `another_build` shows never says what an entry stands for, tonight or later."""
     if was_refused(result):  # that is no fault of the case, and the baseline that was asked for is missing
         return result
     trouble = FaultState(seen=summary_of(result, claims)) if result.outcome.at_fault else None
@@ -33,10 +31,10 @@ def with_known(
     if result.against:
         accepted: FaultSummary | None = summary_of_the_reference(result, claims)
     else:
-        accepted = _remembered(entry, past) or (_NOTHING if another_build else None)
+        accepted = _remembered(entry, past.last_trouble) or (_NOTHING if another_build else None)
     excused, in_time = False, today <= entry.until
     if trouble:
-        accepted = accepted or _at_first_sight(trouble.seen, was_well=bool(past))
+        accepted = accepted or _at_first_sight(trouble.seen, past)
         worse = how_worse(result, claims, accepted)
         if not worse and result.known and not result.known.excused:
             return result  # its shard has seen answers that a summary leaves out
@@ -77,9 +75,8 @@ def with_known_cases(compared: ComparisonResult, cases: Mapping[str, CaseResult]
     return compared.replace(excused=excused and compared.outcome is not Outcome.ERROR)
 
 
-def _remembered(entry: KnownEntry, past: Sequence[FaultState | None]) -> FaultSummary | None:
+def _remembered(entry: KnownEntry, last: FaultState | None) -> FaultSummary | None:
     """The fault as its entry's writer saw it: in the last red run before the entry."""
-    last = next(filter(None, reversed(past)), None)
     if last and last.entry == entry.name and last.accepted:
         return last.accepted
     if last and last.accepted and last.accepted.severity is last.seen.severity is Severity.CRASHED:
@@ -88,8 +85,9 @@ def _remembered(entry: KnownEntry, past: Sequence[FaultState | None]) -> FaultSu
     return last.seen if last and last.seen != _NOTHING else None
 
 
-def _at_first_sight(seen: FaultSummary, *, was_well: bool) -> FaultSummary:
+def _at_first_sight(seen: FaultSummary, past: CaseState) -> FaultSummary:
     """An entry may come with the change that costs the speed. Nobody means it for a healthy case's crash."""
+    was_well = past.was_well or past.last_trouble
     return _NOTHING if was_well and seen.severity > Severity.SLOW else seen
 
 

@@ -5,14 +5,14 @@ Cases of one target that break in the same night are taken to have one cause.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 from pydantic import BaseModel, ValidationError
 
+from tokendyno.analysis.gate.case_state import UNJUDGED, state_after
 from tokendyno.common.formatting import counted
-from tokendyno.data.nights import History, Point
+from tokendyno.data.nights import History
 from tokendyno.data.verdicts import Outcome, Summary
 from tokendyno.jobs.nightly import job
 from tokendyno.jobs.nightly.github import GitHub
@@ -21,7 +21,6 @@ from tokendyno.report.overview import words
 from tokendyno.report.text import describe_comparison
 
 UNDECIDED_NIGHTS = 3
-UNJUDGED = (Outcome.ERROR, Outcome.SKIPPED)
 
 LABEL = "tokendyno"
 GOOD_NIGHTS = 3  # in a row, that close an issue which no confirming starts have closed
@@ -60,20 +59,11 @@ def subjects_of(summary: Summary, history: History) -> list[Subject]:
         outcome = min([result.outcome, *(one.outcome for one in own)], key=lambda outcome: outcome.rank)
         markdown = case_markdown(result)
         markdown += fenced("\n".join(map(describe_comparison, own))) + "\n" if own else ""
-        points = history.get(result.id, ())
-        due = outcome.at_fault or _nights(points, lambda one: one.undecided) >= UNDECIDED_NIGHTS
-        good_nights = _nights(points, lambda one: one.good)
+        state = state_after(history.get(result.id, ()))
+        due = (outcome.at_fault or state.undecided.nights >= UNDECIDED_NIGHTS) and not result.excused
         ruled_out = bool(result.verdicts) and all(verdict.confirmed for verdict in result.verdicts)
-        found.append(
-            Subject(result.id, outcome, markdown, due and not result.excused, good_nights, ruled_out)
-        )
+        found.append(Subject(result.id, outcome, markdown, due, state.good.nights, ruled_out))
     return sorted(found, key=lambda subject: subject.outcome.rank)
-
-
-def _nights(points: Sequence[Point], counts: Callable[[Outcome], bool]) -> int:
-    """The latest in a row, by date, so that running the workflow again does not make another night."""
-    judged = (point for point in reversed(points) if point.outcome not in UNJUDGED)
-    return len({point.at.date() for point in takewhile(lambda point: counts(point.outcome), judged)})
 
 
 class Memory(BaseModel, extra="allow"):

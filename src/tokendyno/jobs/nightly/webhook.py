@@ -2,19 +2,20 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 import httpx2
 
+from tokendyno.analysis.gate.case_state import CaseState, state_after
 from tokendyno.common.console import printable
 from tokendyno.common.formatting import utc_minute
 from tokendyno.common.retry import retried
 from tokendyno.common.secrets import WEBHOOK, remember, scrub
 from tokendyno.data.catalog import format_change, label
-from tokendyno.data.nights import History, Point
+from tokendyno.data.nights import History
 from tokendyno.data.store.files import write_text
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
 from tokendyno.jobs.nightly import job
@@ -30,21 +31,6 @@ _LONGEST_CAUSE = 160
 _AS_TEXT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "'", "@": "@\N{WORD JOINER}"})
 
 
-class _State(NamedTuple):
-    """All that is news when it changes. An undecided night changes nothing."""
-
-    fault: Outcome | None = None
-    excused: bool = False
-    runner_error: bool = False
-
-    def after(self, outcome: Outcome, *, excused: bool) -> "_State":
-        if outcome is Outcome.ERROR:
-            return self._replace(runner_error=True)
-        if outcome.at_fault:
-            return _State(outcome, excused)
-        return _State() if outcome.good else self._replace(runner_error=False)
-
-
 def message_of(summary: Summary, earlier: History, issues: Mapping[str, int]) -> str | None:
     """None if nothing has changed. `earlier` lacks tonight, and `issues` has the numbers by case id."""
     lines = list(_changes(summary, earlier, issues))
@@ -56,10 +42,10 @@ def message_of(summary: Summary, earlier: History, issues: Mapping[str, int]) ->
 
 def _changes(summary: Summary, earlier: History, issues: Mapping[str, int]) -> Iterator[str]:
     for result in sorted(summary.cases, key=lambda one: one.outcome.rank):
-        before = _state_after(earlier.get(result.id, ()))
-        now = before.after(result.outcome, excused=result.excused)
-        if now == before or (now.excused and before.fault is now.fault and not now.runner_error):
-            continue  # whoever made it known needs no telling
+        before = state_after(earlier.get(result.id, ()))
+        now = before.after(summary.started_at, result.outcome, result.trouble)
+        if not _is_news(before, now):
+            continue
         if result.outcome.red:
             news = f"{result.outcome}{' (known)' if result.excused else ''}: {_quoted(_cause(result))}"
         else:
@@ -68,11 +54,10 @@ def _changes(summary: Summary, earlier: History, issues: Mapping[str, int]) -> I
         yield f"• {_quoted(result.id)} {news}{issue}"
 
 
-def _state_after(points: Sequence[Point]) -> _State:
-    state = _State()
-    for point in points:
-        state = state.after(point.outcome, excused=bool(point.trouble and point.trouble.excused))
-    return state
+def _is_news(before: CaseState, now: CaseState) -> bool:
+    if now.excused and before.fault is now.fault and not now.runner_error:
+        return False  # whoever made it known needs no telling
+    return (before.fault, before.excused, before.runner_error) != (now.fault, now.excused, now.runner_error)
 
 
 def _cause(result: CaseResult) -> str:
