@@ -32,6 +32,7 @@ class Faults(NamedTuple):
     suspended: bool = False  # the harness is, during each load
     idle: float = 0  # the share of a load that the engine spends waiting
     length: float = 1  # of its answers, as a share of what was asked for
+    busy_cores: float = 0  # in its own turns, side by side; 0 if that is not seen
 
 
 class Clock:
@@ -81,6 +82,10 @@ class _Engine:
         errors = dict.fromkeys(range(count - failed, count), "HTTP 500")
         info = load.info.replace(errors=errors, suspended_s=5 * faults.suspended)
         return [replace(load, ok=np.arange(count) < count - failed, info=info)]
+
+    @property
+    def cpu_s(self):
+        return self._faults.busy_cores * self._load_s or None
 
     def begin(self):
         pass
@@ -132,7 +137,8 @@ def simulate(monkeypatch, faults_of, clock=None):
         start.look(gone=True)
 
     def send_together(starts, blanks, seed, progress):
-        return [start.checked(start.send(blank)) for start, blank in zip(starts, blanks, strict=True)]
+        sent = [start.checked(start.send(blank)) for start, blank in zip(starts, blanks, strict=True)]
+        return [record.replace(cpu_s=start.client.cpu_s) for start, record in zip(starts, sent, strict=True)]
 
     monkeypatch.setattr("tokendyno.jobs.run.engine_slot.start_engine", start_engine)
     monkeypatch.setattr("tokendyno.jobs.run.engine_slot.open_tokenizer", lambda *_: None)

@@ -1,10 +1,12 @@
 """tools/bisect.py with real builds and starts of the scripted server."""
 
+import json
 import os
 import time
 
 import pytest
 
+from tests.support.nights import Nights
 from tests.support.real import ROOT
 from tests.support.simulated_engine import Faults, simulate
 from tokendyno.common.errors import RunnerError
@@ -71,6 +73,21 @@ def test_a_pair_never_overruns_the_budget_even_if_it_is_thrown_away(project, bad
     project.write_matrix()
     assert project.bisect(*commits, "--metric=output_tokens_per_s", f"--max-starts={most}") == 3
     assert len(project.starts) == made
+
+
+@pytest.mark.parametrize(("busy_cores", "in_pairs"), [(2, True), (1.2, False)])
+def test_pairs_end_where_one_revision_idles_more_though_a_core_stays_busy(
+    tmp_path, monkeypatch, busy_cores, in_pairs
+):
+    nights = Nights(tmp_path, monkeypatch, tracked=False)
+    good, bad = Faults(busy_cores=2), Faults(pace=1.3, busy_cores=busy_cores)
+    nights.commits |= {"r0": good, "r1": good, "r2": bad, "r3": bad}
+    nights.target |= {"command": ["{checkout}/serve", "{port}"], "side_by_side": True}
+    options = ["--case=t", "--revisions=r0,r1,r2,r3", "--build=true", "--results=b", "--json=b.json"]
+    assert nights.tokendyno("bisect", *options) == 0
+    answer = json.loads((tmp_path / "b.json").read_text())
+    assert answer["culprit"] == "r2"
+    assert any("idles" in caveat for caveat in answer["caveats"]) != in_pairs
 
 
 def test_a_crash_is_found_past_a_commit_that_does_not_build(project):

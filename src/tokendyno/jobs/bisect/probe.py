@@ -2,11 +2,12 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tokendyno.analysis.gate.company import crash_in_company, idling
+from tokendyno.analysis.gate.company import crash_in_company, idling, waiting
 from tokendyno.analysis.gate.judge import rounds_of_a_baseline
 from tokendyno.analysis.gate.output import Output, judge_output, output_of
 from tokendyno.analysis.gate.samples import breakage
@@ -40,6 +41,7 @@ class Prober:
         self._case, self._executor = task.case, Executor(EngineSlot(folder, progress), progress)
         self._launched, self._most_starts = 0, math.inf  # for the present probe
         self._alone_because = earlier[-1].alone_because if earlier else ""
+        self._pairs: dict[Build, list[Sequence[Sample]]] = defaultdict(list)  # beside the good end
         if not set(EVENTS) & set(task.symptoms):  # every start counts, so none is kept for what is not sought
             self._case = task.case.replace(policy=task.case.policy.replace(answers=False, linger_s=0))
 
@@ -146,9 +148,11 @@ class Prober:
         if anchor.broken:
             self._go_alone(f"the good end failed in a pair: {breakage(anchor)[1]}")
             return None
-        if not sample.broken and (why := idling([anchor, sample])):
-            self._go_alone(why)
-            return None
+        if not sample.broken:
+            self._pairs[build].append((anchor, sample))
+            if why := waiting(self._pairs[build], case.policy.tolerance):
+                self._go_alone(why)
+                return None
         values = {
             metric: level[metric] * value / beside
             for metric, value in sample.values.items()
