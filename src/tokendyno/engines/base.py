@@ -56,11 +56,16 @@ def is_hub_id(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name))
 
 
-def snapshot_folder(site: Site) -> str | None:
-    """Where the fetched commit lies, for programs that cannot find it in the Hub cache when offline."""
+def as_fetched(site: Site) -> Site:
+    """Names the model by its commit's folder, which some programs cannot find in the Hub cache offline."""
     if site.model.startswith("/") or not re.fullmatch("[0-9a-f]{40}", site.revision or ""):
-        return None
-    return f"{site.hub_cache}/models--{site.model.replace('/', '--')}/snapshots/{site.revision}"
+        return site
+    folder = f"{site.hub_cache}/models--{site.model.replace('/', '--')}/snapshots/{site.revision}"
+    return site.replace(model=folder, revision=None)
+
+
+def padded(tokens: int, step: int) -> int:
+    return -(-tokens // step) * step
 
 
 def batch_of(workload: Workload) -> tuple[int, int, int]:
@@ -76,6 +81,8 @@ class Engine(ABC):
     install_hint: str
     program: tuple[str, ...]  # what a target's `command` replaces
     program_position = 0  # in a local command line
+    keeps_entrypoint = False  # in a container, the image's own takes the place of `program`
+    compile_caches: tuple[str, ...] = ()  # container folders worth keeping per image
     ready_paths: tuple[str, ...] = ("/health",)  # once any answers 200, a generation is worth trying
     info_paths: tuple[str, ...] = ()
     # Prometheus sample names: the first that is present counts, summed over its labels.
@@ -210,16 +217,16 @@ class Engine(ABC):
         env: Mapping[str, str] | None = None,
         *,
         program: Sequence[str] | None = None,
-        compile_caches: tuple[str, ...] = (),
     ) -> Command:
         """Puts the program before `arguments`, or in a container makes it the entrypoint."""
-        program = tuple(target.command or self.program if program is None else program)
+        usual = () if site.container and self.keeps_entrypoint else self.program
+        program = tuple(program or target.command or usual)
         hub = {"HF_HUB_CACHE": site.hub_cache, "HF_TOKEN": "${HF_TOKEN}"} if site.container else {}
         return Command(
             argv=(*(() if site.container else program), *arguments),
             entrypoint=(program or None) if site.container else None,
             env={**hub, **(env or {}), **target.env},
-            compile_caches=compile_caches if site.container else (),
+            compile_caches=self.compile_caches if site.container else (),
         )
 
     def _check_launch(self, target: Target) -> None:
@@ -233,21 +240,18 @@ class Engine(ABC):
             refuse(target, f"has no quantization '{target.quantization}'", remedy)
         if target.dummy_weights and not self.has_dummy_weights:
             refuse(target, "cannot make dummy weights", "take `dummy_weights` out")
-        if target.context_length and target.demand.total_tokens > target.context_length:
-            problem = (
-                f"cannot fit a request of {target.demand.total_tokens} tokens in {target.context_length}"
-            )
+        needed = target.demand.total_tokens
+        if target.context_length and needed > target.context_length:
+            problem = f"cannot fit a request of {needed} tokens in {target.context_length}"
             refuse(target, problem, "raise `context_length` or shorten the workload")
 
     def _check_nodes(self, target: Target, workloads: Sequence[Workload]) -> None:
         if not self.rank_options:
-            refuse(
-                target, "cannot span `nodes`", "only vLLM and SGLang can; for others, use `start` and `stop`"
-            )
+            remedy = "only vLLM and SGLang can; for others, use `start` and `stop`"
+            refuse(target, "cannot span `nodes`", remedy)
         if given(target, self.rank_options) is not None:
-            refuse(
-                target, "is given its own ranks as well as `nodes`", f"take out any of {self.rank_options}"
-            )
+            remedy = f"take out any of {self.rank_options}"
+            refuse(target, "is given its own ranks as well as `nodes`", remedy)
         if any(workload.offline for workload in workloads):
             refuse(target, "runs its offline benchmark on one node only", "leave that workload out")
 
@@ -257,21 +261,17 @@ class Engine(ABC):
         used = self.parallelism(target)
         elsewhere = target.nodes == 1 and given(target, self.several_hosts) not in (None, "1", "mp", "uni")
         if used.devices != target.devices and not elsewhere:
-            problem = (
-                f"would use {counted(used.devices, 'device')} ({used}), but `devices` is {target.devices}"
-            )
+            devices = counted(used.devices, "device")
+            problem = f"would use {devices} ({used}), but `devices` is {target.devices}"
             refuse(target, problem, f"set `devices: {used.devices}`, or change the arguments")
         all_granted = ",".join(map(str, range(target.devices)))
         for name in _VISIBLE_DEVICES:
             # A container numbers its own devices from 0, so naming them all there changes nothing.
-            harmless = (
-                target.in_container and name in _NUMBERED_INSIDE and target.env.get(name) == all_granted
-            )
-            if name in target.env and not harmless:
+            harmless = all_granted if target.in_container and name in _NUMBERED_INSIDE else None
+            if target.env.get(name) not in (None, harmless):
                 problem = f"is given {name}, and would run on other devices than those locked and watched"
-                refuse(
-                    target, problem, f"take it out of `env`; to choose devices, export {name} for tokendyno"
-                )
+                remedy = f"take it out of `env`; to choose devices, export {name} for tokendyno"
+                refuse(target, problem, remedy)
 
     def _check_requests(self, target: Target, workload: Workload) -> None:
         if workload.api and workload.api not in self.apis:

@@ -25,9 +25,7 @@ def explain(lines: Iterable[str]) -> Explanation:
         crashes.read(block)
 
     # Engines borrow each other's code, and so each other's lines.
-    def likelihood(
-        name: str,
-    ) -> tuple[bool, int]:
+    def likelihood(name: str) -> tuple[bool, int]:
         return marks[name] in clues.found, sum(clue in clues.found for clue in ENGINES[name].clues)
 
     likeliest = max(marks, key=likelihood)

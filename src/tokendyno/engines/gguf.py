@@ -4,11 +4,32 @@ import re
 from collections.abc import Mapping
 
 from tokendyno.data.specs import Target
-from tokendyno.engines.base import SLOW, TEMPLATE_ROOM, refuse
+from tokendyno.engines.base import SLOW, TEMPLATE_ROOM, Engine, padded, refuse
+from tokendyno.engines.logs.clues import Clue
+
+CACHE_STEP = 256  # tokens
 
 
-def gguf_patterns(target: Target) -> tuple[str, ...]:
-    return (all_parts(target.model_file),) if target.model_file else ()
+class GgufEngine(Engine):
+    """llama.cpp, or an engine that is built on it."""
+
+    profilers = ("perf",)
+    advice = {
+        "quantization_kernel": "try a file of another type: speed depends on the kernels that the build has"
+    }
+    clues: tuple[Clue, ...] = (
+        Clue("quantization", r"print_info: file type += (\S+)"),
+        Clue("gpu_layers", r"offloaded (\d+/\d+) layers to GPU"),
+    )
+
+    def weight_patterns(self, target: Target) -> tuple[str, ...]:
+        return (all_parts(target.model_file),) if target.model_file else ()
+
+    def _check_launch(self, target: Target) -> None:
+        super()._check_launch(target)
+        if not (target.model_file or target.model.lower().endswith(".gguf")):
+            remedy = "name the repository's file in `model_file`, or give a path"
+            refuse(target, "serves GGUF files only", remedy)
 
 
 def all_parts(name: str) -> str:
@@ -21,21 +42,11 @@ def check_no_gguf(target: Target) -> None:
         refuse(target, "takes no `model_file`", "serve GGUF files with engine llamacpp")
 
 
-def check_gguf(target: Target) -> None:
-    if not (target.model_file or target.model.lower().endswith(".gguf")):
-        refuse(target, "serves GGUF files only", "name the repository's file in `model_file`, or give a path")
-
-
-def slot_length(target: Target) -> int:
-    """The tokens that one request may hold. Each slot reserves that many."""
-    return target.context_length or needed_length(target)
-
-
 def needed_length(target: Target) -> int:
     """A slot that takes the workloads' longest request, or `context_length` where a file hides that."""
     if not target.demand.input_tokens:
         return target.context_length or 4096
-    longest = padded(target.demand.total_tokens + TEMPLATE_ROOM)
+    longest = padded(target.demand.total_tokens + TEMPLATE_ROOM, CACHE_STEP)
     return min(longest, target.context_length or longest)
 
 
@@ -45,7 +56,3 @@ def partial_offload(seen: Mapping[str, str]) -> dict[str, str]:
     if on_device == layers:
         return {}
     return {f"{SLOW}partial_offload": f"offloaded {on_device}/{layers} layers to GPU"}
-
-
-def padded(tokens: int) -> int:
-    return -(-tokens // 256) * 256

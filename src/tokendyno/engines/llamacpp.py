@@ -9,9 +9,9 @@ from functools import partial
 from tokendyno.data.launch import Command, Dialect, OfflineCommand, Site
 from tokendyno.data.records import OfflineResult
 from tokendyno.data.specs import Api, Sampling, Target, Workload
-from tokendyno.engines.base import Engine, batch_of, json_page, slow_path
+from tokendyno.engines.base import batch_of, json_page, padded, slow_path
 from tokendyno.engines.bodies import IGNORE_EOS, USAGE, Fields, openai_dialect, sampling_fields
-from tokendyno.engines.gguf import check_gguf, gguf_patterns, padded, partial_offload, slot_length
+from tokendyno.engines.gguf import CACHE_STEP, GgufEngine, needed_length, partial_offload
 from tokendyno.engines.logs.clues import Clue
 from tokendyno.engines.options import Options, given, given_number, without, written
 from tokendyno.engines.parallelism import Parallelism
@@ -29,10 +29,10 @@ _SERVER_ONLY = (
 _BENCH = "llama-batched-bench"
 
 
-class LlamaCpp(Engine):
-    profilers = ("perf",)
+class LlamaCpp(GgufEngine):
     install_hint = "install llama.cpp, name its llama-server in `command`, or give the target an `image`"
     program = ("llama-server",)
+    keeps_entrypoint = True
     has_offline = True
     layers_option = _LAYERS
     info_paths = ("/props",)
@@ -49,7 +49,7 @@ class LlamaCpp(Engine):
         "prefix_cache": "add --no-cache-prompt --cache-ram 0",
         "cpu": "check that --n-gpu-layers covers every layer",
         "offload": "take --n-gpu-layers out, or give it the layers that are meant to be on the device",
-        "quantization_kernel": "try a file of another type: speed depends on the kernels that the build has",
+        **GgufEngine.advice,
         "tensor_parallel": "try another --split-mode, or fewer devices",
     }
     mark = r"\b(?:llama_model|llama_context|ggml)[\w.]*: |GGML_ASSERT|\bsrv +\w+: "
@@ -59,13 +59,9 @@ class LlamaCpp(Engine):
         Clue("slots", r"initializing(?: slots)?, n_slots = (\d+)"),
         Clue("kv_capacity_tokens", r"llama_context: n_ctx += (\d+)"),
         Clue("cpu_features", r"system_info: .*\| CPU : (.*\w)"),
-        Clue("quantization", r"print_info: file type += (\S+)"),
-        Clue("gpu_layers", r"offloaded (\d+/\d+) layers to GPU"),
+        *GgufEngine.clues,
         slow_path("no_gpu", r"no usable GPU found"),
     )
-
-    def weight_patterns(self, target: Target) -> tuple[str, ...]:
-        return gguf_patterns(target)
 
     def parallelism(self, target: Target) -> Parallelism:
         mode = given(target, "--split-mode -sm LLAMA_ARG_SPLIT_MODE") or "layer"
@@ -82,12 +78,11 @@ class LlamaCpp(Engine):
             "--port": site.port,
             "--metrics": True,
             _SLOTS: slots,
-            _CONTEXT: slots * slot_length(target),  # the slots divide it
+            _CONTEXT: slots * _slot_length(target),  # the slots divide it
             # Each open connection holds a thread, even while it waits.
             "--threads-http LLAMA_ARG_THREADS_HTTP": demand.open_requests + _SPARE_THREADS,
         }
-        program = target.command or (() if site.container else self.program)
-        return self._launch(target, site, (*written(target, options), *target.args), program=program)
+        return self._launch(target, site, (*written(target, options), *target.args))
 
     def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
         dialect = openai_dialect(api, target.model, IGNORE_EOS | USAGE, partial(_settings, target))
@@ -99,7 +94,7 @@ class LlamaCpp(Engine):
         batches = [min(width, prompts - done) for done in range(0, prompts, width)]
         arguments = [
             *written(target, _model_options(target, site)),
-            *("--ctx-size", str(width * padded(input_tokens + output_tokens))),
+            *("--ctx-size", str(width * padded(input_tokens + output_tokens, CACHE_STEP))),
             *("-npp", str(input_tokens), "-ntg", str(output_tokens), "-npl", ",".join(map(str, batches))),
             *("--output-format", "jsonl", *without(target.args, _SERVER_ONLY)),
         ]
@@ -132,9 +127,10 @@ class LlamaCpp(Engine):
         told = {"version": version, "commit": commit and commit[1], "slots": props.get("total_slots")}
         return told | partial_offload(seen)
 
-    def _check_launch(self, target: Target) -> None:
-        super()._check_launch(target)
-        check_gguf(target)
+
+def _slot_length(target: Target) -> int:
+    """The tokens that one request may hold. Each slot reserves that many."""
+    return target.context_length or needed_length(target)
 
 
 def _slots(target: Target) -> int:
@@ -142,13 +138,12 @@ def _slots(target: Target) -> int:
     slots = min(target.demand.open_requests, _MOST_SLOTS)
     context = given_number(target, _CONTEXT)
     if context and context // slots < target.demand.total_tokens:
-        return max(1, min(slots, context // slot_length(target)))
+        return max(1, min(slots, context // _slot_length(target)))
     return slots
 
 
 def _model_options(target: Target, site: Site) -> Options:
-    on_device = target.hardware.accelerator != "cpu"
-    layers = 999 if on_device else None
+    layers = None if target.hardware.accelerator == "cpu" else 999
     return {"--model -m": site.model, _LAYERS: layers}
 
 

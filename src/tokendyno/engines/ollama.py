@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from tokendyno.data.launch import Command, Dialect, Site
 from tokendyno.data.specs import Api, Target
-from tokendyno.engines.base import Engine, json_page, refuse, slow_path
+from tokendyno.engines.base import json_page, refuse, slow_path
 from tokendyno.engines.bodies import USAGE, openai_dialect
-from tokendyno.engines.gguf import check_gguf, gguf_patterns, needed_length, partial_offload
+from tokendyno.engines.gguf import GgufEngine, needed_length, partial_offload
 from tokendyno.engines.logs.clues import Clue
 from tokendyno.engines.options import written
 from tokendyno.engines.parallelism import Parallelism
@@ -34,11 +34,11 @@ _SERVE = " ".join(
 )
 
 
-class Ollama(Engine):
-    profilers = ("perf",)
+class Ollama(GgufEngine):
     install_hint = "install Ollama, name its program in `command`, or give the target an `image`"
     program = ("ollama",)
     program_position = 4  # in `sh -c SCRIPT sh PROGRAM`
+    compile_caches = (_STORE_IN_CONTAINER,)
     layers_option = "--num_gpu"
     info_paths = ("/api/version",)
     admission_s = 0.5  # it reads the model's header for every request: 0.1 s of a core with 49,000 tokens
@@ -50,21 +50,17 @@ class Ollama(Engine):
         "cpu": "check that --num_gpu covers every layer",
         "offload": "lower OLLAMA_NUM_PARALLEL or try OLLAMA_KV_CACHE_TYPE=q8_0 to make it fit; "
         "if the split is meant, give --num_gpu the layers on the device",
-        "quantization_kernel": "try a file of another type: speed depends on the kernels that the build has",
+        **GgufEngine.advice,
     }
     mark = r"source=(?:routes|sched|server)\.go:\d+"
     clues = (
         Clue("version", r"Listening on \S+ \(version ([^)]+)\)"),
         Clue("slots", r"\bParallel:(\d+)"),
         Clue("kv_capacity_tokens", r"\bKvSize:(\d+)"),
-        Clue("quantization", r"print_info: file type += (\S+)"),
-        Clue("gpu_layers", r"offloaded (\d+/\d+) layers to GPU"),
+        *GgufEngine.clues,
         slow_path("no_gpu", r'msg="inference compute" id=\S+ library=cpu'),
         slow_path("no_batching", r"does not currently support parallel requests"),
     )
-
-    def weight_patterns(self, target: Target) -> tuple[str, ...]:
-        return gguf_patterns(target)
 
     def parallelism(self, target: Target) -> Parallelism:
         return Parallelism(pipeline=target.devices)
@@ -86,8 +82,7 @@ class Ollama(Engine):
         (program, *_) = target.command or self.program
         no_penalty = written(target, {"--repeat_penalty": 1})  # its default, 1.1, no request can turn off
         arguments = ("-c", _SERVE, "sh", program, store, site.model, *no_penalty, *target.args)
-        caches = (_STORE_IN_CONTAINER,)
-        return self._launch(target, site, arguments, env, program=("sh",), compile_caches=caches)
+        return self._launch(target, site, arguments, env, program=("sh",))
 
     def ready_paths_of(self, target: Target) -> tuple[str, ...]:
         return ("/api/version",) if target.url else ("/v1/models/raw",)
@@ -101,7 +96,6 @@ class Ollama(Engine):
 
     def _check_launch(self, target: Target) -> None:
         super()._check_launch(target)
-        check_gguf(target)
         if "OLLAMA_HOST" in target.env or "OLLAMA_MODELS" in target.env:
             refuse(target, "is given OLLAMA_HOST or OLLAMA_MODELS", "take it out: each start has its own")
         if target.command[1:] not in ((), ("serve",)):

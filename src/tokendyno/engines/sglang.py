@@ -8,7 +8,7 @@ from tokendyno.common.secrets import remember
 from tokendyno.data.launch import Build, Command, Dialect, Site
 from tokendyno.data.records import Provenance
 from tokendyno.data.specs import Api, Target
-from tokendyno.engines.base import Engine, json_page, rank_env, refuse, slow_path, snapshot_folder
+from tokendyno.engines.base import Engine, as_fetched, json_page, rank_env, refuse, slow_path
 from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect, plain_sampling
 from tokendyno.engines.logs.clues import Clue
 from tokendyno.engines.options import abbreviated, given, written
@@ -28,6 +28,12 @@ _NO_GRAPHS = (
 class SgLang(Engine):
     install_hint = "pip install sglang, or give the target an `image`"
     program = ("python3", "-m", "sglang.launch_server")  # `sglang serve` is not in older images
+    compile_caches = (
+        "/root/.cache/flashinfer",
+        "/root/.cache/deep_gemm",
+        "/root/.cache/sglang",
+        "/root/.triton",
+    )
     has_dummy_weights = True
     reserves_answers = True
     profilers = ("torch", "py-spy")
@@ -83,8 +89,8 @@ class SgLang(Engine):
 
     def command(self, target: Target, site: Site) -> Command:
         options = {
-            "--model-path --model": snapshot_folder(site) or site.model,
-            "--revision": None if snapshot_folder(site) else site.revision,
+            "--model-path --model": as_fetched(site).model,
+            "--revision": as_fetched(site).revision,
             "--served-model-name": site.model,
             "--host": site.host,
             "--port": site.port,
@@ -102,9 +108,7 @@ class SgLang(Engine):
             options |= {"--nnodes": target.nodes, "--node-rank": site.rank, "--dist-init-addr": meeting}
         # By default /health generates a token, and takes a second to do so.
         env = {"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0", **rank_env(site)}
-        caches = ("/root/.cache/flashinfer", "/root/.cache/deep_gemm", "/root/.cache/sglang", "/root/.triton")
-        arguments = (*written(target, options), *target.args)
-        return self._launch(target, site, arguments, env, compile_caches=caches)
+        return self._launch(target, site, (*written(target, options), *target.args), env)
 
     def parallelism(self, target: Target) -> Parallelism:
         return self._degrees(target).read(target)

@@ -9,12 +9,12 @@ from tokendyno.data.specs import Api, Sampling, Target, Workload
 from tokendyno.engines.base import (
     TEMPLATE_ROOM,
     Engine,
+    as_fetched,
     batch_of,
     json_page,
     rank_env,
     refuse,
     slow_path,
-    snapshot_folder,
 )
 from tokendyno.engines.bodies import USAGE, Fields, openai_dialect
 from tokendyno.engines.gguf import check_no_gguf
@@ -39,6 +39,7 @@ _MILLISECONDS = {"ns": 1e-6, "µs": 1e-3, "μs": 1e-3, "ms": 1.0, "s": 1e3}
 class Tgi(Engine):
     install_hint = "give the target an `image`, such as ghcr.io/huggingface/text-generation-inference:3.3.5"
     program = ("text-generation-launcher",)
+    keeps_entrypoint = True  # which sets up library paths before it starts the launcher
     apis = ("tgi", "completions", "chat")
     quantizations = (
         "awq", "gptq", "marlin", "exl2", "eetq", "fp8", "compressed-tensors",
@@ -88,8 +89,8 @@ class Tgi(Engine):
 
     def command(self, target: Target, site: Site) -> Command:
         options = {
-            "--model-id": snapshot_folder(site) or site.model,
-            "--revision": None if snapshot_folder(site) else site.revision,
+            "--model-id": as_fetched(site).model,
+            "--revision": as_fetched(site).revision,
             "--hostname": site.host,
             "--port": site.port,
             self.parallel_options.tensor: self.parallelism(target).tensor,
@@ -101,10 +102,8 @@ class Tgi(Engine):
             _SOCKET: None if site.container else f"/tmp/tgi-{site.port}",
             **self._limits(target, site),
         }
-        # The image's entrypoint sets up library paths before it starts the launcher.
-        program = target.command or (() if site.container else self.program)
         arguments = (*written(target, options), *target.args)
-        return self._launch(target, site, arguments, self._env(target, site), program=program)
+        return self._launch(target, site, arguments, self._env(target, site))
 
     def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
         if api in (None, "tgi"):  # in TGI 2, the only API that counts tokens and marks the end
@@ -120,7 +119,7 @@ class Tgi(Engine):
         width, runs = _batches(workload)
         socket = given(target, _SOCKET) or "/tmp/text-generation-server"
         argv = (
-            *("text-generation-benchmark", "--tokenizer-name", snapshot_folder(site) or site.model),
+            *("text-generation-benchmark", "--tokenizer-name", as_fetched(site).model),
             *("--batch-size", str(width), "--runs", str(runs), "--warmups", "1"),
             *("--sequence-length", str(input_tokens), "--decode-length", str(output_tokens)),
             *("--master-shard-uds-path", f"{socket}-0"),

@@ -2,12 +2,13 @@
 
 from tokendyno.data.launch import Build, Site
 from tokendyno.data.specs import Target
-from tokendyno.engines.base import TEMPLATE_ROOM, refuse
+from tokendyno.engines.base import TEMPLATE_ROOM, padded, refuse
 from tokendyno.engines.options import Options, given_number
 from tokendyno.engines.tgi import LONGEST_INPUT, LONGEST_TOTAL, Tgi
 from tokendyno.engines.versions import before
 
 _MOST_SEQUENCES = 128
+_SHAPE_STEP = 128  # tokens
 _PROMPTS_PER_PREFILL = 4  # the fork's prefill bucket: a smaller batch is padded up to it
 
 
@@ -33,9 +34,9 @@ class TgiGaudi(Tgi):
         demand = target.demand
         output = max(demand.total_tokens - demand.input_tokens, 1)
         total = given_number(target, LONGEST_TOTAL) or target.context_length
-        needed = _padded(demand.input_tokens + TEMPLATE_ROOM) if demand.input_tokens else 1024
+        needed = padded(demand.input_tokens + TEMPLATE_ROOM, _SHAPE_STEP) if demand.input_tokens else 1024
         longest = given_number(target, LONGEST_INPUT) or (min(needed, total - 1) if total else needed)
-        total = total or longest + (_padded(output) if demand.input_tokens else 1024)
+        total = total or longest + (padded(output, _SHAPE_STEP) if demand.input_tokens else 1024)
         sequences = min(demand.open_requests, _MOST_SEQUENCES)
         fork = before(site.version, "3.0")
         return {
@@ -57,7 +58,3 @@ class TgiGaudi(Tgi):
         super()._check_launch(target)
         if target.hardware.accelerator != "gaudi":
             refuse(target, f"does not run on {target.hardware.accelerator}", "use engine tgi")
-
-
-def _padded(tokens: int) -> int:
-    return -(-tokens // 128) * 128

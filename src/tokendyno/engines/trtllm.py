@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tokendyno.data.launch import Command, Dialect, Site
 from tokendyno.data.records import Provenance
 from tokendyno.data.specs import Api, Sampling, Target
-from tokendyno.engines.base import TEMPLATE_ROOM, Engine, json_page, rank_env, refuse, snapshot_folder
+from tokendyno.engines.base import TEMPLATE_ROOM, Engine, as_fetched, json_page, rank_env, refuse
 from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, Fields, openai_dialect, sampling_fields
 from tokendyno.engines.gguf import check_no_gguf
 from tokendyno.engines.logs.clues import Clue
@@ -19,6 +19,8 @@ class TrtLlm(Engine):
     profilers = ("py-spy",)
     install_hint = "give the target an `image`, such as nvcr.io/nvidia/tensorrt-llm/release:1.2.1"
     program = ("trtllm-serve",)
+    keeps_entrypoint = True  # which sets up the library paths, and then runs its arguments
+    compile_caches = ("/root/.cache/flashinfer", "/root/.triton")
     info_paths = ("/version",)
     parallel_options = ParallelOptions(
         tensor="--tp_size --tensor_parallel_size",
@@ -52,14 +54,9 @@ class TrtLlm(Engine):
             "--max_seq_len": target.context_length,
             "--max_num_tokens": None if fits else longest_prompt,
         }
-        arguments = (snapshot_folder(site) or site.model, *written(target, options), *target.args)
-        env = {"TRTLLM_NO_USAGE_STATS": "1", **rank_env(site)}
-        caches = ("/root/.cache/flashinfer", "/root/.triton")
-        if site.container and not target.command:  # the image's entrypoint sets up the library paths
-            return self._launch(
-                target, site, (*self.program, *arguments), env, program=(), compile_caches=caches
-            )
-        return self._launch(target, site, arguments, env, compile_caches=caches)
+        program = self.program if site.container and not target.command else ()
+        arguments = (*program, as_fetched(site).model, *written(target, options), *target.args)
+        return self._launch(target, site, arguments, {"TRTLLM_NO_USAGE_STATS": "1", **rank_env(site)})
 
     def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
         name = given(target, "--served_model_name") or site.model

@@ -10,13 +10,13 @@ from tokendyno.data.specs import Api, Target, Workload
 from tokendyno.engines.base import (
     EVERY_FILE,
     Engine,
+    as_fetched,
     batch_of,
     is_hub_id,
     json_page,
     rank_env,
     refuse,
     slow_path,
-    snapshot_folder,
 )
 from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect, plain_sampling
 from tokendyno.engines.logs.clues import Clue
@@ -71,6 +71,7 @@ class Vllm(Engine):
     profilers = ("torch", "py-spy")
     install_hint = "pip install 'tokendyno[vllm]', or give the target an `image`"
     program = ("vllm",)
+    compile_caches = ("/root/.cache/vllm", "/root/.cache/flashinfer", "/root/.triton")
     has_dummy_weights = True
     has_offline = True
     extra = "vllm"
@@ -148,9 +149,9 @@ class Vllm(Engine):
 
     def command(self, target: Target, site: Site) -> Command:
         # By its folder: given a Hub id while offline, vLLM up to 0.24 misses the files that were not fetched.
-        folder = snapshot_folder(site)
+        model = as_fetched(site).model
         options = {
-            "--served-model-name": site.model if folder else None,
+            "--served-model-name": None if model == site.model else site.model,
             "--host": site.host,
             "--port": site.port,
             # Until 0.10.1 every prompt was logged, which costs time that later versions do not spend.
@@ -162,7 +163,7 @@ class Vllm(Engine):
         if target.nodes > 1:
             options |= {"--nnodes": target.nodes, "--node-rank": site.rank, "--master-addr": site.leader}
             options["--distributed-executor-backend"] = "mp"
-        arguments = ["serve", folder or site.model, *written(target, options), *target.args]
+        arguments = ["serve", model, *written(target, options), *target.args]
         return self._run(target, site, arguments)
 
     def parallelism(self, target: Target) -> Parallelism:
@@ -201,7 +202,7 @@ class Vllm(Engine):
         # Once these options exist, their defaults override --input-len and --output-len.
         prefix = "--" if before(site.version, "0.14.0") else "--random-"
         options = {
-            "--model": snapshot_folder(site) or site.model,
+            "--model": as_fetched(site).model,
             "--dataset-name": "random",
             "--num-prompts": prompts,
             f"{prefix}input-len": input_tokens,
@@ -233,11 +234,10 @@ class Vllm(Engine):
             env["VLLM_DISABLED_KERNELS"] = _DISABLED_KERNELS[target.quantization]
         # The images' own entrypoints differ by version, but all have `vllm` on their PATH.
         program = target.command[:-1] if target.command[-1:] == ("serve",) else target.command
-        caches = ("/root/.cache/vllm", "/root/.cache/flashinfer", "/root/.triton")
         program = program or self.program
         if target.nodes > 1:
             program = ("sh", "-c", _HEADLESS_UNLESS_FIRST, site.rank, *program)
-        return self._launch(target, site, arguments, env, program=program, compile_caches=caches)
+        return self._launch(target, site, arguments, env, program=program)
 
     def _told(self, pages: Mapping[str, str], seen: Mapping[str, str]) -> Mapping[str, object]:
         version = json_page(pages, "/version").get("version") or seen.get("version")
@@ -262,7 +262,7 @@ class Vllm(Engine):
 
 def _engine_options(target: Target, site: Site) -> Options:
     """What the server and the offline benchmark have in common."""
-    revision = None if snapshot_folder(site) else site.revision
+    revision = as_fetched(site).revision
     return {
         "--revision": revision,
         "--tokenizer-revision --tokenizer": revision,

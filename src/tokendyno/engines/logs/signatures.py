@@ -1,5 +1,6 @@
 """What each kind of crash looks like in a log, and what to do about it."""
 
+from functools import partial
 from typing import NamedTuple
 
 from tokendyno.common.text import STOP_MARK
@@ -15,6 +16,8 @@ class Kind(NamedTuple):
     survivable: bool = False  # engines also log these lines and carry on
     secondary: bool = False  # also what the other ranks log when one has run out of memory
 
+
+_runner_trouble = partial(Kind, runner_fault=True, survivable=True)
 
 # From NVIDIA's Xid catalogue: faults of the device itself. The others, such as 13, 31, 43 and 45, can follow
 # from what a program does.
@@ -54,7 +57,7 @@ KINDS = {
         causes=(r"CANCELLED AT \S+ DUE TO NODE FAILURE", r"srun: error: Node failure on "),
         runner_fault=True,
     ),
-    "shared_memory_full": Kind(
+    "shared_memory_full": _runner_trouble(
         "enlarge /dev/shm on the runner, or remove what dead processes left there",
         causes=(
             r"Error while (?:creating|attaching to) shared memory segment",
@@ -62,29 +65,21 @@ KINDS = {
             r"/dev/shm.*No space left on device|No space left on device.*/dev/shm",
             r"insufficient (?:shared memory|space in /dev/shm)",
         ),
-        runner_fault=True,
-        survivable=True,
     ),
-    "disk_full": Kind(
+    "disk_full": _runner_trouble(
         "free disk space under the Hub cache, Docker's data folder and /tmp",
         causes=(r"No space left on device", r"Disk quota exceeded"),
-        runner_fault=True,
-        survivable=True,
     ),
-    "too_many_open_files": Kind(
+    "too_many_open_files": _runner_trouble(
         "raise `ulimit -n` on the runner, or Docker's `default-ulimits`; if it is high, look for a leak",
         causes=(r"Too many open files",),
-        runner_fault=True,
-        survivable=True,
     ),
-    "gated_model": Kind(
+    "gated_model": _runner_trouble(
         "accept the model's licence on the Hub, and set HF_TOKEN on the runner to a token of that account",
         causes=(r"trying to access a gated repo", r"Cannot access gated repo", r"GatedRepoError: "),
         symptoms=(r"error from HF API, response code: 40[13]\b",),
-        runner_fault=True,
-        survivable=True,
     ),
-    "hub_unreachable": Kind(
+    "hub_unreachable": _runner_trouble(
         'check the way to the Hub; if the engine needs more than was fetched, set HF_HUB_OFFLINE: "0"',
         symptoms=(
             r"Error: We couldn't connect to 'https://huggingface\.co'",
@@ -94,10 +89,8 @@ KINDS = {
             rf"HTTP(?:Status)?Error: {_OUTAGE}.*huggingface\.co|huggingface\.co\S*: status code {_OUTAGE}",
             r"\w(?:Error|Timeout): .{0,40}HTTPSConnectionPool\(host=\W+(?:huggingface|\S+\.hf)\.co\b",
         ),
-        runner_fault=True,
-        survivable=True,
     ),
-    "driver_too_old": Kind(
+    "driver_too_old": _runner_trouble(
         "update the runner's driver, or use an image built for an older CUDA",
         causes=(
             r"unsatisfied condition: cuda>=",
@@ -108,16 +101,12 @@ KINDS = {
             r"PTX was compiled with an unsupported toolchain",
             r"Driver/library version mismatch",
         ),
-        runner_fault=True,
-        survivable=True,
     ),
-    "fabric_not_ready": Kind(
+    "fabric_not_ready": _runner_trouble(
         "start `nvidia-fabricmanager` on the runner, in the same version as the driver",
         causes=(r"system not yet initialized", r"cuda_?Error_?System_?Not_?Ready", r"CUDA error:? 802\b"),
-        runner_fault=True,
-        survivable=True,
     ),
-    "no_device": Kind(
+    "no_device": _runner_trouble(
         "run `tokendyno doctor`: the engine sees no device",
         causes=(
             r"could not select device driver",
@@ -126,16 +115,12 @@ KINDS = {
             r"Found no NVIDIA driver on your system",
             r"RuntimeError: Failed to infer device type",
         ),
-        runner_fault=True,
-        survivable=True,
     ),
-    "device_withdrawn": Kind(
+    "device_withdrawn": _runner_trouble(
         "set `cdi: true` on the hardware: `systemctl daemon-reload` takes away GPUs that --gpus granted",
         causes=(r"Failed to initialize NVML: Unknown Error",),
-        runner_fault=True,
-        survivable=True,
     ),
-    "device_busy": Kind(
+    "device_busy": _runner_trouble(
         "end whatever else holds the device; `tokendyno clean` removes leftovers of dead runs",
         causes=(
             r"on startup is less than desired GPU memory utilization",
@@ -143,14 +128,10 @@ KINDS = {
             r"Device acquire failed",
             r"memory capacity is unbalanced\. Some GPUs may be occupied",
         ),
-        runner_fault=True,
-        survivable=True,
     ),
-    "port_taken": Kind(
+    "port_taken": _runner_trouble(
         "run again, or end whatever listens on a port that the target fixes",
         causes=(r"address already in use", r"EADDRINUSE", r"couldn't bind HTTP server socket"),
-        runner_fault=True,
-        survivable=True,
     ),
     "illegal_memory_access": Kind(
         "a kernel bug: bisect; a CUDA core dump names the kernel, as docs/crashes.md shows",
