@@ -20,19 +20,16 @@ REFUSED = re.compile(
 )
 LOG_IN = "renew this runner's `docker login`, and check the repository's name"
 _MAKE_CDI_SPEC = "generate a CDI spec: `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`"
-_REMEDIES = {
+_INSTALL_RUNTIME = "install the accelerator's container runtime and register it with Docker"
+_REMEDIES = {  # by pattern
     "could not select device driver": "install the NVIDIA Container Toolkit and restart Docker",
     "failed to discover gpu vendor": f"install the NVIDIA Container Toolkit, and {_MAKE_CDI_SPEC}",
-    "unresolvable cdi": _MAKE_CDI_SPEC,
-    "cdi device injection failed": _MAKE_CDI_SPEC,
+    "unresolvable cdi|cdi device injection failed": _MAKE_CDI_SPEC,
     "unsatisfied condition: cuda": "update the NVIDIA driver, or use an image built for an older CUDA",
-    "unknown or invalid runtime": "install the accelerator's container runtime and register it with Docker",
-    "unknown runtime": "install the accelerator's container runtime and register it with Docker",
+    "unknown or invalid runtime|unknown runtime": _INSTALL_RUNTIME,
     "no space left": "free disk space under Docker's data root",
-    "toomanyrequests": "log in to the registry with `docker login`",
-    "too many requests": "log in to the registry with `docker login`",
+    "toomanyrequests|too many requests|rate limit": "log in to the registry with `docker login`",
     "error setting rlimit": "raise LimitNOFILE in Docker's systemd unit, or lower --ulimit in `docker_args`",
-    "rate limit": "log in to the registry with `docker login`",
     "dial tcp": "check this runner's network",
     "executable file not found": "check the target's `command` against what the image holds",
 }
@@ -45,7 +42,7 @@ def docker_faults(doing: str) -> Iterator[None]:
         yield
     except APIError as error:
         text = str(error.explanation or error)
-        remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in text.lower()), None)
+        remedy = next((remedy for sign, remedy in _REMEDIES.items() if re.search(sign, text.lower())), None)
         remedy = remedy or (LOG_IN if REFUSED.search(text) else "run `tokendyno doctor`")
         raise RunnerError(f"cannot {doing}: {text}", remedy) from error
     except (DockerException, OSError) as error:  # the SDK's connection errors are OSErrors

@@ -20,6 +20,7 @@ from tokendyno.data.redaction import redacted
 from tokendyno.data.roles import Role, fields_with
 from tokendyno.data.specs import Target
 from tokendyno.launch.runtimes import runtime_of
+from tokendyno.launch.runtimes.process import packages_beside
 
 _DIGITS = 4  # enough to notice a change, and far too few to tell a value that turns out to be secret
 _LARGEST_READ, _LARGEST_TEXT = 16 * 2**20, 64 * 2**10  # bytes; of a larger file only the size counts
@@ -96,9 +97,8 @@ def _content(file: Path) -> str:
         return str(size)
     content = file.read_bytes()
     if size <= _LARGEST_TEXT:
-        text = re.sub(
-            r"\A#!.*", "", content.decode(errors="replace")
-        )  # an installer writes its own path there
+        text = content.decode(errors="replace")
+        text = re.sub(r"\A#!.*", "", text)  # an installer writes its own path there
         content = _without_secrets(text).encode()
     return hashlib.sha256(content).hexdigest()
 
@@ -174,7 +174,5 @@ def _program(target: Target) -> str:
         return ""
     folder = program.resolve().parent
     libraries = sorted([*folder.glob("*.so*"), *folder.parent.glob("lib/libggml*.so*")])
-    packages = sorted(
-        path.name for path in program.parent.parent.glob("lib/python*/site-packages/*.dist-info")
-    )
+    packages = sorted(path.name for path in packages_beside(program))
     return _short([fingerprint(program, *libraries), *packages])

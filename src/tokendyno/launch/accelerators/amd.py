@@ -74,9 +74,7 @@ def _sample(device: Device, entry: Any) -> DeviceSample:
 
 class Amd(Accelerator):
     device_file = "kfd"
-
-    def __init__(self) -> None:
-        self._queries = _FULLEST_FIRST
+    _queries = _FULLEST_FIRST
 
     @cached_property
     def _gpus(self) -> list[_Gpu]:

@@ -60,9 +60,7 @@ def _sample(device: Device, row: dict[str, str]) -> DeviceSample:
 class Gaudi(Accelerator):
     device_file = r"accel\d*|hl\d+"
     torch_device = "hpu"
-
-    def __init__(self) -> None:
-        self._queries = _FULLEST_FIRST
+    _queries = _FULLEST_FIRST
 
     @cached_property
     def _cards(self) -> list[_Card]:

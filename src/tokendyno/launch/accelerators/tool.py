@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from typing import NamedTuple
 
 from tokendyno.common.errors import RunnerError
 
@@ -17,22 +18,21 @@ def number(value: object) -> float | None:
     return float(found[1]) if found else None
 
 
-class Tool:
-    def __init__(self, name: str, also_in: str, remedy: str) -> None:
-        self._name = name
-        self._also_in = also_in
-        self._remedy = remedy
+class Tool(NamedTuple):
+    name: str
+    also_in: str  # a folder besides PATH
+    remedy: str
 
     @property
     def path(self) -> str | None:
-        return shutil.which(self._name, path=os.pathsep.join([*os.get_exec_path(), self._also_in]))
+        return shutil.which(self.name, path=os.pathsep.join([*os.get_exec_path(), self.also_in]))
 
     def fault(self, problem: str) -> RunnerError:
-        return RunnerError(f"{self._name} {problem}", self._remedy)
+        return RunnerError(f"{self.name} {problem}", self.remedy)
 
     def run(self, *arguments: str) -> str:
         try:
-            command = [self.path or self._name, *arguments]
+            command = [self.path or self.name, *arguments]
             done = subprocess.run(
                 command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_TIMEOUT_S
             )

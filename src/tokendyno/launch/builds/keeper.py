@@ -46,7 +46,7 @@ def main(folder: str, argv: list[str]) -> int:
     # Signals meant for the job reach the harness, which then closes the pipe.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
-    build = Process(argv, dict(os.environ), folder, None)
+    build = Process(argv, dict(os.environ), folder)
     try:
         pid = build.start()
     except RunnerError as error:

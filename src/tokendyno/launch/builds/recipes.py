@@ -56,10 +56,12 @@ def check_recipe(target: Target) -> Recipe:
     return recipe
 
 
-def _from_runner(text: str) -> str:
+def from_runner(text: str, needed_by: str) -> str:
+    """Fills each `${NAME}` with this runner's variable."""
+
     def fill(reference: re.Match[str]) -> str:
         if reference[1] not in os.environ:
-            raise RunnerError(f"`build.build_args` needs {reference[0]}, which is not set", "export it")
+            raise RunnerError(f"{needed_by} needs {reference[0]}, which is not set", "export it")
         return os.environ[reference[1]]
 
     return VARIABLE.sub(fill, text)
@@ -93,7 +95,7 @@ class Job:
     def of(cls, target: Target, revision: str, progress: Progress) -> "Job":
         recipe = check_recipe(target)
         for value in recipe.build_args.values():
-            _from_runner(value)  # fails before anything is cloned or pulled
+            from_runner(value, "`build.build_args`")  # fails before anything is cloned or pulled
         repository = Repository(recipe.repo, progress) if recipe.repo else None
         by_name = not repository or "{revision}" in recipe.model_dump_json()
         if by_name and not _RELEASE.fullmatch(revision):
@@ -175,7 +177,7 @@ class Job:
         env = {}
         for key, value in {**arguments, **self.recipe.build_args}.items():
             if VARIABLE.search(value):  # it may be a secret, and any user can read a command line
-                env[key] = _from_runner(self._fill(value))
+                env[key] = from_runner(self._fill(value), "`build.build_args`")
                 argv.append(f"--build-arg={key}")
             else:
                 argv.append(f"--build-arg={key}={self._fill(value)}")

@@ -95,9 +95,8 @@ def main() -> None:
         try:
             engine.remove(GRACE_S)
         except RunnerError as error:  # the harness no longer listens, if it still lives
-            print(
-                f"tokendyno: {secrets.scrub(error.problem)}\n  next: run `tokendyno clean`", file=sys.stderr
-            )
+            problem = secrets.scrub(error.problem)
+            print(f"tokendyno: {problem}\n  next: run `tokendyno clean`", file=sys.stderr)
         if copier:
             copier.join(timeout=1)  # the engine's last words may name a fault
 

@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import psutil
@@ -50,30 +51,26 @@ def end_descendants(grace_s: int, limit_s: float = math.inf) -> None:
         time.sleep(0.02)
 
 
+@dataclass(repr=False)  # `env` holds secrets
 class Process:
-    def __init__(
-        self,
-        argv: list[str],
-        env: dict[str, str],
-        cwd: str | None,
-        cpuset: str | None,
-        open_files: int | None = None,
-    ) -> None:
-        self._argv, self._env, self._cwd = argv, env, cwd
-        self._cpuset, self._open_files = cpuset, open_files
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str | None
+    cpuset: str | None = None
+    open_files: int | None = None
 
     def start(self) -> int:
         adopt_orphans()
         try:
-            if self._cpuset:
-                os.sched_setaffinity(0, cpus_of(self._cpuset))
-            if self._open_files:
+            if self.cpuset:
+                os.sched_setaffinity(0, cpus_of(self.cpuset))
+            if self.open_files:
                 soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-                resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, self._open_files), hard))
+                resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, self.open_files), hard))
             self._child = subprocess.Popen(
-                self._argv,
-                env=self._env,
-                cwd=self._cwd,
+                self.argv,
+                env=self.env,
+                cwd=self.cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -82,7 +79,7 @@ class Process:
             )
         except (OSError, ValueError) as error:
             remedy = "check the target's `command` and `limits.cpuset`"
-            raise RunnerError(f"cannot start {self._argv[0]}: {error}", remedy) from error
+            raise RunnerError(f"cannot start {self.argv[0]}: {error}", remedy) from error
         return self._child.pid
 
     def output(self) -> Iterator[bytes]:

@@ -99,9 +99,8 @@ class Cluster:
         if not self.may("get", "", "namespaces"):
             return ""
         found = self._patiently("read the namespace", lambda: self._client.get(Namespace, self.namespace))
-        return str(
-            found.to_dict()["metadata"].get("labels", {}).get("pod-security.kubernetes.io/enforce", "")
-        )
+        labels = found.to_dict()["metadata"].get("labels", {})
+        return str(labels.get("pod-security.kubernetes.io/enforce", ""))
 
     def patch_job(self, name: str, patch: Object) -> Object:
         def update() -> Object:

@@ -108,9 +108,8 @@ def as_text(objects: Sequence[Object]) -> str:
         return one | {"stringData": hidden} if hidden else one
 
     listing = {"apiVersion": "v1", "kind": "List", "items": list(map(shown, objects))}
-    return yaml.dump(
-        listing, Dumper=_PlainDumper, sort_keys=False, default_flow_style=None, width=110
-    ).rstrip()
+    text = yaml.dump(listing, Dumper=_PlainDumper, sort_keys=False, default_flow_style=None, width=110)
+    return text.rstrip()
 
 
 class _PlainDumper(yaml.SafeDumper):
@@ -176,9 +175,7 @@ def _volume(plan: JobPlan, number: int, mount: Mount) -> Object:
 def _container(plan: JobPlan, secret: dict[str, str]) -> Object:
     """Adds to `secret` whatever must not stand in the Pod."""
     launch = plan.launch
-    env = [
-        {"name": POD_ADDRESS[2:-1], "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
-    ]
+    env = [{"name": POD_ADDRESS[2:-1], "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]
     if plan.ranks > 1:
         rank = {"fieldRef": {"fieldPath": f"metadata.annotations['{RANK_ANNOTATION}']"}}
         env += [

@@ -12,11 +12,8 @@ def patched(pod: Object, patch: Object) -> Object:
     """The engine's container, and any sidecar, stay out of the Pod that fetches weights."""
     (ours,) = pod["spec"]["containers"]
     merged: Object = _merged(pod, patch)
-    containers = merged["spec"]["containers"]
-    if ours["name"] == FETCH:
-        merged["spec"]["containers"] = [one for one in containers if one.get("name") == FETCH]
-    else:
-        merged["spec"]["containers"] = [one for one in containers if one.get("name") != FETCH]
+    fetches, containers = ours["name"] == FETCH, merged["spec"]["containers"]
+    merged["spec"]["containers"] = [one for one in containers if (one.get("name") == FETCH) == fetches]
     return merged
 
 

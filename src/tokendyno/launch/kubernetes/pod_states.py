@@ -158,9 +158,8 @@ def check_undisturbed(pod: Object, container: str) -> None:
         return
     ended = status_of(pod, container)["state"].get("terminated", {})
     if status.get("phase") == "Failed" and (status.get("reason") or not ended):
-        raise RunnerError(
-            f"{where} failed on its node: {_words(status) or 'in an init container'}", _RUN_AGAIN
-        )
+        reason = _words(status) or "in an init container"
+        raise RunnerError(f"{where} failed on its node: {reason}", _RUN_AGAIN)
     if ended.get("reason") in ("StartError", "ContainerCannotRun"):
         raise RunnerError(f"{where} cannot run its program: {_words(ended)}", "check the target's `command`")
     if ended.get("reason") in ("Unknown", "ContainerStatusUnknown"):  # as after a reboot

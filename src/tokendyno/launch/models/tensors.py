@@ -28,6 +28,7 @@ _IDLE = re.compile(
     r"|scale|zero|g_idx|absmax|quant_(?:map|state)|bias"  # what quantization adds; masks
 )
 _TABLE = re.compile(r"embed|embd|\bw[tp]e\b|engram|ngram")
+_TOKEN_TABLE = re.compile(r"(?:tokens?|wte|token_embd|embeddings)\.")
 _HEAD = re.compile(r"(?:^|\.)(?:lm_head|embed_out)\.|^(?:output|head)\.")
 _ROUTED = re.compile(r"(?<!shared_)(?<!share_)experts?\b|_exps\b")
 _LAYER = re.compile(r"\.(\d{1,5})\.")
@@ -64,11 +65,7 @@ def count_tensors(tensors: Iterable[Tensor], config: Mapping[str, Any]) -> Tenso
     if not by_part["shared"]:
         return None
     if not by_part["head"] and by_part["tables"]:  # tied to the token embeddings
-        own = [
-            one
-            for one in by_part["tables"]
-            if re.search(r"(?:tokens?|wte|token_embd|embeddings)\.", one.name)
-        ]
+        own = [one for one in by_part["tables"] if _TOKEN_TABLE.search(one.name)]
         tied = own[:1] if len(own) == 1 else []
         by_part["head"], by_part["tables"] = tied, [one for one in by_part["tables"] if one not in tied]
     return Tensors(layers=len(layers), **{part: _count(some) for part, some in by_part.items()})

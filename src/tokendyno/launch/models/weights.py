@@ -16,6 +16,7 @@ from tokendyno.common.progress import Progress
 from tokendyno.common.text import MIB
 from tokendyno.data.records import ModelInfo
 from tokendyno.data.specs import Target
+from tokendyno.engines import ENGINES
 from tokendyno.engines.gguf import all_parts
 from tokendyno.launch.models.description import QUANTIZATION_FILES, describe
 from tokendyno.launch.models.tensors import Tensor, count_tensors
@@ -62,7 +63,7 @@ def fetch_weights(target: Target, patterns: Sequence[str], progress: Progress) -
     if not patterns:
         return Weights(target.model, target.revision, target.revision)
     with _reporting(target.model, progress):
-        weights, folder, names = hub_weights(target, patterns, _download)
+        weights, folder, names = hub_weights(target, patterns, _snapshot)
     files = [folder / name for name in names]
     return weights._replace(info=describe(folder / (target.model_file or ""), files))
 
@@ -118,12 +119,12 @@ def must_be_on_host(target: Target) -> bool:
     return Path(target.model).is_absolute() and not elsewhere
 
 
-def unfetched(target: Target, patterns: Sequence[str]) -> Weights:
+def unfetched(target: Target) -> Weights:
     """The model as the matrix names it, for a command that is only shown."""
     if Path(target.model).is_absolute():
         return Weights(str(Path(target.model) / (target.model_file or "")), identity="local")
     model = DOWNLOADED if target.model_file else target.model
-    return Weights(model, target.revision, from_hub=bool(patterns))
+    return Weights(model, target.revision, from_hub=bool(ENGINES[target.engine].weight_patterns(target)))
 
 
 def model_info(model: str, revision: str | None = None) -> ModelInfo:
@@ -134,7 +135,7 @@ def model_info(model: str, revision: str | None = None) -> ModelInfo:
     if path.exists():
         info = describe(path, [] if path.suffix == ".json" else _local_files(path))
     else:
-        info = describe(_snapshot(model, revision, ["config.json", *QUANTIZATION_FILES]), [])
+        info = describe(_snapshot(model, revision, ["config.json", *QUANTIZATION_FILES]).folder, [])
     if not info.config:
         raise InputError(f"{model} has no readable config.json")
     return info
@@ -202,25 +203,21 @@ def _weight_names(names: Sequence[str], patterns: Sequence[str], skip: tuple[str
     return next((files for files in by_format if files), [])
 
 
-def _download(model: str, revision: str | None, patterns: Sequence[str]) -> Snapshot:
-    folder = _snapshot(model, revision, patterns)
-    return Snapshot(folder, names_in(folder))
-
-
-def _snapshot(model: str, revision: str | None, patterns: Sequence[str]) -> Path:
+def _snapshot(model: str, revision: str | None, patterns: Sequence[str]) -> Snapshot:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     wanted: dict[str, Any] = {"allow_patterns": list(patterns), "ignore_patterns": second_copies(patterns)}
 
-    def fetch(*, cached: bool) -> Path:
+    def fetch(*, cached: bool) -> Snapshot:
         folder = Path(snapshot_download(model, revision=revision, local_files_only=cached, **wanted))
-        if not looks_whole(names_in(folder), patterns):
+        names = names_in(folder)
+        if not looks_whole(names, patterns):
             # The repository may hold no more. This raises where only the Hub could tell, and does not.
             files = snapshot_download(model, revision=folder.name, dry_run=True, **wanted)
             if missing := [file.filename for file in files if file.will_download]:
                 raise FileNotFoundError(f"{missing[0]} was not downloaded")
-        return folder
+        return Snapshot(folder, names)
 
     disable_progress_bars()
     try:

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Protocol
+from typing import Any
 
 import psutil
 
@@ -15,36 +15,29 @@ from tokendyno.launch.docker_daemon import connect, docker_faults
 # Its input also ends when the harness is killed, so the last word is always "go on".
 _SHELL = 'while read -r name; do kill -s "$name" -- -1 2>/dev/null; echo; done; kill -s CONT -- -1'
 _ANSWER_S = 30
-_FRAME_BYTES = 9  # Docker's header and the shell's empty line
-_EMPTY_LINE = b"\x01\x00\x00\x00\x00\x00\x00\x01\n"
+_EMPTY_LINE = b"\x01\x00\x00\x00\x00\x00\x00\x01\n"  # Docker's header and the shell's empty line
 
 
-class Freezer(Protocol):
+class Freezer:
     """Neither call fails for an engine that has died: its load will show that."""
-
-    def freeze(self) -> None: ...
-    def thaw(self) -> None: ...
-
-
-class Gone:
-    """For an engine that died before it could be frozen."""
-
-    def freeze(self) -> None:
-        pass
-
-    def thaw(self) -> None:
-        pass
-
-
-class _Processes:
-    def __init__(self, processes: Sequence[psutil.Process]) -> None:
-        self._processes = processes
 
     def freeze(self) -> None:
         self._send(signal.SIGSTOP)
 
     def thaw(self) -> None:
         self._send(signal.SIGCONT)
+
+    def _send(self, number: signal.Signals) -> None:
+        pass
+
+
+class Gone(Freezer):
+    """For an engine that died before it could be frozen."""
+
+
+class _Processes(Freezer):
+    def __init__(self, processes: Sequence[psutil.Process]) -> None:
+        self._processes = processes
 
     def _send(self, number: signal.Signals) -> None:
         for process in self._processes:
@@ -69,23 +62,20 @@ def process_freezer(keeper: int) -> Iterator[Freezer]:
         freezer.thaw()
 
 
-class _Shell:
+class _Shell(Freezer):
     def __init__(self, connection: Any) -> None:
         self._connection = connection
 
-    def freeze(self) -> None:
-        self.tell("STOP")
-
-    def thaw(self) -> None:
-        self.tell("CONT")
+    def _send(self, number: signal.Signals) -> None:
+        self.tell(number.name.removeprefix("SIG"))
 
     def tell(self, name: str) -> bool:
         """Whether the shell has sent that signal."""
         answer = b""
         try:
             self._connection.sendall(f"{name}\n".encode())
-            while len(answer) < _FRAME_BYTES:
-                part = self._connection.recv(_FRAME_BYTES - len(answer))
+            while len(answer) < len(_EMPTY_LINE):
+                part = self._connection.recv(len(_EMPTY_LINE) - len(answer))
                 if not part:
                     break
                 answer += part

@@ -92,9 +92,8 @@ class HostRuntime(Runtime):
                 yield server
 
     def shown(self, target: Target, offline: Workload | None = None) -> str:
-        engine = ENGINES[target.engine]
-        deployment = Deployment(target, Build(), unfetched(target, engine.weight_patterns(target)))
-        benchmark = engine.offline(target, self.site(deployment), offline) if offline else None
+        deployment = Deployment(target, Build(), unfetched(target))
+        benchmark = offline and ENGINES[target.engine].offline(target, self.site(deployment), offline)
         if benchmark and benchmark.beside_server:
             program = benchmark.command.entrypoint or ()
             return shlex.join(["docker", "exec", "-it", "CONTAINER", *program, *benchmark.command.argv])

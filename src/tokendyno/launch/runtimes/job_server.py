@@ -2,7 +2,6 @@
 
 import socket
 import time
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,12 +38,8 @@ class JobServer(KeptServer):
 
     def _order(self) -> dict[str, Any]:
         plan = self._plan
-        order = {
-            "settings": plan.settings.model_dump(),
-            "container": plan.container,
-            "mark": owner.own_mark(),
-        }
-        return {"job": order | {"manifests": manifests(plan)}}
+        job = {"settings": plan.settings.model_dump(), "container": plan.container, "mark": owner.own_mark()}
+        return {"job": job | {"manifests": manifests(plan)}}
 
     def _remove(self) -> None:
         connect(self._plan.settings).delete_job(self._plan.name)
@@ -88,8 +83,7 @@ def _is_reachable(address: str) -> bool:
     if not address:
         return False
     try:
-        with suppress(ConnectionRefusedError):  # which only the Pod itself answers
-            socket.create_connection((address, _CLOSED_PORT), timeout=2).close()
-    except OSError:
-        return False
+        socket.create_connection((address, _CLOSED_PORT), timeout=2).close()
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)  # which only the Pod itself answers
     return True

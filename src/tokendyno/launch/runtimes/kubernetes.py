@@ -146,8 +146,7 @@ class KubernetesRuntime(Runtime):
         )
 
     def shown(self, target: Target, offline: Workload | None = None) -> str:
-        weights = unfetched(target, ENGINES[target.engine].weight_patterns(target))
-        text = as_text(manifests(self.plan(Deployment(target, Build(), weights), offline)))
+        text = as_text(manifests(self.plan(Deployment(target, Build(), unfetched(target)), offline)))
         return f"# A run adds a nodeSelector for the device, its own address, and a deadline.\n{text}"
 
     def weights(self, target: Target, progress: Progress) -> Weights:
@@ -183,9 +182,8 @@ def _check_present(nodes: Sequence[Node], target: Target) -> None:
     for node in nodes:
         if not connect(target.hardware.kubernetes).find("Node", fields={"metadata.name": node.name}):
             problem = f"the node {node.name}, on which {target.id} is measured, has left the cluster"
-            raise RunnerError(
-                problem, "run again, and have the autoscaler keep an empty node for some minutes"
-            )
+            remedy = "run again, and have the autoscaler keep an empty node for some minutes"
+            raise RunnerError(problem, remedy)
 
 
 def _digest_of(name: str, server: JobServer) -> str | None:

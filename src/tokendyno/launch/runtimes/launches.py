@@ -6,13 +6,12 @@ import re
 import shlex
 from pathlib import Path
 
-from tokendyno.common.errors import RunnerError
 from tokendyno.common.secret_places import HIDDEN, VARIABLE
 from tokendyno.data.launch import Command, Launch, Mount, Site
-from tokendyno.data.redaction import hidden_variable
+from tokendyno.data.redaction import hidden_arguments, hidden_variable
 from tokendyno.data.specs import Workload
 from tokendyno.engines import ENGINES
-from tokendyno.launch.builds.recipes import with_checkout
+from tokendyno.launch.builds.recipes import from_runner, with_checkout
 from tokendyno.launch.models.weights import Weights, hub_cache
 from tokendyno.launch.runtimes.base import Deployment
 
@@ -76,17 +75,11 @@ def model_folder(weights: Weights) -> list[Mount]:
 
 def environment(launch: Launch) -> dict[str, str]:
     """The launch's own variables, with each `${NAME}` filled in."""
-
-    def fill(reference: re.Match[str]) -> str:
-        if reference[1] not in os.environ:
-            raise RunnerError(f"the target's `env` needs {reference[0]}, which is not set", "export it")
-        return os.environ[reference[1]]
-
     env = {}
     for name, value in (launch.grant.env | launch.env).items():
         alone = VARIABLE.fullmatch(value)
         if not alone or alone[1] in os.environ:  # one that is only an unset `${NAME}` is left out
-            env[name] = VARIABLE.sub(fill, value)
+            env[name] = from_runner(value, "the target's `env`")
     return env
 
 
@@ -106,3 +99,10 @@ def assignments(launch: Launch) -> list[str]:
         elif launch.image:  # a process inherits it anyway
             words.append(shlex.quote(name))
     return words
+
+
+def shell_line(launch: Launch) -> str:
+    """The command of a process, with secrets by name only."""
+    pinned = ["taskset", "-c", launch.limits.cpuset] if launch.limits.cpuset else []
+    folder = [f"cd {shlex.quote(str(launch.cwd))} &&"] if launch.cwd else []
+    return " ".join([*folder, *assignments(launch), shlex.join([*pinned, *hidden_arguments(launch.argv)])])

@@ -1,7 +1,6 @@
 """An engine as a process of this host."""
 
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 from typing import Any
 
 import psutil
@@ -18,7 +18,6 @@ from tokendyno.common.errors import BuildError, RunnerError
 from tokendyno.common.installation import with_origin
 from tokendyno.common.secrets import without_own_secrets
 from tokendyno.data.launch import Build, Command, Launch
-from tokendyno.data.redaction import hidden_arguments
 from tokendyno.data.specs import Target
 from tokendyno.engines import ENGINES
 from tokendyno.launch.builds.recipes import uses_checkout
@@ -26,7 +25,7 @@ from tokendyno.launch.runtimes import owner
 from tokendyno.launch.runtimes.base import Deployment, Leftover
 from tokendyno.launch.runtimes.freezers import Freezer, process_freezer
 from tokendyno.launch.runtimes.host import HostRuntime, HostServer
-from tokendyno.launch.runtimes.launches import assignments, environment
+from tokendyno.launch.runtimes.launches import environment, shell_line
 
 _START = "TOKENDYNO_START"  # marks the processes of one start
 _DEATH_LIMIT_S = 30
@@ -47,21 +46,15 @@ class ProcessServer(HostServer):
         return process_freezer(self._keeper.pid)
 
     def run_beside(self, argv: Sequence[str]) -> tuple[int, str]:
-        pipes: dict[str, Any] = {
-            "stdin": subprocess.DEVNULL,
-            "stdout": subprocess.PIPE,
-            "stderr": subprocess.STDOUT,
-        }
-        done = subprocess.run(argv, text=True, errors="replace", **pipes)
+        done = subprocess.run(argv, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, text=True, errors="replace")
         return done.returncode, done.stdout
 
     def _remove(self) -> None:
         deadline = time.monotonic() + _DEATH_LIMIT_S
         while left := list(filter(self._is_left, psutil.process_iter())):
             if time.monotonic() > deadline:
-                raise RunnerError(
-                    f"process {left[0].pid} of the engine does not end", "run `tokendyno clean`"
-                )
+                problem = f"process {left[0].pid} of the engine does not end"
+                raise RunnerError(problem, "run `tokendyno clean`")
             for process in left:
                 _kill(process)
             time.sleep(0.05)
@@ -84,7 +77,7 @@ class ProcessServer(HostServer):
         with suppress(OSError), program.open("rb") as file:
             head = file.read(256)
             if program.name.startswith("python") or (head.startswith(b"#!") and b"python" in head):
-                return list(program.parent.parent.glob("lib/python*/site-packages/*.dist-info"))
+                return packages_beside(program)
         return []
 
 
@@ -101,11 +94,7 @@ class ProcessRuntime(HostRuntime):
         return ProcessServer(launch.replace(argv=argv), log)
 
     def pasteable(self, launch: Launch) -> str:
-        pinned = ["taskset", "-c", launch.limits.cpuset] if launch.limits.cpuset else []
-        folder = [f"cd {shlex.quote(str(launch.cwd))} &&"] if launch.cwd else []
-        return " ".join(
-            [*folder, *assignments(launch), shlex.join([*pinned, *hidden_arguments(launch.argv)])]
-        )
+        return shell_line(launch)
 
     def check(self, target: Target) -> Path | None:
         launch = self._trial_launch(target)
@@ -117,6 +106,11 @@ class ProcessRuntime(HostRuntime):
             with suppress(psutil.Error):
                 if owner.is_dead(process.environ().get(owner.VARIABLE, "")):
                     yield Leftover(f"process {process.pid} ({process.name()})", partial(_kill, process))
+
+
+def packages_beside(program: Path) -> list[Path]:
+    """The `.dist-info` folders of the Python environment that it is in."""
+    return list(program.parent.parent.glob("lib/python*/site-packages/*.dist-info"))
 
 
 def _program(launch: Launch, target: Target) -> str:

@@ -1,7 +1,6 @@
 """A server at a `url` that the target's own `start` and `stop` commands bring up and take down."""
 
 import fcntl
-import shlex
 import socket
 import subprocess
 from collections import deque
@@ -29,7 +28,7 @@ from tokendyno.launch.own_deployment import OwnDeployment, note_of
 from tokendyno.launch.runtimes import owner
 from tokendyno.launch.runtimes.base import Deployment, Leftover, Server
 from tokendyno.launch.runtimes.kept_server import KeptServer
-from tokendyno.launch.runtimes.launches import assignments, environment
+from tokendyno.launch.runtimes.launches import environment, shell_line
 from tokendyno.launch.runtimes.remote import RemoteRuntime
 
 _SOURCES = {
@@ -97,13 +96,13 @@ class StartStopRuntime(RemoteRuntime):
             noted = _without_secrets(own, stop)
             _write_note(noted)
             server = StartStopServer(start, own, noted, log, lock)
-            server.devices, server.command_line = self.devices(target), _pasteable(start)
+            server.devices, server.command_line = self.devices(target), shell_line(start)
             with server:
                 yield server
 
     def shown(self, target: Target, offline: Workload | None = None) -> str:
         values = _values(target, Build())
-        start, stop = (_pasteable(_launch(target, script, values)) for script in (target.start, target.stop))
+        start, stop = (shell_line(_launch(target, script, values)) for script in (target.start, target.stop))
         return f"{target.url}\nstart: {start}\nstop: {stop}"
 
     def check(self, target: Target) -> None:
@@ -132,11 +131,6 @@ def _launch(target: Target, script: Script | None, values: Values) -> Launch:
     assert script
     env = {name: filled(value, values) for name, value in target.env.items()}
     return Launch(argv=argv_of(script, values), env=env, cwd=target.scripts_folder)
-
-
-def _pasteable(launch: Launch) -> str:
-    folder = f"cd {shlex.quote(str(launch.cwd))} &&"
-    return " ".join([folder, *assignments(launch), shlex.join(hidden_arguments(launch.argv))])
 
 
 def _without_secrets(own: OwnDeployment, stop: Launch) -> OwnDeployment:
