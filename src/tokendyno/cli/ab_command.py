@@ -29,17 +29,16 @@ _VARIANTS: dict[Kind, tuple[str, str]] = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_matrix_option(parser)
-    parser.add_argument("--case", metavar="ID", help="optional when the matrix has one timed case")
+    add = parser.add_argument
+    add("--case", metavar="ID", help="optional when the matrix has one timed case")
     for kind, (metavar, what) in _VARIANTS.items():
         summary, change = f"a variant: the target {what}", partial(Change, kind)
-        parser.add_argument(
-            f"--{kind}", dest="changes", action="append", type=change, metavar=metavar, help=summary
-        )
-    parser.add_argument("--metric", help="to rank by; default: the case's first gated metric")
-    parser.add_argument("--side-by-side", action="store_true", help="as if the case had `side_by_side: true`")
-    summary = f"for logs and records; default: {DEFAULT_RESULTS / 'ab'}"
-    parser.add_argument("--results", type=Path, default=DEFAULT_RESULTS / "ab", metavar="DIR", help=summary)
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write the ranking here")
+        add(f"--{kind}", dest="changes", action="append", type=change, metavar=metavar, help=summary)
+    add("--metric", help="to rank by; default: the case's first gated metric")
+    add("--side-by-side", action="store_true", help="as if the case had `side_by_side: true`")
+    summary = "for logs and records; default: %(default)s"
+    add("--results", type=Path, default=DEFAULT_RESULTS / "ab", metavar="DIR", help=summary)
+    add("--json", type=Path, metavar="FILE", help="write the ranking here")
 
 
 def main(args: argparse.Namespace) -> int:

@@ -3,7 +3,7 @@
 import argparse
 import math
 import shutil
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 
 from tokendyno.common.console import ConsoleProgress, printable
@@ -60,13 +60,12 @@ def main(args: argparse.Namespace) -> int:
         if args.markdown:
             write_text(args.markdown, bisection_markdown(answer))
 
-    revisions = tuple(name for given in args.revisions for name in given.replace(",", " ").split())
     given = {field.name: getattr(args, field.name) for field in fields(BisectOptions)}
-    request = replace(BisectOptions(**given), revisions=revisions)
+    given["revisions"] = tuple(" ".join(args.revisions).replace(",", " ").split())
     progress = ConsoleProgress()
-    budget = {"max_starts": args.max_starts, "max_minutes": args.max_minutes}
-    task = task_from(request, progress)
+    task = task_from(BisectOptions(**given), progress)
     switches = {"fresh": args.fresh, "profile": args.profile}
+    budget = {"max_starts": args.max_starts, "max_minutes": args.max_minutes}
     answers = run_bisect(task, progress, results=args.results, skip=args.skip, **switches, **budget)
     answer = next(answers)
     try:

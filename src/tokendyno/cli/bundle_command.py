@@ -12,8 +12,7 @@ from tokendyno.report.bundle import chosen_case, write_bundle
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("results", type=Path, metavar="RESULTS", help="the folder of a run")
     parser.add_argument("--case", metavar="ID", help="default: the only case, or the only red one")
-    default = Path("bundle.zip")
-    parser.add_argument("--zip", type=Path, default=default, metavar="FILE", help=f"default: {default}")
+    parser.add_argument("--zip", type=Path, default="bundle.zip", metavar="FILE", help="default: %(default)s")
 
 
 def main(args: argparse.Namespace) -> int:

@@ -34,6 +34,6 @@ def main(args: argparse.Namespace) -> int:
         return Exit.RUNNER_FAULT
     if levels["passed over"]:
         print("\nReady, except for the targets that a PROBLEM stops: those will end in `error`.")
-        return Exit.FINE
-    print(f"\nThere is no {options.matrix}, so no target was checked." if no_matrix else "\nReady.")
+    else:
+        print(f"\nThere is no {options.matrix}, so no target was checked." if no_matrix else "\nReady.")
     return Exit.FINE

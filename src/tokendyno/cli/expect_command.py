@@ -27,16 +27,15 @@ def _count(text: str) -> int:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", required=True, help="a Hub id, a folder or a config.json")
+    add = parser.add_argument
+    add("--model", required=True, help="a Hub id, a folder or a config.json")
     devices = f"{', '.join(DEVICE_NAMES)}; or `cpu` or another that doctor measured"
-    parser.add_argument("--device", required=True, help=devices)
+    add("--device", required=True, help=devices)
     for name, default in {"devices": 1, "input-tokens": 128, "output-tokens": 128, "concurrency": 1}.items():
-        parser.add_argument(
-            f"--{name}", type=_count, default=default, metavar="N", help=f"default: {default}"
-        )
+        add(f"--{name}", type=_count, default=default, metavar="N", help=f"default: {default}")
     summary = "such as fp8 or gptq; default: as the model is stored"
-    parser.add_argument("--quantization", default="none", metavar="NAME", help=summary)
-    parser.add_argument("--kv-cache-dtype", choices=("auto", "fp8"), default="auto", help="default: 16 bits")
+    add("--quantization", default="none", metavar="NAME", help=summary)
+    add("--kv-cache-dtype", choices=("auto", "fp8"), default="auto", help="default: 16 bits")
 
 
 def main(args: argparse.Namespace) -> int:
@@ -47,13 +46,11 @@ def main(args: argparse.Namespace) -> int:
     work = Work(args.concurrency, args.input_tokens, args.output_tokens, args.concurrency)
     bandwidth, flops = number(roofline.bytes_per_s / 1e9), number(roofline.flops_per_s / 1e12)
     totals = f"{bandwidth} GB/s and {flops} TFLOPS in all"
+    load = f"{work.input_tokens:,} tokens in, {work.output_tokens:,} out, {work.batch:,} at a time"
     lines = [
         ("model", args.model),
         ("devices", f"{args.devices} x {device}: {totals}"),
-        (
-            "workload",
-            f"{work.input_tokens:,} tokens in, {work.output_tokens:,} out, {work.batch:,} at a time",
-        ),
+        ("workload", load),
         *expectation(roofline, work, peaks.memory_gb and peaks.memory_gb * args.devices),
     ]
     for label, text in lines:

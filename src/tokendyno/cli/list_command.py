@@ -91,23 +91,12 @@ def _cost(costs: Sequence[TargetCost]) -> str:
     return f"expected {_time(expected, costs)}, at worst {_time(worst, costs)}"
 
 
-def _total(costs: Sequence[TargetCost]) -> str:
-    guesses = sum(bool(cost.guessed) for cost in costs)
-    lines = [f"in all: {_cost(costs)}; pulls, builds, downloads and hangs come on top"]
-    if guesses:
-        lines.append(
-            f"  {guesses} of {len(costs)} targets' costs rest on a guess; baselines or --history tell more"
-        )
-    return "\n".join(lines)
-
-
 def main(args: argparse.Namespace) -> int:
     options = run_options(args)
     matrix = open_matrix(options.matrix)
-    would_run = {
-        case.target.id for case in matrix.cases if options.tag or options.case or not case.target.tags
-    }
-    if not (options.tag or options.case):  # tags hold a target back from running, not from being seen
+    chosen = options.tag or options.case
+    would_run = {case.target.id for case in matrix.cases if chosen or not case.target.tags}
+    if not chosen:  # tags hold a target back from running, not from being seen
         tags = {tag for case in matrix.cases for tag in case.target.tags}
         options = replace(options, tag=tuple(tags))
     cases, history = choose_cases(matrix, options), read_history(options.history)
@@ -124,5 +113,7 @@ def main(args: argparse.Namespace) -> int:
         claim = f"{one.case} against {one.against}, {one.metric} x {one.times:g}"
         print(printable(f"comparison {one.name}: {claim}"))
     if costs:
-        print(_total(costs))
+        print(f"in all: {_cost(costs)}; pulls, builds, downloads and hangs come on top")
+    if guesses := sum(bool(cost.guessed) for cost in costs):
+        print(f"  {guesses} of {len(costs)} targets' costs rest on a guess; baselines or --history tell more")
     return Exit.FINE

@@ -16,14 +16,13 @@ from tokendyno.jobs.prune.pruning import pieces_in, remove, size_in_results, to_
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    summary = f"default: {DEFAULT_RESULTS}"
-    parser.add_argument(
-        "results", nargs="?", type=Path, default=DEFAULT_RESULTS, metavar="RESULTS", help=summary
-    )
-    parser.add_argument("--days", type=_amount, metavar="N", help="remove what is older")
-    parser.add_argument("--gb", type=_amount, metavar="N", help="remove the oldest until no more is left")
+    add = parser.add_argument
+    summary = "default: %(default)s"
+    add("results", nargs="?", type=Path, default=DEFAULT_RESULTS, metavar="RESULTS", help=summary)
+    add("--days", type=_amount, metavar="N", help="remove what is older")
+    add("--gb", type=_amount, metavar="N", help="remove the oldest until no more is left")
     add_run_options(parser, "baselines")
-    parser.add_argument("--dry-run", action="store_true", help="only say what would be removed")
+    add("--dry-run", action="store_true", help="only say what would be removed")
 
 
 def _amount(text: str) -> float:

@@ -10,6 +10,7 @@ import pytest
 from tokendyno.common.console import printable
 from tokendyno.common.errors import DynoError, own_faults, suggest
 from tokendyno.data.catalog import METRICS, format_value
+from tokendyno.data.evidence import Crash
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome
 from tokendyno.jobs.run.prepare import HardwareAbsent
 from tokendyno.jobs.run.screening import Screening
@@ -41,9 +42,7 @@ def as_outcomes() -> Iterator[None]:
         _fail(str(error))
 
 
-def _conclude(
-    outcome: Outcome, message: str, *, strict: bool, brief: str | None = None, excuse: str = ""
-) -> None:
+def _conclude(outcome: Outcome, message: str, *, strict: bool, brief: str, excuse: str) -> None:
     __tracebackhide__ = True
     if outcome.red or (outcome.undecided and strict):
         if excuse:
@@ -57,11 +56,11 @@ def check_survived(screening: Screening) -> None:
     with as_outcomes():
         crash = screening.look()
     if crash:
-        _fail(
-            "\n  ".join(
-                [f"the engine crashed during this test ({crash.kind}): {crash.line}", *crash.log_tail]
-            )
-        )
+        _fail(_crash_text("crashed during this test", crash))
+
+
+def _crash_text(what: str, crash: Crash) -> str:
+    return "\n  ".join([f"the engine {what} ({crash.kind}): {crash.line}", *crash.log_tail])
 
 
 class RunningEngine:
@@ -75,8 +74,7 @@ class RunningEngine:
         with as_outcomes():
             self._last = live = self._screening.engine()
         if crash := live.failure:
-            lines = [f"the engine did not start ({crash.kind}): {crash.line}", *crash.log_tail]
-            pytest.fail(printable("\n  ".join(lines)), pytrace=False)
+            pytest.fail(printable(_crash_text("did not start", crash)), pytrace=False)
         return live
 
     @property
@@ -149,7 +147,7 @@ class ComparisonVerdict:
         __tracebackhide__ = True
         result = self.result
         self._request.node.user_properties += [("outcome", result.outcome.value), ("times", result.times)]
-        brief = result.reason if result.outcome is Outcome.SKIPPED else None
+        brief = result.reason if result.outcome is Outcome.SKIPPED else ""
         excuse = f"{result.comparison.case} is known" if result.excused else ""
         _conclude(
             result.outcome, describe_comparison(result), strict=self._strict, brief=brief, excuse=excuse
@@ -159,11 +157,8 @@ class ComparisonVerdict:
 def record_values(
     request: pytest.FixtureRequest, result: CaseResult, outcome: Outcome, metrics: Sequence[str]
 ) -> None:
-    values = {
-        name: result.metrics[name]
-        for name in metrics or result.metrics
-        if result.metrics.get(name) is not None
-    }
+    names = metrics or result.metrics
+    values = {name: one for name in names if (one := result.metrics.get(name)) is not None}
     request.node.user_properties += [("case", result.id), ("outcome", outcome.value), *values.items()]
     # Unasked, pytest-benchmark would only print a second table, in which every value is a time.
     if len(metrics) == 1 and any(request.config.getoption(option, None) for option in _KEEPS_RESULTS):
@@ -179,7 +174,7 @@ def _seconds(metric: str, value: float) -> float | None:
 
 def _replay(request: pytest.FixtureRequest, result: CaseResult, metric: str) -> None:
     """One round a start, timed by a clock that replays what was measured."""
-    whole = (one for one in result.samples if one.arm == "candidate" and one.counts_alone and not one.broken)
+    whole = (one for one in result.candidate_samples if one.counts_alone and not one.broken)
     values = (one.values.get(metric) for one in whole)
     rounds = [seconds for value in values if value and (seconds := _seconds(metric, value))]
     if not rounds or request.node.get_closest_marker("benchmark") or "benchmark" in request.fixturenames:

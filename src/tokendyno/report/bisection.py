@@ -8,14 +8,13 @@ from tokendyno.common.formatting import counted
 from tokendyno.data.bisection import CRASH, EVENTS, Answer, Level, Revision, symptom_label
 from tokendyno.data.catalog import format_change, format_value
 from tokendyno.report.markdown import escape, fenced
+from tokendyno.report.overview import words
 from tokendyno.report.profile_rows import profile_rows
-from tokendyno.report.text import block
-
-_SHOWN = 12  # candidates, differences or skips; the JSON has all
+from tokendyno.report.text import block, first_few
 
 
 def bisection_text(answer: Answer, width: int) -> str:
-    text = block(answer.outcome.replace("_", " "), answer.case, [*_rows(answer), ("records", answer.folder)])
+    text = block(words(answer.outcome), answer.case, [*_rows(answer), ("records", answer.folder)])
     return "\n\n".join(filter(None, (text, chart(answer, width))))
 
 
@@ -26,7 +25,7 @@ def bisection_markdown(answer: Answer) -> str:
         subject = f" ({escape(culprit.subject)})" if culprit.subject else ""
         headline = f"**Culprit: {escape(culprit.name)}**{subject}"
     else:
-        headline = f"**No culprit is named:** {escape(answer.outcome.replace('_', ' '))}"
+        headline = f"**No culprit is named:** {escape(words(answer.outcome))}"
     title = f"### Bisect of {escape(answer.case)}"
     return f"{title}\n\n{headline}\n\n{fenced(bisection_text(answer.replace(folder=''), 100))}\n"
 
@@ -37,7 +36,7 @@ def _rows(answer: Answer) -> Iterator[tuple[str, str]]:
         culprit = answer.suspects[0]
         yield "culprit", "\n".join(filter(None, (culprit.name, culprit.subject, culprit.author)))
     else:
-        yield "candidates", _some([_named(suspect) for suspect in answer.suspects])
+        yield "candidates", "\n".join(first_few([_named(suspect) for suspect in answer.suspects]))
     yield from (("merged by", _named(merge)) for merge in reversed(answer.merges))
     if answer.confidence and answer.candidates:
         yield "confidence", f"{math.floor(min(answer.confidence, 0.999) * 1000) / 10:g}%"
@@ -50,22 +49,14 @@ def _rows(answer: Answer) -> Iterator[tuple[str, str]]:
         yield "crash", answer.crash.headline
     yield "answers", answer.wrong_answers or ""
     yield from profile_rows(answer.profiles)
-    changes = list(map(str, answer.differences))
-    yield "differs" if answer.before else "the ends differ in", _some(changes)
+    yield "differs" if answer.before else "the ends differ in", "\n".join(first_few(answer.differences))
     skips = [(one.revision.label, one.skipped.splitlines()[0]) for one in answer.levels if one.skipped]
-    yield "skipped", _some([f"{revision}  {why}" for revision, why in skips])
+    yield "skipped", "\n".join(first_few([f"{revision}  {why}" for revision, why in skips]))
     yield from (("caveat", caveat) for caveat in answer.caveats)
     search = f"{counted(answer.builds, 'build')} and {counted(answer.starts, 'start')}"
-    yield (
-        "cost",
-        f"{search}, plus {counted(answer.end_starts, 'start')} of the ends; {answer.minutes:.1f} min",
-    )
+    ends = f"{counted(answer.end_starts, 'start')} of the ends"
+    yield "cost", f"{search}, plus {ends}; {answer.minutes:.1f} min"
     yield from (("next", step) for step in answer.next_steps)
-
-
-def _some(lines: list[str]) -> str:
-    more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
-    return "\n".join(lines[:_SHOWN] + more)
 
 
 def _named(revision: Revision) -> str:

@@ -114,20 +114,16 @@ def _issue(result: CaseResult, records: list[Record]) -> Iterator[str]:
             yield from ("## Launch", fenced(shared_launch(provenance)))
     reference = provenances.get("reference")
     if reference and reference.launch:
-        yield from (
-            f"## Launch of the reference build, {escape(reference.build.label)}",
-            fenced(shared_launch(reference)),
-        )
+        yield f"## Launch of the reference build, {escape(reference.build.label)}"
+        yield fenced(shared_launch(reference))
     if result.case:
         yield from ("## Workload", _aligned(_workload(result.case.workload)))
     if steps := reproduction(result, _reference_of(result, records)):
         yield from ("## Reproduce", *steps)
-    known = {
-        name: value for name, value in shown_values(result).items() if value is not None and name in METRICS
-    }
-    if known:
+    values = shown_values(result)
+    if known := [name for name in values if values[name] is not None and name in METRICS]:
         yield f"## Results (starts: {result.starts})"
-        yield _aligned({METRICS[name].label: format_value(name, value) for name, value in known.items()})
+        yield _aligned({METRICS[name].label: format_value(name, values[name]) for name in known})
     yield f"Measured by tokendyno {__version__}. `record.json` has the packages and the device samples.\n"
 
 
@@ -182,7 +178,7 @@ def _log_ends(log: Path) -> Iterable[str]:
         return read_lines(log)
     head, room = [], _LOG_END_BYTES
     for line in read_lines(log):
-        room = room - len(line) - 1
+        room -= len(line) + 1
         if room < 0:
             break
         head.append(line)

@@ -47,16 +47,13 @@ def reproduction(result: CaseResult, reference: Provenance | None) -> list[str]:
     if not (case and ran):
         return []
     command = ["tokendyno", "run", "--matrix", "matrix.yaml"]
-    command += (
-        ["--commit", ran.build.commit] if _is_built(case.target, ran.build) and ran.build.commit else []
-    )
-    command += ["--against", "reference"] if reference and _reference(ran, reference) else []
-    needs = "".join(f"- {escape(need)}\n" for need in _needs(case, matrix_for(result, reference)))
-    return [
-        "In this folder:",
-        fenced(shlex.join(command)),
-        *([f"First:\n\n{needs}".rstrip()] if needs else []),
-    ]
+    if ran.build.commit and _is_built(case.target, ran.build):
+        command += ["--commit", ran.build.commit]
+    if reference and _reference(ran, reference):
+        command += ["--against", "reference"]
+    steps = ["In this folder:", fenced(shlex.join(command))]
+    needs = [f"- {escape(need)}" for need in _needs(case, matrix_for(result, reference))]
+    return [*steps, "First:", "\n".join(needs)] if needs else steps
 
 
 def _needs(case: Case, matrix: str) -> Iterator[str]:

@@ -83,9 +83,8 @@ def _parts(summary: Summary, history: History) -> Iterator[str]:
     header = _row(["Outcome", "Case", *labels]) + _row([":--", ":--", *["--:"] * len(labels)])
     ranked = sorted(summary.cases, key=lambda result: result.outcome.rank)
     yield from _section("All cases", map(_case_row, ranked), header)
-    yield from _section(
-        "Green, with more to tell", (f"{case_markdown(one)}\n" for one in overview.notable(summary))
-    )
+    green = (f"{case_markdown(one)}\n" for one in overview.notable(summary))
+    yield from _section("Green, with more to tell", green)
     held = (f"{fenced(describe_comparison(c))}\n\n" for c in summary.comparisons if c not in comparisons)
     yield from _section("Other comparisons", held)
 

@@ -2,10 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from tokendyno.analysis.profiles.noise import SMALLEST_SHARE
+from tokendyno.analysis.profiles.noise import is_notable
 from tokendyno.common.formatting import number, percent
-from tokendyno.data.profiles import Phase, PhaseComparison, ProfileComparison, ProfileRow, Times
-from tokendyno.report.profile_rows import calls_text, explained_text, no_finding_text, one_line
+from tokendyno.data.profiles import PhaseComparison, ProfileComparison, ProfileRow, Times
+from tokendyno.report.profile_rows import (
+    calls_text,
+    explained_text,
+    judged_phases,
+    no_finding_text,
+    one_line,
+    rows_by_growth,
+)
 from tokendyno.report.text import Row, block
 
 _ROWS_SHOWN = 5  # of those that grew; half as many of those that shrank
@@ -13,11 +20,9 @@ _SHARED_SLOWDOWN = 0.1  # worth a line, as it points away from any one row
 
 
 def describe_profiles(comparison: ProfileComparison) -> str:
-    rows = sorted((*comparison.rows, *comparison.other_rows), key=lambda row: -row.growth_ms)
+    rows = rows_by_growth(comparison)
     parts = [
-        _phase(phase, [row for row in rows if row.phase is phase.phase])
-        for phase in comparison.phases
-        if phase.phase is not Phase.OUTSIDE
+        _phase(one, [row for row in rows if row.phase is one.phase]) for one in judged_phases(comparison)
     ]
     caveats = [("caveat", caveat) for caveat in comparison.caveats]
     first = next((row for row in rows if row.stands_out), None)
@@ -30,9 +35,7 @@ def describe_profiles(comparison: ProfileComparison) -> str:
 
 
 def _phase(phase: PhaseComparison, rows: list[ProfileRow]) -> str:
-    heading = "milliseconds in all"
-    if phase.unit:
-        heading = f"milliseconds a {phase.unit}"
+    heading = f"milliseconds a {phase.unit}" if phase.unit else "milliseconds in all"
     if phase.before_steps:
         heading += f"; steps: {phase.before_steps} before, {phase.after_steps} after"
     lines = list(_summary(phase, any(row.stands_out for row in rows)))
@@ -41,7 +44,7 @@ def _phase(phase: PhaseComparison, rows: list[ProfileRow]) -> str:
         lines.append(("self time", _table(phase, on_host)))
     else:
         lines.append(("on the device", _table(phase, [row for row in rows if row.kind.on_device])))
-        if phase.idle.growth_ms > SMALLEST_SHARE * phase.elapsed.before_ms:
+        if is_notable(phase.idle.growth_ms, phase.elapsed):
             lines.append(("on the host", _table(phase, on_host)))
     return block(phase.phase, heading, lines)
 
@@ -53,11 +56,8 @@ def _summary(phase: PhaseComparison, any_stands_out: bool) -> Iterator[Row]:
     elapsed = phase.elapsed
     share = f"   {elapsed.growth_ms / elapsed.before_ms:+.1%}" if elapsed.before_ms else ""
     yield "time", change(elapsed) + share
-    for name, times in (
-        ("device idle", phase.idle),
-        ("collectives", phase.collectives),
-        ("copies", phase.copies),
-    ):
+    parts = {"device idle": phase.idle, "collectives": phase.collectives, "copies": phase.copies}
+    for name, times in parts.items():
         if times and (times.before_ms or times.after_ms):
             yield name, change(times)
     if phase.common_change and phase.common_change > _SHARED_SLOWDOWN:
@@ -71,7 +71,7 @@ def _table(phase: PhaseComparison, rows: list[ProfileRow]) -> str:
     """The rows that grew most, any other that stands out, and those that shrank enough to matter."""
     grown = [row for row in rows if row.growth_ms > 0]
     shown = [row for place, row in enumerate(grown) if place < _ROWS_SHOWN or row.stands_out]
-    shrunk = [row for row in rows if -row.growth_ms > SMALLEST_SHARE * phase.elapsed.before_ms]
+    shrunk = [row for row in rows if is_notable(-row.growth_ms, phase.elapsed)]
     shown += shrunk[-(_ROWS_SHOWN // 2) :]
     if not shown:
         return "no row grew"

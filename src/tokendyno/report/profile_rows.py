@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from tokendyno.analysis.profiles.noise import SMALLEST_SHARE
+from tokendyno.analysis.profiles.noise import SMALLEST_SHARE, is_notable
 from tokendyno.common.formatting import number, percent
 from tokendyno.data.profiles import (
     Phase,
@@ -34,19 +34,22 @@ def most_telling_first(profiles: Sequence[SourceProfile]) -> list[SourceProfile]
     return sorted(profiles, key=lambda profile: not _marked(profile))
 
 
-def _rows(profile: SourceProfile) -> list[ProfileRow]:
-    return sorted((*profile.comparison.rows, *profile.comparison.other_rows), key=lambda row: -row.growth_ms)
+def rows_by_growth(comparison: ProfileComparison) -> list[ProfileRow]:
+    return sorted((*comparison.rows, *comparison.other_rows), key=lambda row: -row.growth_ms)
+
+
+def judged_phases(comparison: ProfileComparison) -> list[PhaseComparison]:
+    return [phase for phase in comparison.phases if phase.phase is not Phase.OUTSIDE]
 
 
 def _marked(profile: SourceProfile) -> list[ProfileRow]:
-    return [row for row in _rows(profile) if row.stands_out]
+    return [row for row in rows_by_growth(profile.comparison) if row.stands_out]
 
 
 def _phases(profile: SourceProfile) -> list[PhaseComparison]:
     """The one with the largest finding first."""
     order = [row.phase for row in _marked(profile)] + list(Phase)
-    phases = (phase for phase in profile.comparison.phases if phase.phase is not Phase.OUTSIDE)
-    return sorted(phases, key=lambda phase: order.index(phase.phase))
+    return sorted(judged_phases(profile.comparison), key=lambda phase: order.index(phase.phase))
 
 
 def _phase_lines(profile: SourceProfile, phase: PhaseComparison) -> Iterator[str]:
@@ -58,34 +61,30 @@ def _phase_lines(profile: SourceProfile, phase: PhaseComparison) -> Iterator[str
     for name, times in (("device idle", phase.idle), ("collectives", phase.collectives)):
         if times and times.after_ms > SMALLEST_SHARE * phase.elapsed.after_ms:
             heading += f", {name} {ms(times)}"
+    rows = [row for row in rows_by_growth(profile.comparison) if row.phase is phase.phase]
     if profile.alone:
         yield heading
         # Where the device idles, the host's rows say why, so both kinds compete.
-        rows = sorted(
-            (row for row in _rows(profile) if row.phase is phase.phase), key=lambda row: -row.after_ms
-        )
-        for row in rows[:_ROWS_SHOWN]:
+        for row in sorted(rows, key=lambda row: -row.after_ms)[:_ROWS_SHOWN]:
             yield f"  {one_line(row.name)}   {ms(row)} ({percent(row.after_ms / phase.elapsed.after_ms)})"
         return
 
-    rows = [row for row in _marked(profile) if row.phase is phase.phase]
-    explained = explained_text(phase) if rows else ""
-    yield "; ".join(filter(None, (heading, explained)))
-    for row in rows[:_ROWS_SHOWN]:
+    marked = [row for row in rows if row.stands_out]
+    yield f"{heading}; {explained_text(phase)}" if marked else heading
+    for row in marked[:_ROWS_SHOWN]:
         calls = calls_text(row, phase)
         remark = f", calls {calls}" if "->" in calls else "" if row.before_calls else f", {calls}"
         yield f"* {one_line(row.name)}   {ms(row)}{remark}"
         if row.full_name:
             yield f"  mostly {one_line(row.full_name)}"
-    if any(not row.before_calls for row in rows):
-        gone = [row for row in _rows(profile) if row.phase is phase.phase and not row.after_calls]
+    if any(not row.before_calls for row in marked):
+        gone = [row for row in rows if not row.after_calls]
         yield from (f"  {one_line(row.name)}   {ms(row)}, vanished" for row in gone[-1:])
 
 
 def no_finding_text(comparison: ProfileComparison) -> str:
     """What is left to say when no row is marked."""
-    phases = [phase for phase in comparison.phases if phase.phase is not Phase.OUTSIDE]
-    slower = [phase for phase in phases if phase.elapsed.growth_ms > SMALLEST_SHARE * phase.elapsed.before_ms]
+    slower = [one for one in judged_phases(comparison) if is_notable(one.elapsed.growth_ms, one.elapsed)]
     if not slower:
         return "nothing stands out from the noise, and this load was no slower"
     if any(one.idle and one.idle.growth_ms > _TELLING_IDLE * one.elapsed.before_ms for one in slower):
@@ -96,10 +95,10 @@ def no_finding_text(comparison: ProfileComparison) -> str:
 def explained_text(phase: PhaseComparison) -> str:
     """How much of the slowdown the rows that stand out account for."""
     growth_ms = phase.elapsed.growth_ms
-    if growth_ms <= SMALLEST_SHARE * phase.elapsed.before_ms:
+    if not is_notable(growth_ms, phase.elapsed):
         return "it was no slower in all, so other rows made up for those marked *"
     text = f"the rows marked * explain {_part(phase.explained_ms / growth_ms)} of the growth"
-    if phase.idle and phase.idle.growth_ms > SMALLEST_SHARE * phase.elapsed.before_ms:
+    if phase.idle and is_notable(phase.idle.growth_ms, phase.elapsed):
         text = text.replace("the rows", "the device's rows")
         text += f", and its idle time {_part(phase.idle.growth_ms / growth_ms)}"
     return text

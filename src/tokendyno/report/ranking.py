@@ -16,15 +16,10 @@ def describe_ranking(ranking: Ranking) -> str:
     heading = ["rank", "variant", label(ranking.metric), "against current (95%)", "outcome", "starts"]
     table = [[*heading, *map(label, others)]]
     for variant in in_order:
-        cells = [
-            format_value(ranking.metric, variant.value),
-            _change(ranking.metric, variant),
-            _outcome(variant, ranking),
-        ]
-        rest = [
-            format_value(metric, variant.metrics.get(metric) if variant.rank else None) for metric in others
-        ]
-        table.append([str(variant.rank or "-"), variant.name, *cells, str(variant.starts), *rest])
+        row = [str(variant.rank or "-"), variant.name, format_value(ranking.metric, variant.value)]
+        row += [_change(ranking.metric, variant), _outcome(variant, ranking), str(variant.starts)]
+        row += [format_value(one, variant.metrics.get(one) if variant.rank else None) for one in others]
+        table.append(row)
 
     rows = [("best", ranking.best or ""), ("why", ranking.reason)]
     rows += [("caveat", caveat) for caveat in ranking.caveats]
@@ -32,7 +27,7 @@ def describe_ranking(ranking: Ranking) -> str:
     rows.append(("caveat", _OWN_STEPS if ranking.metric == HIGHEST_GOOD_LOAD else ""))
     rows += [("next", step) for step in ranking.next_steps]
     faults = [block(one.outcome, one.name, _fault_rows(one)) for one in in_order if one.reason]
-    verdict = block("winner" if ranking.best else "no winner", ranking.case, [row for row in rows if row[1]])
+    verdict = block("winner" if ranking.best else "no winner", ranking.case, rows)
     return "\n\n".join([*faults, columns(table, _WIDTH), verdict])
 
 
@@ -53,5 +48,4 @@ def _outcome(variant: RankedVariant, ranking: Ranking) -> str:
 def _fault_rows(variant: RankedVariant) -> list[Row]:
     rows = [("why", variant.reason), *(crash_rows(variant.crash) if variant.crash else ())]
     rows += [(label(limit.metric), limit_text(limit)) for limit in variant.limits]
-    rows += [("log", variant.log or ""), ("next", variant.crash.remedy if variant.crash else "")]
-    return [row for row in rows if row[1]]
+    return [*rows, ("log", variant.log or ""), ("next", variant.crash.remedy if variant.crash else "")]

@@ -22,7 +22,7 @@ Row = tuple[str, str]
 
 _LABEL_WIDTH = 17
 _SHOWN_FINDINGS = 3
-_SHOWN_DIFFERENCES = 12
+_SHOWN_ITEMS = 12  # of a list, such as the differences; the JSON has all
 _UNEXPLAINED = ("engine_death", "hang", "uncaught_exception")  # by their one line
 
 
@@ -52,11 +52,11 @@ def comparison_rows(result: ComparisonResult) -> list[Row]:
             text += f"   {result.times:.2f} times as good  (95%: {low:.2f} to {high:.2f}, {evidence})"
         rows.append((label(claim.metric), text))
     rows.append(("known", f"not red while {claim.case} is known" if result.excused else ""))
-    rows += [("why", result.reason), *(("note", note) for note in result.notes)]
-    return [row for row in rows if row[1]]
+    return [*rows, ("why", result.reason), *(("note", note) for note in result.notes)]
 
 
 def block(outcome: str, name: str, rows: Sequence[Row]) -> str:
+    """A row with no text is left out."""
     lines = [f"{outcome.upper()}  {name}"]
     for heading, text in rows:
         for number, line in enumerate(text.splitlines()):
@@ -81,10 +81,7 @@ def _case_rows(result: CaseResult) -> Iterator[Row]:
         yield from ((label(verdict.metric), _metric(verdict)) for verdict in result.verdicts)
         yield from ((label(limit.metric), limit_text(limit)) for limit in result.limits)
         yield "answers", result.answers_checked
-    differences = [str(difference) for difference in result.differences[:_SHOWN_DIFFERENCES]]
-    hidden = len(result.differences) - len(differences)
-    if hidden > 0:
-        differences.append(f"and {hidden} more in summary.json")
+    differences = first_few(result.differences, " in summary.json")
     short = "; ".join(differences)
     yield "differs", short if len(short) <= 100 else "\n".join(differences)
     yield from profile_rows(result.profiles)
@@ -96,6 +93,12 @@ def _case_rows(result: CaseResult) -> Iterator[Row]:
         yield "reproduce", result.reproduce
     remedy = result.crash.remedy if result.crash else ""
     yield from (("next", step) for step in dict.fromkeys((remedy, *result.next_steps)))
+
+
+def first_few(items: Sequence[object], where: str = "") -> list[str]:
+    """A line for each, and one that counts the rest and says `where` they are."""
+    more = [f"and {len(items) - _SHOWN_ITEMS} more{where}"] if len(items) > _SHOWN_ITEMS else []
+    return [*map(str, items[:_SHOWN_ITEMS]), *more]
 
 
 def _finding(finding: Finding) -> str:

@@ -51,20 +51,16 @@ def starts(result: CaseResult) -> Figure:
         traces = []
         if result.baseline and (accepted := result.baseline.values_of(metric)):
             traces.append(Trace("", "hollow", ["baseline"] * len(accepted), rounded(accepted)))
+        measured = [one for one in result.samples if one.values.get(metric) is not None]
         for arm, name in (("reference", "reference, now"), ("candidate", "this build")):
-            usable = [
-                s for s in result.samples if s.arm == arm and s.sound and s.values.get(metric) is not None
-            ]
-            names = [f"{name}\nside by side" if sample.side_by_side else name for sample in usable]
-            if values := [sample.values[metric] or 0 for sample in usable]:
+            if usable := [one for one in measured if one.arm == arm and one.sound]:
+                names = [f"{name}\nside by side" if one.side_by_side else name for one in usable]
                 style: Style = "dots" if arm == "candidate" else "hollow"
-                traces.append(Trace("", style, names, rounded(values)))
+                traces.append(Trace("", style, names, rounded(one.values[metric] for one in usable)))
         has_own = bool(traces) and traces[-1].style == "dots"
-        if aside := [
-            one for one in result.samples if why_set_aside(one) and one.values.get(metric) is not None
-        ]:
-            values, notes = [one.values[metric] or 0 for one in aside], list(map(why_set_aside, aside))
-            traces.append(Trace("", "bad", ["set aside"] * len(aside), rounded(values), notes))
+        if aside := list(filter(why_set_aside, measured)):
+            values, notes = rounded(one.values[metric] for one in aside), list(map(why_set_aside, aside))
+            traces.append(Trace("", "bad", ["set aside"] * len(aside), values, notes))
         if sum(len(trace.y) for trace in traces) > 1 and has_own:
             limits = _band(result, metric)
             charts.append(Chart(axis_title(metric), traces, "category", from_zero=False, band=limits))

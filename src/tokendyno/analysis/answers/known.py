@@ -104,14 +104,11 @@ def judge_against(known: KnownAnswers, answers: Answers, whose: str) -> AnswerVe
     message = f"the answers {extent} {whose} ({evidence}){example(worst, 'before', 'now')}"
     in_a_batch = judge_batch(answers, known.batch_noise, whose).finding if known.batched else None
     finding = gravest(finding_of(level, message, _ADVICE), in_a_batch)
-    verdict = AnswerVerdict(finding, checked=f"against {whose} ({drift})")
-    added = len(answers.alone) - len(drift.pairs)
+    verdict, added = AnswerVerdict(), len(answers.alone) - len(drift.pairs)
     if added and not always_alike(known.alone):
         why = f"{whose} lacks them; the next accept adds them"
-        return verdict._replace(
-            unchecked=unchecked(why, f"the answers to {counted(added, 'prompt')}").unchecked
-        )
-    return verdict
+        verdict = unchecked(why, f"the answers to {counted(added, 'prompt')}")
+    return verdict._replace(finding=finding, checked=f"against {whose} ({drift})")
 
 
 def _own_prompts(drift: Drift, prompts: Sequence[str]) -> list[tuple[Level, ReplyPair, str]]:

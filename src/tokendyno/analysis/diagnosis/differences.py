@@ -78,11 +78,6 @@ def _mounts(before: Provenance, after: Provenance) -> Iterator[Difference]:
             yield change
 
 
-def _inputs(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[Difference]:
-    for name, value in after.items():
-        yield from _known_and_changed(f"fingerprint of {name}", before.get(name), value)
-
-
 def changes_under_test(before: Provenance, after: Provenance) -> list[Difference]:
     """Those that somebody made, as opposed to what follows from the runner or the workloads."""
     before, after = redacted(before), redacted(after)
@@ -102,7 +97,8 @@ def _as_written(before: Provenance, after: Provenance) -> Iterator[Difference]:
     )
     yield from _changed(before.target.env, after.target.env, "variable ")
     yield from _mounts(before, after)
-    yield from _inputs(before.inputs, after.inputs)
+    for name, value in after.inputs.items():
+        yield from _known_and_changed(f"fingerprint of {name}", before.inputs.get(name), value)
 
 
 def _following_the_workloads(before: Target, after: Target) -> Iterator[Difference]:
@@ -113,11 +109,8 @@ def _following_the_workloads(before: Target, after: Target) -> Iterator[Differen
     version = engine.version_of(after, Build())
     site = Site(port=0, container=after.in_container, version=version, model=after.model, hub_cache="")
     old, new = (engine.command(after.replace(demand=one.demand), site) for one in (before, after))
-    changes = (
-        *_changed(_arguments(old.argv), _arguments(new.argv)),
-        *_changed(old.env, new.env, "variable "),
-    )
-    for change in changes:
+    arguments = _changed(_arguments(old.argv), _arguments(new.argv))
+    for change in (*arguments, *_changed(old.env, new.env, "variable ")):
         yield change.replace(what=f"{change.what} (sized for the target's workloads)")
 
 

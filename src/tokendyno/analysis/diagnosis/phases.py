@@ -56,8 +56,7 @@ def compare_phases(case: Record, against: Record) -> tuple[str, ...]:
     speeds = ours.get("output_tokens_per_s"), theirs.get("output_tokens_per_s")
     ratio = speeds[0] / speeds[1] if speeds[0] and speeds[1] else None
     notes = (
-        _phase("prefill", "ttft_ms.p50", "TTFT", (case, against), (ours, theirs)),
-        _phase("decode", "tpot_ms.p50", "TPOT", (case, against), (ours, theirs)),
+        *_by_phase(ours, theirs, (case, against)),
         _scaling(case, against, ratio) if ratio else None,
         _static_against_served(case, against, ratio) if ratio else None,
         *_kernels(case, against),
@@ -66,16 +65,14 @@ def compare_phases(case: Record, against: Record) -> tuple[str, ...]:
     return tuple(note for note in notes if note)
 
 
-def _phase(
-    phase: str, metric: str, label: str, records: tuple[Record, Record], values: tuple[Values, Values]
-) -> str | None:
-    ours, theirs = (side.get(metric) for side in values)
-    if not (ours and theirs):
-        return None
-    change = ours / theirs - 1
-    verdict = "about the same" if abs(change) < _GAIN else "slower" if change > 0 else "faster"
-    figures = f"{label} {format_value(metric, ours)} against {format_value(metric, theirs)}"
-    return f"{phase}: {verdict} ({figures}, {change:+.0%}, one start each){_bounds(phase, records)}"
+def _by_phase(ours: Values, theirs: Values, records: tuple[Record, Record]) -> Iterator[str]:
+    for phase, metric, label in (("prefill", "ttft_ms.p50", "TTFT"), ("decode", "tpot_ms.p50", "TPOT")):
+        our_ms, their_ms = ours.get(metric), theirs.get(metric)
+        if our_ms and their_ms:
+            change = our_ms / their_ms - 1
+            verdict = "about the same" if abs(change) < _GAIN else "slower" if change > 0 else "faster"
+            figures = f"{label} {format_value(metric, our_ms)} against {format_value(metric, their_ms)}"
+            yield f"{phase}: {verdict} ({figures}, {change:+.0%}, one start each){_bounds(phase, records)}"
 
 
 def _bounds(phase: str, records: tuple[Record, Record]) -> str:

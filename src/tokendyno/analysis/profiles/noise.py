@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Mapping
 
 from tokendyno.analysis.profiles.profile import CallTotals
+from tokendyno.data.profiles import Times
 from tokendyno.data.traces import Label
 
 Pairs = Mapping[Label, tuple[CallTotals, CallTotals]]  # before and after
@@ -19,6 +20,11 @@ _STANDARD_ERRORS = 3
 _FEWEST_HOST_CALLS = 3  # with fewer, slow code looks the same as a thread that was once descheduled
 _FEWEST_YARDSTICKS = 3
 _YARDSTICK_SHARE = 0.002  # smaller rows are mostly the profiler's own overhead
+
+
+def is_notable(change_ms: float, elapsed: Times) -> bool:
+    """Whether it is enough of a phase's time to explain a regression."""
+    return change_ms > SMALLEST_SHARE * elapsed.before_ms
 
 
 def common_factor(pairs: Pairs, scale: float) -> float | None:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from tokendyno.analysis.profiles.flame import flame
 from tokendyno.analysis.profiles.names import is_collective, row_label
-from tokendyno.analysis.profiles.noise import SMALLEST_SHARE, Pairs, common_factor, standing_out
+from tokendyno.analysis.profiles.noise import Pairs, common_factor, is_notable, standing_out
 from tokendyno.analysis.profiles.profile import CallTotals, PhaseProfile
 from tokendyno.data.profiles import Phase, PhaseComparison, ProfileRow, Times
 from tokendyno.data.traces import Kind, Label
@@ -37,7 +37,7 @@ def compare_phase(
         return set.intersection(*(standing_out(group, each) for each in scales.values() or [1.0]))
 
     marked = beyond_noise(deciding)
-    if on_device and idle.growth_ms > SMALLEST_SHARE * elapsed.before_ms:
+    if on_device and is_notable(idle.growth_ms, elapsed):
         marked |= beyond_noise(host)
 
     rows = {

@@ -88,11 +88,9 @@ def _fastest(schemes: list[Scheme]) -> Scheme | None:
 
 def _group_scheme(group: object) -> Scheme | None:
     """One group of a compressed-tensors or ModelOpt checkpoint."""
-    weights = group.get("weights") if isinstance(group, dict) else None
-    if not (isinstance(group, dict) and isinstance(weights, dict)):
+    if not (isinstance(group, dict) and isinstance(group.get("weights"), dict)):
         return None
-    bits = _grouped_bits(weights, "num_bits")
-    inputs = group.get("input_activations")
+    bits, inputs = _grouped_bits(group["weights"], "num_bits"), group.get("input_activations")
     if not isinstance(inputs, dict):
         return Scheme(bits) if bits else None
     eight_bit: Arithmetic = "fp8" if inputs.get("type") == "float" else "int8"

@@ -21,6 +21,7 @@ from tokendyno.data.verdicts import Finding, Values
 
 _MOST_ERRORS = 20  # kinds; a server may put a request id in each message
 _ERRORS_SHOWN = 3
+_OF_ALL_STEPS = ("highest_good_load", "cached_share", "draft_acceptance", "valid_share")
 
 
 class TurnsResult(Spec):
@@ -89,9 +90,7 @@ def result_of(record: Record) -> BenchResult:
     values = metrics.values(record)
     return BenchResult(
         **dict(_step(heaviest, goodput)),
-        cached_share=values["cached_share"],
-        draft_acceptance=values["draft_acceptance"],
-        valid_share=values["valid_share"],
+        **{name: values[name] for name in _OF_ALL_STEPS},
         at=record.start.at,
         url=target.url,
         model=target.model,
@@ -100,16 +99,12 @@ def result_of(record: Record) -> BenchResult:
         workload=workload,
         findings=diagnose(record),
         steps=tuple(_step(load, goodput) for load in record.loads if workload.sweep),
-        highest_good_load=metrics.highest_good_load(record.loads, goodput)
-        if workload.sweep and goodput
-        else None,
     )
 
 
 def _step(load: Timings, goodput: Goodput | None) -> LoadResult:
     info, values = load.info, metrics.load_values(load, goodput)
     late_s = load.sent - load.due
-    ttft, tpot, itl, e2e = _latencies(values)
     return LoadResult(
         concurrency=info.concurrency,
         rate=info.rate,
@@ -124,10 +119,7 @@ def _step(load: Timings, goodput: Goodput | None) -> LoadResult:
         output_tokens_per_s=values["output_tokens_per_s"],
         requests_per_s=values["requests_per_s"],
         goodput_per_s=values["goodput_per_s"],
-        ttft_ms=ttft,
-        tpot_ms=tpot,
-        itl_ms=itl,
-        e2e_ms=e2e,
+        **_latencies(values, *LATENCIES),
         late_ms=metrics.summarize(1e3 * late_s[~np.isnan(late_s)]),
         resent=info.resent,
         client=info.client,
@@ -141,20 +133,17 @@ def _turns(load: Timings, chosen: Flags) -> TurnsResult | None:
     if not load.turn.any():
         return None
     part = replace(load, ok=load.ok & chosen)
-    values, told = metrics.load_values(part), cached_tokens([load]) is not None
-    ttft, tpot, _, e2e = _latencies(values)
+    told = cached_tokens([load]) is not None
     return TurnsResult(
         completed=int(part.ok.sum()),
         input_tokens=metrics.input_tokens(part),
         cached_tokens=(cached_tokens([part]) or 0) if told else None,
-        ttft_ms=ttft,
-        tpot_ms=tpot,
-        e2e_ms=e2e,
+        **_latencies(metrics.load_values(part), "ttft_ms", "tpot_ms", "e2e_ms"),
     )
 
 
-def _latencies(values: Values) -> list[Values]:
-    return [{each: values[f"{name}.{each}"] for each in STATISTICS} for name in LATENCIES]
+def _latencies(values: Values, *names: str) -> dict[str, Values]:
+    return {name: {each: values[f"{name}.{each}"] for each in STATISTICS} for name in names}
 
 
 def describe(result: BenchResult, loads: Sequence[Timings]) -> str:
@@ -163,10 +152,9 @@ def describe(result: BenchResult, loads: Sequence[Timings]) -> str:
         lines += ["", *_describe_step(step)]
     if result.highest_good_load is not None:
         lines += ["", f"highest good load: {result.highest_good_load:g}"]
-    shares = {name: getattr(result, name) for name in METRICS if is_share(name)}
-    lines += [
-        f"  {label(name):<17}{format_value(name, one)}" for name, one in shares.items() if one is not None
-    ]
+    for name in filter(is_share, METRICS):
+        if (share := getattr(result, name)) is not None:
+            lines.append(f"  {label(name):<17}{format_value(name, share)}")
     refused = [error.of_the_form for load in loads for error in load.info.error_kinds.values()]
     if any(refused) and not result.completed:
         lines += ["", "No form of request was taken. Check --model; a gateway may need --route or --header."]

@@ -48,11 +48,8 @@ def _judge(match: Match, metrics: Sequence[str], tolerance: float) -> CaseResult
     unlike = obstacles(old[0], new[0])
     if unlike:
         return result.replace(reason="the sides are not alike", differences=unlike)
-    if not metrics:
-        metrics = [
-            metric for metric in GATED_BY_DEFAULT if old[0].can_have(metric) or new[0].can_have(metric)
-        ]
-    return _with_verdicts(result, old, new, metrics, tolerance)
+    by_default = [metric for metric in GATED_BY_DEFAULT if old[0].can_have(metric) or new[0].can_have(metric)]
+    return _with_verdicts(result, old, new, metrics or by_default, tolerance)
 
 
 def _with_verdicts(

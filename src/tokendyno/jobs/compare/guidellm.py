@@ -32,12 +32,12 @@ def _run(benchmark: Document, labels: Document) -> ToolRun:
         "requests_per_s": successful("requests_per_second").measured("mean"),
     }
     for name, (theirs, scale) in _LATENCIES.items():
-        values[f"{name}.mean"] = successful(theirs).measured("mean", scale)
+        latency = successful(theirs)
+        values[f"{name}.mean"] = latency.measured("mean", scale)
         for percentile in ("p50", "p90", "p99"):
-            percentiles = successful(theirs).part("percentiles")
-            values[f"{name}.{percentile}"] = percentiles.measured(percentile, scale)
+            values[f"{name}.{percentile}"] = latency.part("percentiles").measured(percentile, scale)
         if not values[f"{name}.p50"]:  # the oldest versions have it only by this name
-            values[f"{name}.p50"] = successful(theirs).measured("median", scale)
+            values[f"{name}.p50"] = latency.measured("median", scale)
     if benchmark.has("request_totals"):  # versions 0.2 and 0.3
         totals, strategy = benchmark.part("request_totals"), benchmark.part("args").part("strategy")
         model, labels = benchmark.part("worker").text("backend_model"), benchmark.part("extras")

@@ -24,9 +24,8 @@ def read(document: Document) -> list[ToolRun]:
     if document.has("format", "case", "starts"):
         return _baseline(read_model(Path(document.file), Baseline, "baseline"), document.file)
     # By either set of keys, since a later format may have renamed some.
-    if document.has("completed", "failed", "output_tokens_per_s") or document.has(
-        "format", "api", "workload"
-    ):
+    has_figures = document.has("completed", "failed", "output_tokens_per_s")
+    if has_figures or document.has("format", "api", "workload"):
         _check_bench_format(document)
         return [_bench(step, document) for step in document.parts("steps") or [document]]
     return []
@@ -40,9 +39,7 @@ def _summary(summary: Summary, file: str) -> list[ToolRun]:
         key = None
         if result.case and result.provenance:
             key = MeasurementKey(result.provenance, result.case.workload, result.prompt_file_sha256)
-        candidates = (
-            sample for sample in result.samples if sample.arm == "candidate" and sample.counts_alone
-        )
+        candidates = (sample for sample in result.candidate_samples if sample.counts_alone)
         runs += [_placed(_start(sample, result.id, file), key) for sample in candidates]
     if not runs:
         raise InputError(f"{file}: this run measured nothing", "leave it out")

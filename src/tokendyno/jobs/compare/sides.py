@@ -48,11 +48,7 @@ def read_side(path: Path, progress: Progress) -> list[ToolRun]:
 
 
 def _runs_in(document: Document) -> list[ToolRun]:
-    for reader in READERS:
-        runs = reader(document)
-        if runs:
-            return runs
-    return []
+    return next(filter(None, (read(document) for read in READERS)), [])
 
 
 def _files(folder: Path) -> Iterator[Path]:

@@ -41,11 +41,9 @@ def checks(targets: Sequence[Target], asked: Collection[str]) -> Iterator[Check]
 def _checks(hardware: Hardware, targets: Sequence[Target], needed: bool) -> Iterator[Check]:
     assert hardware.kubernetes
     cluster, runtime = connect(hardware.kubernetes), KubernetesRuntime()
-    denied = [
-        (verb, resource) for verb, group, resource in _needs() if not cluster.may(verb, group, resource)
-    ]
+    denied = [f"{verb} {kind}" for verb, group, kind in _needs() if not cluster.may(verb, group, kind)]
     if denied:
-        text = f"in {cluster.namespace}, it may not {', '.join(map(' '.join, denied))}"
+        text = f"in {cluster.namespace}, it may not {', '.join(denied)}"
         yield Check("problem", _TOPIC, text, ROLE_REMEDY)
         return
     nodes = matching_nodes(hardware)

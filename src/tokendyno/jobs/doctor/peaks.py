@@ -18,7 +18,7 @@ from tokendyno.data.evidence import Device
 from tokendyno.data.specs import Hardware, Peaks, Target
 from tokendyno.data.store.peaks import MeasuredPeaks, read_peaks, write_peaks
 from tokendyno.jobs.doctor import peak_probe
-from tokendyno.jobs.doctor.check import Check, failed
+from tokendyno.jobs.doctor.check import Check
 from tokendyno.jobs.doctor.devices import Inventory
 from tokendyno.jobs.doctor.programs import missing_libraries, python_of
 from tokendyno.launch.accelerators import ACCELERATORS
@@ -46,7 +46,7 @@ def checks(inventory: Inventory) -> Iterator[Check]:
                 yield Check("ok", "peaks", f"{name}: at most {_described(peaks)} (measured earlier)")
             else:
                 problem = f"runs on {name} will have no ceiling: {error.problem}"
-                yield failed("peaks", RunnerError(problem, error.remedy), stops=False)
+                yield Check("warning", "peaks", problem, error.remedy)
 
 
 def _wanted(inventory: Inventory) -> dict[str, tuple[Hardware, Sequence[Device]]]:

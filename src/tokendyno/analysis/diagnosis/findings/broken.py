@@ -5,10 +5,9 @@ from collections import Counter
 
 from tokendyno.analysis.answers.own import MOST_BATCH_NOISE, judge_own
 from tokendyno.analysis.answers.verdict import gravest
-from tokendyno.analysis.delivery import above_limit, below_chunks, chunks, empty
+from tokendyno.analysis.delivery import above_limit, below_chunks, chunks, empty, is_miscounted
 from tokendyno.data.answers import Answers, Noise
 from tokendyno.data.records import Record, TensorCount
-from tokendyno.data.timings import Timings
 from tokendyno.data.verdicts import Finding
 
 _HARMONY_ERROR = "while expecting start token"
@@ -52,13 +51,10 @@ def no_output(record: Record) -> Finding | None:
 
 def impossible_token_count(record: Record) -> Finding | None:
     """The server's count of output tokens cannot be true, so nothing is worked out from it."""
-    return next(filter(None, map(_find, record.loads)), None)
-
-
-def _find(load: Timings) -> Finding | None:
-    wrong = above_limit(load) | below_chunks(load)
-    if not wrong.any():
+    load = next(filter(is_miscounted, record.loads), None)
+    if load is None:
         return None
+    wrong = above_limit(load) | below_chunks(load)
     first = int(wrong.argmax())
     counted, asked, seen = load.output_tokens[first], load.asked_output[first], chunks(load)[first]
     if counted < seen:
