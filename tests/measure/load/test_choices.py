@@ -4,6 +4,7 @@ import asyncio
 import json
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -70,6 +71,16 @@ def test_each_choice_is_timed_and_all_are_counted(counting, begins_ms):
     assert load_values(load)["itl_ms.p99"] == pytest.approx(10)
     assert load.output_tokens.tolist() == [60, 60]
     assert kinds(load) - {"no_batching"} == ({"estimated_tokens"} if counting == "never" else set())
+
+
+def test_choices_are_read_where_a_decode_error_is_no_value_error_as_in_msgspec_0_19(monkeypatch):
+    class DecodeError(Exception):
+        pass
+
+    monkeypatch.setattr("msgspec.DecodeError", DecodeError)
+    monkeypatch.setattr("tokendyno.measure.load.choices._decode", Mock(side_effect=DecodeError))
+    load = of_three(choices("total"))
+    assert (load.ok.tolist(), load.output_tokens.tolist()) == ([True], [60])
 
 
 def test_one_event_may_hold_every_choice():

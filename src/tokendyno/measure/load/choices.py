@@ -101,5 +101,5 @@ def _decoded(data: bytes) -> _NumberedEvent | None:
     """None for [DONE] and for what cannot be read."""
     try:
         return _decode(data)
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):  # in msgspec 0.19 it is no ValueError
         return decode_leniently(data, _NumberedEvent)
