@@ -43,23 +43,16 @@ class BuildError(RunnerError):
 
 
 @contextmanager
-def system_faults() -> Iterator[None]:
+def own_faults(*expected: type[Exception]) -> Iterator[None]:
+    """Left alone, a bug of ours would end with status 1, which says that the engine regressed."""
     try:
         yield
     except BrokenPipeError:  # whoever read our output has left
         raise
     except OSError as error:
         raise RunnerError(str(error), "check disk space and permissions; run `tokendyno doctor`") from error
-
-
-@contextmanager
-def own_faults(*expected: type[Exception]) -> Iterator[None]:
-    """Left alone, a bug of ours would end with status 1, which says that the engine regressed."""
-    try:
-        with system_faults():
-            yield
     except Exception as error:
-        if isinstance(error, (DynoError, BrokenPipeError, *expected)):
+        if isinstance(error, (DynoError, *expected)):
             raise
         details = "".join(traceback.format_exception(error)).rstrip()
         problem = f"tokendyno itself failed, which says nothing about the engine\n{details}"

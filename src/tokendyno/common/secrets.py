@@ -13,11 +13,6 @@ from urllib.parse import quote, quote_plus
 
 from tokendyno.common.secret_places import HIDDEN, Span, hide, in_any_text, is_literal, is_secret_name
 
-__all__ = [
-    "HIDDEN", "WEBHOOK", "environment_secrets", "hide_values", "never_hide", "remember", "remembered",
-    "scrub", "without_own_secrets",
-]  # fmt: skip
-
 WEBHOOK = "TOKENDYNO_WEBHOOK"
 # With these the harness and its job write to the repository and the chat.
 _OWN = (WEBHOOK, "GITHUB_TOKEN", "GH_TOKEN", "ACTIONS_RUNTIME_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")

@@ -150,6 +150,16 @@ class Workload(Spec):
         return self.prompt_file or self.replay
 
     @property
+    def most_streams(self) -> int | None:
+        """Its `concurrency`, or the highest of a sweep's."""
+        return max(self.sweep.concurrency if self.sweep else (), default=self.concurrency)
+
+    @property
+    def is_paced(self) -> bool:
+        """Whether something other than `concurrency` keeps its requests from all going out at once."""
+        return bool(self.rate or self.sweep or self.replay)
+
+    @property
     def shares_prefixes(self) -> bool:
         """Whether its speed is meant to rest on the prefix cache."""
         return bool(self.turns or self.replay)

@@ -64,9 +64,8 @@ class LoadInfo(Spec):
     rate: float | None = None  # of a replay at its own times, the mean
     errors: dict[int, str] = {}  # by request, like the next
     error_kinds: dict[int, ErrorKind] = {}
-    stopped: str | None = (
-        None  # "no_progress", "deadline", "aborted", "failing" or "refused"; None if it ran out
-    )
+    # "no_progress", "deadline", "aborted", "failing" or "refused"; None if it ran out
+    stopped: str | None = None
     api: Api = "completions"
     optional_fields: tuple[str, ...] = ()  # as in `Dialect`
     suspended_s: float = 0  # the longest that the client did not run at all, if over a second

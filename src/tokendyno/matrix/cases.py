@@ -80,22 +80,20 @@ class Expansion:
 
     def _charge(self, settings: Node) -> None:
         targets = len(_required(settings, "model").items) * max(1, len(settings.listed("devices")))
-        each = sum(len(self._workloads[self._family(use)].members) for use in self._used(settings))
+        uses = _required(settings, "workloads").items
+        each = sum(len(self._workloads[self._family(use)].members) for use in uses)
         copied = len(settings.table("overrides"))
         axes = ("model", "devices", "overrides")
         copied += sum(entry.size for key, entry in settings.entries.items() if key not in axes)
         rules = sum(rule.size for rule in settings.listed("exclude"))
         self._allowance.spend(settings, targets * each, targets * (copied + each * rules))
 
-    def _used(self, settings: Node) -> list[Node]:
-        return _required(settings, "workloads").items
-
     def _family(self, use: Node) -> str:
         return self._workload_names.of(_required(use, "name"))
 
     def _uses(self, variant: _Variant) -> list[_Use]:
         uses: dict[str, _Use] = {}
-        for use in self._used(variant.settings):
+        for use in variant.settings.listed("workloads"):
             name = self._family(use)
             family = self._workloads[name]
             layers = variant.own.only(POLICY_KEYS).over(family.policy.over(self._defaults.only(POLICY_KEYS)))

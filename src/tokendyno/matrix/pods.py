@@ -67,10 +67,9 @@ def check_placement(target: Target, settings: Node) -> None:
         return
     recipe = target.build
     if recipe and (recipe.dockerfile or recipe.wheels):
+        problem = "a cluster cannot pull an image that is built here"
         remedy = "push it in `build.command`, and name it in `build.image`"
-        raise settings.entries["build"].key_place.error(
-            "a cluster cannot pull an image that is built here", remedy
-        )
+        raise settings.entries["build"].key_place.error(problem, remedy)
     if not (target.in_container or (target.track and target.track.image)):
         problem = f"'{target.hardware.name}' is in a cluster, where an engine needs an `image`"
         raise settings.key_place.error(problem, "give the target one, or other hardware")

@@ -101,8 +101,7 @@ def _check_builds(settings: Node) -> None:
 def _with_paths(target: Target, settings: Node, folder: Path) -> dict[str, Any]:
     recipe, reference = target.build, target.reference
     image = target.image or (target.track.image if target.track else None)
-    builds_images = recipe and recipe.makes_image
-    in_container = image or builds_images  # where `./program` is the image's
+    in_container = image or target.in_container  # where `./program` is the image's
     if recipe and recipe.repo:
         recipe = recipe.replace(repo=paths.repository(folder, recipe.repo))
     if reference and reference.command and not (reference.image or in_container):

@@ -119,8 +119,7 @@ def _most_choices(workload: Workload) -> int:
 
 def _open_requests(workload: Workload) -> int:
     """At a fixed rate nothing holds requests back, so all of them may be open if the engine falls behind."""
-    sweep = workload.sweep
-    streams = max(sweep.concurrency if sweep else (), default=workload.concurrency)
+    streams, sweep = workload.most_streams, workload.sweep
     if workload.replay:
         return min(count for count in (streams or _OPEN_IN_A_REPLAY, workload.prompts) if count)
     if not workload.duration_s:

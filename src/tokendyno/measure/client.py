@@ -16,7 +16,7 @@ from tokendyno.data.launch import Dialect, Site
 from tokendyno.data.specs import Api, Deadlines, Sampling, Target, Workload
 from tokendyno.data.timings import ErrorKind, Timings, commonest_error
 from tokendyno.engines import ENGINES
-from tokendyno.measure.load.endpoint import Request
+from tokendyno.measure.load.endpoint import Endpoint, Request
 from tokendyno.measure.load.send import run_workload
 from tokendyno.measure.load.together import Receiver
 from tokendyno.measure.traffic.recording import open_recording
@@ -90,12 +90,8 @@ class EngineClient:
         seed: str | None = None,
     ) -> tuple[Timings, ...]:
         workload = self._with_time_to_admit(workload)
-        options: dict[str, Any] = {"progress": progress, "label": label, "among": among, "seed": seed}
-        options["cache_used"] = self._used_cache(workload)
-
-        def send(dialect: Dialect, *, on_trial: bool = False) -> tuple[Timings, ...]:
-            return self._send(dialect, workload, on_trial=on_trial, **options)
-
+        send = partial(self._send, workload=workload, progress=progress, label=label, among=among, seed=seed)
+        send = partial(send, cache_used=self._used_cache(workload))
         return send(self.dialect_for(workload)) if self.probes else self._in_any_form(workload, send)
 
     def _in_any_form(
@@ -128,9 +124,12 @@ class EngineClient:
         self.cache_used |= bool(workload.replay and open_recording(workload, self.tokenizer).apis)
         return before
 
+    def endpoint(self, dialect: Dialect) -> Endpoint:
+        return Endpoint(self.url, dialect, self.headers)
+
     def receiver(self, workload: Workload) -> Receiver:
-        dialect, used = self.dialect_for(workload), self._used_cache(workload)
-        return Receiver(self.url, dialect, self.tokenizer, self.headers, self.abort, used)
+        endpoint = self.endpoint(self.dialect_for(workload))
+        return Receiver(endpoint, self.tokenizer, self.abort, self._used_cache(workload))
 
     def dialect_for(self, workload: Workload) -> Dialect:
         """Another form is other work, so a server that breaks on one is not asked in the next."""
@@ -151,9 +150,8 @@ class EngineClient:
 
     def _probe(self, dialect: Dialect, limit_s: float) -> Refusal | None:
         deadlines = Deadlines(progress_s=max(1, limit_s), total_s=max(1, limit_s))
-        (timings,) = self._send(
-            dialect, Workload(prompts=1, input_tokens=8, output_tokens=2, deadlines=deadlines)
-        )
+        tiny = Workload(prompts=1, input_tokens=8, output_tokens=2, deadlines=deadlines)
+        (timings,) = self._send(dialect, tiny)
         if timings.ok.all():
             self._taken[dialect.form] = True
             self.working = self.working or dialect

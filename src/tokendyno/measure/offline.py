@@ -56,9 +56,8 @@ def measure_beside(start: Start, case: Case, benchmark: OfflineCommand) -> Recor
 
 def _sampler(case: Case, server: Server) -> Sampler:
     """A throttled device must disqualify an offline start too."""
-    return Sampler(
-        server.url, case.target.engine, case.target.hardware.accelerator, server.watched_devices, None
-    )
+    target = case.target
+    return Sampler(server.url, target.engine, target.hardware.accelerator, server.watched_devices, None)
 
 
 def _overdue(limit_s: float) -> Crash:

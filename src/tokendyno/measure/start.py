@@ -70,10 +70,8 @@ def start_engine(
             return
         if startup_s:
             progress.note(f"  ready in {startup_s:.1f} s")
-        accelerator = target.hardware.accelerator
-        with Sampler(
-            server.url, target.engine, accelerator, server.watched_devices, server.pid, headers
-        ) as sampler:
+        accelerator, devices = target.hardware.accelerator, server.watched_devices
+        with Sampler(server.url, target.engine, accelerator, devices, server.pid, headers) as sampler:
             start.sampler = sampler
             yield start
         start.look(wait_s=start.linger_s)
@@ -199,9 +197,8 @@ class Start:
         """It is not timed, so the questions go into the load itself if its shape is known beforehand."""
         case = blank.case
         workload = case.workload
-        if not case.policy.answers or any(
-            (workload.sweep, workload.duration_s, workload.rate, workload.file, workload.turns)
-        ):
+        shape_unknown = workload.is_paced or workload.duration_s or workload.file or workload.turns
+        if shape_unknown or not case.policy.answers:
             return self.checked(self.send(blank))
         deadlines = patient_deadlines(workload, self.info.startup_s or 0)
         streams = min(filter(None, (workload.concurrency, workload.prompts)))

@@ -20,7 +20,7 @@ def generated_sampling(workload: Workload) -> tuple[Sampling, ...]:
 
 def warm_up_for(workload: Workload, startup_s: float) -> Workload:
     """A short load of the same shape, since engines compile kernels per batch size and length."""
-    streams = _most_streams(workload) or (_STREAMS_WHEN_PACED if _is_paced(workload) else _WARM_UP_STREAMS)
+    streams = workload.most_streams or (_STREAMS_WHEN_PACED if workload.is_paced else _WARM_UP_STREAMS)
     return Workload(
         prompts=min(streams, workload.prompts or streams, _WARM_UP_STREAMS),
         input_tokens=workload.input_tokens or 64,  # never a file's own prompts: they would be cached
@@ -33,16 +33,8 @@ def warm_up_for(workload: Workload, startup_s: float) -> Workload:
 
 def wide_warm_up_for(workload: Workload, startup_s: float) -> Workload | None:
     """For batches beyond the first warm-up's. Short prompts get them all decoding at once, at little cost."""
-    streams = _most_streams(workload) or (0 if _is_paced(workload) else workload.prompts or 0)
+    streams = workload.most_streams or (0 if workload.is_paced else workload.prompts or 0)
     streams = min(streams, workload.prompts or streams)
     if streams <= _WARM_UP_STREAMS:
         return None
     return warm_up_for(workload, startup_s).replace(prompts=streams, input_tokens=16, output_tokens=16)
-
-
-def _most_streams(workload: Workload) -> int | None:
-    return max(workload.sweep.concurrency if workload.sweep else (), default=workload.concurrency)
-
-
-def _is_paced(workload: Workload) -> bool:
-    return bool(workload.rate or workload.sweep or workload.replay)

@@ -16,7 +16,7 @@ from tokendyno.engines.options import has_dummy_weights
 from tokendyno.measure.answers.questions import EXTENDED_TOKENS, Question, copy_questions, fixed_questions
 from tokendyno.measure.answers.reply_stream import ReplyStream
 from tokendyno.measure.client import EngineClient
-from tokendyno.measure.load.endpoint import Endpoint, Request
+from tokendyno.measure.load.endpoint import Request
 from tokendyno.measure.load.send import run_untimed
 from tokendyno.measure.traffic.prompts import Prompt, call_for
 from tokendyno.measure.warm_up import generated_sampling
@@ -62,9 +62,7 @@ class Questioner:
         self._alone: dict[object, tuple[Answers, RequestStyle]] = {}  # by request form and the user's prompts
         self.last_error = ""
         self.stalled = False  # no token came in time
-        self.logprobs_failed = (
-            False  # none of the start's first questions, which asked for them, was answered
-        )
+        self.logprobs_failed = False  # the start's first questions asked for them, and none was answered
         self._by_text, self._logprobs_crash = False, ""
 
     def ask_by_text(self, logprobs_crash: str = "") -> None:
@@ -138,9 +136,7 @@ class Questioner:
         questions = self.under_load(case, streams, longest, deadlines)
         fillers = streams - len(questions.requests)
         if questions.requests and fillers > 0 and not self.stalled:
-            wave = _fillers(case.workload, loads[0], fillers).replace(
-                concurrency=streams, deadlines=deadlines
-            )
+            wave = _fillers(case.workload, loads[0], fillers, streams, deadlines)
             self._note(*self._client.send(wave, self._progress, _LABEL, questions.requests))
         else:
             self._send(questions.requests, streams, deadlines)
@@ -161,16 +157,12 @@ class Questioner:
         self._send([one.request for one in asked], 1, deadlines)
         return asked
 
-    def _endpoint(self, dialect: Dialect) -> Endpoint:
-        return Endpoint(self._client.url, dialect, self._client.headers)
-
     def _prepared(self, questions: Sequence[Question], style: RequestStyle) -> list[Asked]:
-        endpoint, asked = self._endpoint(style.dialect), []
+        endpoint, asked = self._client.endpoint(style.dialect), []
         for question in questions:
             tokens = EXTENDED_TOKENS if style.extended else question.output_tokens
-            request = endpoint.request(
-                call_for(Prompt(question.prompt, 0, tokens), style.sampling, style.dialect)
-            )
+            call = call_for(Prompt(question.prompt, 0, tokens), style.sampling, style.dialect)
+            request = endpoint.request(call)
             request.stream = ReplyStream()
             asked.append(Asked(question, request, style.extended))
         return asked
@@ -178,7 +170,7 @@ class Questioner:
     def _send(self, requests: Sequence[Request], streams: int, deadlines: Deadlines) -> None:
         if requests and not self.stalled:
             assert self._client.working
-            server = self._endpoint(self._client.working)  # each request holds its own path
+            server = self._client.endpoint(self._client.working)  # each request holds its own path
             self._note(run_untimed(server, requests, streams, deadlines, self._client.abort))
             self._note_errors(requests)
 
@@ -220,11 +212,13 @@ def _width(load: Timings) -> int:
     return max(1, min(width, math.ceil(load.info.rate * seconds))) if load.info.rate else width
 
 
-def _fillers(workload: Workload, load: Timings, count: int) -> Workload:
+def _fillers(workload: Workload, load: Timings, count: int, streams: int, deadlines: Deadlines) -> Workload:
     return Workload(
         prompts=count,
         input_tokens=max(1, int(load.asked_input.mean())),
         output_tokens=min(_FILLER_TOKENS, int(load.asked_output.min()) or _FILLER_TOKENS),
         sampling=generated_sampling(workload),
         api=workload.api,
+        concurrency=streams,
+        deadlines=deadlines,
     )

@@ -56,11 +56,8 @@ def _steps(event: Any) -> Iterator[Step]:
 
 def _step(token: str, logprob: float | None, others: list[tuple[str, float | None]]) -> Step:
     # Reversed: of two tokens with one text, the likelier counts.
-    return (
-        encodable(token),
-        _finite(logprob),
-        {encodable(text): _finite(value) for text, value in reversed(others)},
-    )
+    likeliest = {encodable(text): _finite(value) for text, value in reversed(others)}
+    return encodable(token), _finite(logprob), likeliest
 
 
 def _finite(logprob: float | None) -> float:

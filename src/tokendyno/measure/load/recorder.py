@@ -23,8 +23,7 @@ class Recorder:
         self.settled = self.tokens = 0
         self._errors: dict[int, str] = {}
         self._error_kinds: dict[int, ErrorKind] = {}
-        self._estimated = self._degenerate = self._looping = self._resent = 0
-        self._drafts = self._accepted_drafts = 0
+        self._totals: Counter[str] = Counter()  # by their names in `LoadInfo`
         self._example = ""
         self._stuck: Counter[str] = Counter()  # answers, by what they were stuck on
         self._token_lengths = array("f")
@@ -41,16 +40,16 @@ class Recorder:
         stream = request.stream
         self.settled += 1
         self.tokens += max(len(stream.times), stream.output_tokens)
-        self._resent += request.resent
+        self._totals["resent"] += request.resent
         if stream.error:
             self._errors[request.index] = stream.error
             self._error_kinds[request.index] = stream.error_kind
         else:
-            self._drafts += stream.drafts
-            self._accepted_drafts += stream.accepted_drafts
+            self._totals["draft_tokens"] += stream.drafts
+            self._totals["accepted_draft_tokens"] += stream.accepted_drafts
             if stream.output_tokens < 0 or (stream.times and not stream.output_tokens):
                 stream.output_tokens = len(stream.times)
-                self._estimated += 1
+                self._totals["estimated"] += 1
             self._judge_text(stream)
         self._early[request.index] = request, stream.hidden_tokens
         request.wire, request.then = b"", None
@@ -69,10 +68,10 @@ class Recorder:
             self._stuck[stuck_on] += 1
         long_enough = stream.output_tokens - stream.hidden_tokens >= _SHORTEST_JUDGED * len(answers)
         if long_enough and (degenerate := list(filter(_degenerate, answers))):
-            self._degenerate += 1
+            self._totals["degenerate"] += 1
             self._example = self._example or "".join(degenerate[0][:40])[:40]
         elif any(map(_looping, answers)):
-            self._looping += 1
+            self._totals["looping"] += 1
 
     def _write_row(self, request: Request, hidden_tokens: int) -> None:
         stream = request.stream
@@ -104,24 +103,19 @@ class Recorder:
             readings -= zero
         ok = np.ones(len(due), np.bool_)
         ok[list(self._errors)] = False
-        seen = {
-            "errors": dict(sorted(self._errors.items())),
-            "error_kinds": self._error_kinds,
-            "estimated": self._estimated,
-            "degenerate": self._degenerate,
-            "looping": self._looping,
-            "stuck": self._stuck.total(),
-            "stuck_alike": max(self._stuck.values(), default=0),
-            "degenerate_example": encodable(self._example),
-            "resent": self._resent,
-            "draft_tokens": self._drafts,
-            "accepted_draft_tokens": self._accepted_drafts,
-        }
+        info = info.replace(
+            errors=dict(sorted(self._errors.items())),
+            error_kinds=self._error_kinds,
+            stuck=self._stuck.total(),
+            stuck_alike=max(self._stuck.values(), default=0),
+            degenerate_example=encodable(self._example),
+            **self._totals,
+        )
         if self._token_lengths:
             lengths = np.asarray(self._token_lengths)
             info = info.replace(token_length=float(lengths.mean()), token_length_sd=float(lengths.std()))
         return Timings(
-            info=info.replace(**seen),
+            info=info,
             due=due,
             sent=sent,
             first=first,

@@ -180,9 +180,8 @@ class Stream:
 
 def _text_of_calls(calls: object) -> str:
     """What the model wrote, however a server cuts it into chunks. Never empty, since it is a token."""
-    functions = (
-        [call.get("function") for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
-    )
+    listed = calls if isinstance(calls, list) else []
+    functions = [call.get("function") for call in listed if isinstance(call, dict)]
     parts = (one.get(key) for one in functions if isinstance(one, dict) for key in ("name", "arguments"))
     return "".join(str(part) for part in parts if part) or " "
 

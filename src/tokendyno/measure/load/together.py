@@ -10,8 +10,6 @@ import uvloop
 from tokenizers import Tokenizer
 
 from tokendyno.common.progress import Progress
-from tokendyno.common.web import Headers
-from tokendyno.data.launch import Dialect
 from tokendyno.data.specs import Workload
 from tokendyno.data.timings import Timings
 from tokendyno.launch.runtimes.freezers import Freezer
@@ -25,12 +23,10 @@ from tokendyno.measure.load.taking_turns import Turns, slowdown
 class Receiver(NamedTuple):
     """A server, and how to talk to it."""
 
-    url: str
-    dialect: Dialect
+    endpoint: Endpoint
     tokenizer: Tokenizer
-    headers: Headers | None
     abort: Callable[[], bool]
-    cache_used: bool = False
+    cache_used: bool
 
 
 def run_together(
@@ -43,16 +39,12 @@ def run_together(
 ) -> list[tuple[Timings, ...]]:
     """Each server's loads, as `run_workload` gives them. With `freezers`, the servers run in turns."""
     workload = _stretched(workload, slowdown(len(freezers) or 1))
-    endpoints = [Endpoint(one.url, one.dialect, one.headers) for one in receivers]
     used = any(one.cache_used for one in receivers)  # so that all get the same text
-    each = [
-        schedules(workload, endpoint, one.tokenizer, seed, cache_used=used)
-        for endpoint, one in zip(endpoints, receivers, strict=True)
-    ]
+    each = [schedules(workload, one.endpoint, one.tokenizer, seed, cache_used=used) for one in receivers]
     by_step = []
     with room_for_connections(len(receivers) * max(map(most_open, steps_of(workload)))):
         for step in zip(*each, strict=True):
-            drivers = [Driver(*pair) for pair in zip(endpoints, step, strict=True)]
+            drivers = [Driver(one.endpoint, schedule) for one, schedule in zip(receivers, step, strict=True)]
             report = partial(report_load, progress, label, step[0])
             loads = uvloop.run(_run(drivers, receivers, freezers, report), debug=False)
             by_step.append([schedule.completed(load) for schedule, load in zip(step, loads, strict=True)])

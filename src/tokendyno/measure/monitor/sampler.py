@@ -78,7 +78,7 @@ class Sampler:
         self._ask(self._sources)
 
     def end(self) -> Evidence:
-        return self._ask(None) or Evidence()
+        return self._ask(None)
 
     def _start(self) -> None:
         with suppress(OSError):
@@ -89,17 +89,15 @@ class Sampler:
         if child:
             child.stop()
 
-    def _ask(self, request: Sources | None) -> Evidence | None:
-        answered = False
+    def _ask(self, request: Sources | None) -> Evidence:
+        answer: Evidence | None = None
         try:
             with suppress(OSError, EOFError):
                 if self._child:
                     self._child.connection.send(request)
                     if self._child.connection.poll(_ANSWER_S):
-                        answer: Evidence | None = self._child.connection.recv()
-                        answered = True
-                        return answer
-            return None
+                        answer = self._child.connection.recv()
         finally:
-            if not answered:  # its late answer would be taken for the next one
+            if answer is None:  # its late answer would be taken for the next one
                 self._stop()
+        return answer or Evidence()

@@ -101,7 +101,7 @@ class Window:
 
 
 def serve(descriptor: int) -> None:
-    """Sources begin a window and are answered with None; None ends it and is answered with Evidence."""
+    """Sources begin a window, and None ends it. Both are answered with the evidence of the window before."""
     # Where it shares a core, it gives way to the load. Not SCHED_IDLE: a CPU engine would starve it.
     with suppress(OSError):
         os.nice(10)
@@ -115,7 +115,7 @@ def serve(descriptor: int) -> None:
             window = Window(sources) if sources else None
             if window:
                 window.begin()
-            harness.send(None if window else evidence)
+            harness.send(evidence)
     os._exit(0)  # a thread may be stuck in a driver
 
 

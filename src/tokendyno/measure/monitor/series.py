@@ -7,14 +7,10 @@ Item = TypeVar("Item")
 LONGEST = 512
 
 
-def later(earlier: Item, item: Item) -> Item:
-    return item
-
-
 class Series(Generic[Item]):
     """Halves its resolution whenever it is full. The first sample and the newest are kept."""
 
-    def __init__(self, merge: Callable[[Item, Item], Item] = later) -> None:
+    def __init__(self, merge: Callable[[Item, Item], Item] = lambda earlier, later: later) -> None:
         self.items: list[Item] = []
         self._merge = merge
         self._per_item = 1

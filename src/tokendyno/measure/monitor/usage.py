@@ -164,14 +164,9 @@ class UsageWatch:
                 yield ThreadUsage(process=process, pid=thread[0], thread=name, cores=cores, idle_cores=idle)
 
     def samples(self) -> tuple[UsageSample, ...]:
-        points = list(self._series.items)
-        return tuple(
-            UsageSample(
-                at=point.at,
-                cores=round((point.cpu_s - before.cpu_s) / span, 3)
-                if (span := point.clock - before.clock) >= _SHORTEST_S
-                else None,
-                memory_bytes=point.memory_bytes,
-            )
-            for before, point in pairwise(points[:1] + points)
-        )
+        points, samples = list(self._series.items), []
+        for before, point in pairwise(points[:1] + points):
+            span = point.clock - before.clock
+            cores = round((point.cpu_s - before.cpu_s) / span, 3) if span >= _SHORTEST_S else None
+            samples.append(UsageSample(at=point.at, cores=cores, memory_bytes=point.memory_bytes))
+        return tuple(samples)

@@ -47,16 +47,8 @@ class Perf(Profiler):
             raise RunnerError("the engine's processes cannot be seen from here", "run with `--pid host`")
         output, pids = scratch.private / "perf.data", ",".join(str(process.pid) for process in family)
         # perf records for as long as this command runs: until its input closes, if need be by our death.
-        command = [
-            _program(),
-            *_RECORD,
-            f"--pid={pids}",
-            f"--output={output}",
-            "--",
-            "sh",
-            "-c",
-            "echo; exec cat",
-        ]
+        waiting = ("sh", "-c", "echo; exec cat")
+        command = [_program(), *_RECORD, f"--pid={pids}", f"--output={output}", "--", *waiting]
         pipe = subprocess.PIPE
         with subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=pipe, text=True, errors="replace"
@@ -96,9 +88,9 @@ def _samples(listing: str) -> Iterator[tuple[float, Stack]]:
     for sample in filter(None, map(_SAMPLE.fullmatch, listing.splitlines())):
         # Its folder and its version differ between builds.
         library = re.sub(r"\.so[.\d]*$", ".so", Path(sample["file"]).name)
-        symbol = (
-            f"(code of {library} without symbols)" if sample["symbol"] == "[unknown]" else sample["symbol"]
-        )
+        symbol = sample["symbol"]
+        if symbol == "[unknown]":
+            symbol = f"(code of {library} without symbols)"
         yield float(sample["time"]), (library, symbol)
 
 

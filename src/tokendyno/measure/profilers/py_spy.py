@@ -27,6 +27,7 @@ from tokendyno.measure.profilers.waves import Waves
 from tokendyno.measure.start import Start
 
 _RATE_HZ = 100  # at more, it falls behind on an engine of several processes
+_OPTIONS = ("--subprocesses", "--nonblocking", "--nolineno", f"--rate={_RATE_HZ}", "--format=speedscope")
 _SECONDS = 6
 _ATTACH_LIMIT_S = 60
 _ALLOW = "run as root, set kernel.yama.ptrace_scope to 0, or give the target an `image`"
@@ -55,16 +56,8 @@ class PySpy(Profiler):
     def record(self, start: Start, waves: Waves, scratch: Scratch, trace: Path) -> None:
         program, stem = scratch.shared / "py-spy", scratch.shared / uuid.uuid4().hex
         output, log, pid = map(stem.with_suffix, (".stacks", ".log", ".pid"))
-        options = [
-            "--subprocesses",
-            "--nonblocking",
-            "--nolineno",
-            f"--rate={_RATE_HZ}",
-            "--format=speedscope",
-        ]
-        command = shlex.join(
-            [str(program), "record", *options, f"--pid={start.server.own_pid}", f"--output={output}"]
-        )
+        arguments = ("record", *_OPTIONS, f"--pid={start.server.own_pid}", f"--output={output}")
+        command = shlex.join([str(program), *arguments])
         script = f"echo $$ >{shlex.quote(str(pid))}; exec {command} >{shlex.quote(str(log))} 2>&1"
 
         def said() -> str:

@@ -23,11 +23,7 @@ _MOST_OUTPUT_TOKENS = 32  # torch's trace grows by about a megabyte a step
 
 
 def wave_of(workload: Workload, startup_s: float) -> Workload:
-    steps = workload.sweep.concurrency if workload.sweep else ()
-    without_limit = (
-        _STREAMS_AT_A_RATE if workload.rate or workload.sweep or workload.replay else _MOST_STREAMS
-    )
-    streams = max(steps, default=workload.concurrency or without_limit)
+    streams = workload.most_streams or (_STREAMS_AT_A_RATE if workload.is_paced else _MOST_STREAMS)
     return workload.replace(
         prompts=min(streams, workload.prompts or streams, _MOST_STREAMS),
         output_tokens=min(longest(workload.output_tokens) or _MOST_OUTPUT_TOKENS, _MOST_OUTPUT_TOKENS),

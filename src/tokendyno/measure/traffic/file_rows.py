@@ -19,6 +19,16 @@ _LARGEST_ENTRY = 16 * MIB
 _BETWEEN = re.compile(r"[\s,\ufeff]*")  # files joined with `cat` keep their byte-order marks
 
 
+def shown(value: Any) -> str:
+    return json.dumps(value)[:40]
+
+
+def as_object(place: str, value: Any, shape: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{place}: expected an object, found {shown(value)}", shape)
+    return value
+
+
 def json_rows(file: TextIO, path: Path, make_object: MakeObject, shape: str, text: str = "") -> Rows:
     """Of JSON Lines or of one array. `shape` says how to write it, and `text` has been read already."""
     decode = json.JSONDecoder(object_pairs_hook=make_object).raw_decode

@@ -1,6 +1,5 @@
 """The formats of recorded traffic: from the lines of a file to what each one asks for."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 from tokendyno.common.errors import InputError
 from tokendyno.common.text import encodable, open_text
 from tokendyno.data.specs import Api
-from tokendyno.measure.traffic.file_rows import csv_rows, json_rows
+from tokendyno.measure.traffic.file_rows import as_object, csv_rows, json_rows, shown
 from tokendyno.measure.traffic.script import LARGEST_COUNT, LIMIT_FIELDS, Body
 
 BLOCK_TOKENS = 512  # for which one of Mooncake's hashes stands
@@ -79,9 +78,10 @@ def read_recording_lines(path: Path) -> Iterator[Line]:
             head += more
         head += more
         is_json = head.lstrip("\ufeff \t\n").startswith(("{", "[")) or not more
-        rows = (
-            json_rows(file, path, _without_repeats, _FORMATS, head) if is_json else csv_rows(file, path, head)
-        )
+        if is_json:
+            rows = json_rows(file, path, _without_repeats, _FORMATS, head)
+        else:
+            rows = csv_rows(file, path, head)
         clock = _Clock()
         for place, value in rows:
             row = _Row(place, value)
@@ -106,9 +106,8 @@ class _Row:
     """A line's keys, which are taken one by one in any letter case. What is left is not sent."""
 
     def __init__(self, place: str, value: Any) -> None:
-        if not isinstance(value, dict):
-            raise InputError(f"{place}: expected an object, found {_shown(value)}", _FORMATS)
-        self.place, self.rest = place, value
+        self.place = place
+        self.rest: dict[Any, Any] = as_object(place, value, _FORMATS)
         self.not_sent: Counter[str] = Counter()
         self._keys = {key.strip().lower(): key for key in value}
 
@@ -131,7 +130,7 @@ class _Row:
         if number is None or not (0 <= number <= LARGEST_COUNT and number.is_integer()):
             side = "input" if names is _INPUT else "output"
             wanted = f"a whole number from 0 to {LARGEST_COUNT:,}"
-            raise InputError(f"{self.place}: the {side} length must be {wanted}, not {_shown(given)}")
+            raise InputError(f"{self.place}: the {side} length must be {wanted}, not {shown(given)}")
         return int(number)
 
 
@@ -159,7 +158,7 @@ def _trace_row(row: _Row) -> TraceRow | None:
     input_tokens, output_tokens = row.length(_INPUT), row.length(_OUTPUT)
     blocks = row.take("hash_ids") or []
     if not isinstance(blocks, list) or not all(isinstance(block, int | str) for block in blocks):
-        raise InputError(f"{row.place}: `hash_ids` must be a list of numbers, not {_shown(blocks)}")
+        raise InputError(f"{row.place}: `hash_ids` must be a list of numbers, not {shown(blocks)}")
     if not (input_tokens and output_tokens):  # how BurstGPT records a failure
         row.not_sent["a request with no input or no output"] += 1
         return None
@@ -174,7 +173,7 @@ def _batch_request(row: _Row) -> RecordedRequest | None:
     if not url.rstrip("/").endswith("/completions"):
         row.not_sent[f"a request to {url[:40]}"] += 1
         return None
-    return _request(row, _Row(row.place, body).rest)
+    return _request(row, as_object(row.place, body, _FORMATS))
 
 
 def _request(row: _Row, body: Body) -> RecordedRequest:
@@ -231,13 +230,13 @@ def _conversation(row: _Row, messages: list[Message]) -> RecordedConversation | 
 
 def _listed(place: str, value: Any) -> list[Any]:
     if not isinstance(value, list):
-        raise InputError(f"{place}: a conversation must be a list, not {_shown(value)}", _FORMATS)
+        raise InputError(f"{place}: a conversation must be a list, not {shown(value)}", _FORMATS)
     return value
 
 
 def _text(place: str, value: Any) -> str:
     if not isinstance(value, str):
-        raise InputError(f"{place}: a message must be text, not {_shown(value)}", _FORMATS)
+        raise InputError(f"{place}: a message must be text, not {shown(value)}", _FORMATS)
     return encodable(value)
 
 
@@ -258,7 +257,7 @@ class _Clock:
             readings = (number / per_second for per_second in (1, 1e3, 1e6, 1e9))
             absolute = next((one for one in readings if _UNIX_TIME[0] <= one < _UNIX_TIME[1]), None)
         if self._is_absolute not in (None, absolute is not None):
-            problem = f"{place}: the timestamp {_shown(value)} is of another kind than the first"
+            problem = f"{place}: the timestamp {shown(value)} is of another kind than the first"
             raise InputError(problem, "write all as Unix times, or all from the recording's start")
         self._is_absolute = absolute is not None
         return (number or 0) * unit_s if absolute is None else absolute
@@ -269,7 +268,7 @@ def _date(place: str, value: Any) -> datetime:
         time = datetime.fromisoformat(str(value).strip())
     except ValueError:
         remedy = "write a number, or a time like 2030-01-02 03:04:05.678"
-        raise InputError(f"{place}: {_shown(value)} is no timestamp", remedy) from None
+        raise InputError(f"{place}: {shown(value)} is no timestamp", remedy) from None
     return time if time.tzinfo else time.replace(tzinfo=UTC)  # so that no clock change falls inside
 
 
@@ -279,7 +278,3 @@ def _number(value: Any) -> float | None:
     except (TypeError, ValueError, OverflowError):
         return None
     return number if math.isfinite(number) and not isinstance(value, bool) else None
-
-
-def _shown(value: Any) -> str:
-    return json.dumps(value)[:40]

@@ -1,6 +1,5 @@
 """Reads a user's prompts: JSON Lines or one JSON array, of plain prompts or of conversations (ShareGPT)."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tokendyno.common.errors import InputError
 from tokendyno.common.text import encodable, open_text
-from tokendyno.measure.traffic.file_rows import json_rows
+from tokendyno.measure.traffic.file_rows import as_object, json_rows, shown
 from tokendyno.measure.traffic.not_sent import NotSent
 from tokendyno.measure.traffic.script import LARGEST_COUNT
 
@@ -58,7 +57,7 @@ def _in_lower_case(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _entry(place: str, value: Any) -> FilePrompt | None:
-    fields = {"prompt": value} if isinstance(value, str) else _fields(place, value)
+    fields = {"prompt": value} if isinstance(value, str) else as_object(place, value, _SHAPE)
     length = _length(place, _first(fields, _LENGTH))
     turns = _first(fields, _TURNS)
     if isinstance(turns, list):
@@ -74,7 +73,7 @@ def _exchange(place: str, turns: list[Any], length: int | None) -> FilePrompt | 
     said: list[str] = []
     asked = False
     for turn in turns:
-        fields = _fields(place, turn)
+        fields = as_object(place, turn, _SHAPE)
         speaker = str(_first(fields, _SPEAKER)).lower()
         text = _text(place, _first(fields, _SAID))
         if speaker in _PROMPTING:
@@ -83,7 +82,7 @@ def _exchange(place: str, turns: list[Any], length: int | None) -> FilePrompt | 
         elif asked:
             return FilePrompt(place, "\n".join(said), length, text or " ")
     # Scraped sets hold empty and unanswered conversations. Request files (`role`) never have an answer.
-    scraped = any("from" in _fields(place, turn) for turn in turns)
+    scraped = any("from" in turn for turn in turns)
     return FilePrompt(place, "\n".join(said), length) if asked and (length or not scraped) else None
 
 
@@ -106,12 +105,6 @@ def _dropped(value: Any) -> Iterator[str]:
     yield from ["a message outside the first exchange"] * (before + len(turns[answered + 1 :]))
 
 
-def _fields(place: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise InputError(f"{place}: expected an object, found {json.dumps(value)[:40]}", _SHAPE)
-    return value
-
-
 def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
     return next((fields[name] for name in names if fields.get(name) is not None), None)
 
@@ -121,7 +114,7 @@ def _text(place: str, value: Any) -> str:
     texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
     several = len(parts) > 1 and not all(isinstance(part, dict) for part in parts)
     if several or not all(isinstance(text, str) for text in texts):
-        raise InputError(f"{place}: a prompt must be one text, not {json.dumps(value)[:40]}", _SHAPE)
+        raise InputError(f"{place}: a prompt must be one text, not {shown(value)}", _SHAPE)
     return encodable("\n".join(map(str, texts)))
 
 
@@ -131,5 +124,5 @@ def _length(place: str, value: Any) -> int | None:
     digits = re.fullmatch(r"([0-9]{1,9})(\.0)?", str(value).strip())
     if not digits or not 1 <= int(digits[1]) <= LARGEST_COUNT:
         wanted = f"a whole number from 1 to {LARGEST_COUNT:,}"
-        raise InputError(f"{place}: the output length must be {wanted}, not {json.dumps(value)[:40]}")
+        raise InputError(f"{place}: the output length must be {wanted}, not {shown(value)}")
     return int(digits[1])

@@ -47,20 +47,17 @@ class Selection:
         self.timed = False
 
     def __iter__(self) -> Iterator[tuple[float, Content]]:
-        workload, count = self._workload, 0
+        workload, content = self._workload, None
         for at_s, content in islice(self._in_window(), workload.prompts):
-            count += 1
             yield at_s, content
-        if not count:
+        if content is None:
             within = " in that window" if workload.replay_from_s or workload.replay_until_s else ""
-            raise InputError(
-                ": ".join([f"{workload.replay} has nothing to send{within}", *self.not_sent.notes])
-            )
+            problem = f"{workload.replay} has nothing to send{within}"
+            raise InputError(": ".join([problem, *self.not_sent.notes]))
         if workload.api and self.apis - {workload.api}:
             needs = " and ".join(sorted(self.apis))
-            raise InputError(
-                f"{workload.replay} is recorded for {needs}, not {workload.api}", "take `api` out"
-            )
+            problem = f"{workload.replay} is recorded for {needs}, not {workload.api}"
+            raise InputError(problem, "take `api` out")
 
     def _in_window(self) -> Iterator[tuple[float, Content]]:
         workload = self._workload

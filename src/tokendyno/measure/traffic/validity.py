@@ -149,9 +149,8 @@ def _check_json(text: str, schema: Any, what: str, ending: str) -> None:
     try:
         value = json.loads(text, parse_constant=int)  # which refuses NaN
     except (ValueError, RecursionError):
-        raise _Invalid(
-            "JSON cut off at the token limit" if ending == "length" else f"no JSON in the {what}"
-        ) from None
+        why = "JSON cut off at the token limit" if ending == "length" else f"no JSON in the {what}"
+        raise _Invalid(why) from None
     try:
         error = next(validator.iter_errors(value), None)
     except Exception:  # the library raises what it meets, and the load's figures must not be lost
