@@ -12,7 +12,7 @@ from tokendyno.common.console import printable
 from tokendyno.common.errors import Exit, InputError
 from tokendyno.common.formatting import counted
 from tokendyno.data.options import DEFAULT_BASELINES, DEFAULT_RESULTS
-from tokendyno.jobs.prune.pruning import pieces_in, remove, size_in_results, to_remove
+from tokendyno.jobs.prune import pieces_in, remove, size_in_results, to_remove
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -11,8 +11,7 @@ from tokendyno.data.redaction import hidden_address
 from tokendyno.data.specs import Case, Hardware, Policy, Workload
 from tokendyno.matrix.convert import policy_of
 from tokendyno.matrix.layout import POLICY_KEYS
-from tokendyno.matrix.limits import LONGEST_NAME, Allowance
-from tokendyno.matrix.nodes import Names, Node, Place
+from tokendyno.matrix.nodes import LONGEST_NAME, Allowance, Names, Node, Place
 from tokendyno.matrix.shapes import safe_name
 from tokendyno.matrix.targets import LAUNCH_KEYS, target_of
 from tokendyno.matrix.workloads import Family, demand_of

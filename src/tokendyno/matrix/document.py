@@ -12,8 +12,7 @@ from yaml.reader import Reader
 
 from tokendyno.common.errors import InputError
 from tokendyno.common.text import read_text
-from tokendyno.matrix.limits import DEEPEST, LARGEST_FILE, MOST_VALUES
-from tokendyno.matrix.nodes import Node, Place, echo
+from tokendyno.matrix.nodes import DEEPEST, LARGEST_FILE, MOST_VALUES, Node, Place, echo
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TEXT_TAG = "tag:yaml.org,2002:str"

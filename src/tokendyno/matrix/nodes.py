@@ -1,4 +1,4 @@
-"""A YAML value that remembers where it was written, so that every error can point there."""
+"""YAML values that remember where they were written, and the bounds on how many there may be."""
 
 from __future__ import annotations
 
@@ -8,8 +8,17 @@ from typing import NamedTuple
 from tokendyno.common.errors import InputError, suggest
 from tokendyno.common.secret_places import hide, in_script
 from tokendyno.common.secrets import scrub
+from tokendyno.common.text import MIB
 
 _LONGEST_ECHO = 200
+# Far above real use. They keep a runaway matrix from taking the machine.
+LARGEST_FILE = 8 * MIB
+DEEPEST = 32
+MOST_VALUES = 500_000
+MOST_CASES = 50_000
+MOST_EXPANDED_VALUES = 5_000_000
+LONGEST_NAME = 100
+LONGEST_COMMAND_LINE = 32_000  # as one string; shlex takes quadratic time over a long word
 
 
 class Place(NamedTuple):
@@ -103,3 +112,22 @@ class Names:
 
     def of(self, node: Node) -> str:
         return self.find(node.text, node.place)
+
+
+class Allowance:
+    """Charged before axes are multiplied out, so that too large a product is refused and never built."""
+
+    def __init__(self) -> None:
+        self._cases = 0
+        self._values = 0
+
+    def spend(self, node: Node, cases: int, values: int) -> None:
+        self._cases += cases
+        self._values += values
+        if self._cases > MOST_CASES:
+            problem = f"the matrix grows past the limit of {MOST_CASES:,} cases here"
+            remedy = "every list is an axis, and axes multiply: shorten one, or split the matrix"
+            raise node.key_place.error(problem, remedy)
+        if self._values > MOST_EXPANDED_VALUES:
+            problem = f"the settings of all cases grow past the limit of {MOST_EXPANDED_VALUES:,} values here"
+            raise node.key_place.error(problem, "shorten the longest lists, or split the matrix")

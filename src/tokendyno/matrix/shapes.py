@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from tokendyno.matrix.limits import LONGEST_COMMAND_LINE, LONGEST_NAME
-from tokendyno.matrix.nodes import Names, Node, Place, echo
+from tokendyno.matrix.nodes import LONGEST_COMMAND_LINE, LONGEST_NAME, Names, Node, Place, echo
 
 _NAME = re.compile(r"[^\W_][\w.+-]*")
 _SHELL_OPERATORS = {"&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1"}

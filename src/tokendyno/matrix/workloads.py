@@ -11,8 +11,7 @@ from tokendyno.data.specs import Demand, Range, Workload, longest
 from tokendyno.matrix import paths
 from tokendyno.matrix.convert import build, policy_of
 from tokendyno.matrix.layout import POLICY_KEYS, WORKLOAD_AXES
-from tokendyno.matrix.limits import Allowance
-from tokendyno.matrix.nodes import Node, echo
+from tokendyno.matrix.nodes import Allowance, Node, echo
 
 _Axis = list[dict[str, Node]]
 _TEMPLATE_TOKENS = 16  # that a chat template puts around one earlier exchange

@@ -1,5 +1,6 @@
 """Talks to one engine: finds the form of request that it takes, and sends it loads."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +11,10 @@ from typing import Any, NamedTuple
 from tokenizers import Tokenizer
 
 from tokendyno.common import web
+from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.common.progress import Progress
+from tokendyno.common.secret_places import VARIABLE, in_variable
+from tokendyno.common.secrets import remember
 from tokendyno.common.web import Headers
 from tokendyno.data.launch import Dialect, Site
 from tokendyno.data.specs import Api, Deadlines, Sampling, Target, Workload
@@ -24,6 +28,35 @@ from tokendyno.measure.traffic.recording import open_recording
 _NO_SUCH_PATH = {404, 405}
 _FORM_FIELDS = re.compile("ignore_eos|stream_options|use .max_completion_tokens")
 _TRIES = 3
+
+
+def headers_of(target: Target) -> Headers:
+    """With each `${NAME}` filled in. From then on no secret among them reaches a log or a record."""
+
+    def fill(reference: re.Match[str]) -> str:
+        return _from_environment(reference[1], f"{target.id} needs {reference[0]} for its `headers`")
+
+    headers = {}
+    if name := target.api_key_env:
+        key = _from_environment(name, f"{target.id} needs an API key in {name}")
+        headers["Authorization"] = f"Bearer {key}"
+    headers |= {name: VARIABLE.sub(fill, value).strip() for name, value in target.headers.items()}
+    for name, value in headers.items():
+        for start, end in in_variable(name, value):
+            remember(value[start:end])
+        if not (value.isascii() and value.isprintable()):
+            raise InputError(
+                f"the header {name} holds a line break or another character that it cannot carry"
+            )
+    return headers
+
+
+def _from_environment(name: str, need: str) -> str:
+    value = os.environ.get(name, "").strip()
+    if not value:
+        raise RunnerError(f"{need}, which is not set", "export it")
+    remember(value)
+    return value
 
 
 class Refusal(NamedTuple):

@@ -19,14 +19,12 @@ from tokendyno.engines.logs.lines import read_lines
 from tokendyno.launch.runtimes import runtime_of
 from tokendyno.launch.runtimes.base import Server
 from tokendyno.measure.answers.questioner import Questioner
-from tokendyno.measure.client import EngineClient
-from tokendyno.measure.headers import headers_of
+from tokendyno.measure.client import EngineClient, headers_of
 from tokendyno.measure.load.endpoint import Request
 from tokendyno.measure.monitor.sampler import Sampler
-from tokendyno.measure.readiness import await_existing, await_launched
 from tokendyno.measure.start_info import PendingStart
 from tokendyno.measure.warm_up import patient_deadlines, warm_up_for, wide_warm_up_for
-from tokendyno.measure.watch import Watch, placed_in, refused
+from tokendyno.measure.watch import Watch, await_existing, await_launched, placed_in, refused
 
 
 @contextmanager

@@ -17,9 +17,9 @@ from tokendyno.data.verdicts import CaseResult
 from tokendyno.engines.logs.lines import read_lines
 from tokendyno.report import load_charts, verdict_charts
 from tokendyno.report.charts import Figure
-from tokendyno.report.flame_graph import FlameGraph, flame_graphs
 from tokendyno.report.overview import deciding_metrics, gated_metrics, why_set_aside
 from tokendyno.report.text import Row, case_rows
+from tokendyno.report.verdict_charts import FlameGraph, flame_graphs
 
 _LINES_BEFORE, _LINES_AFTER = 12, 6
 _LONGEST_LINE = 400

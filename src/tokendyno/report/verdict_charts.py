@@ -1,17 +1,21 @@
-"""Charts with one value a start or a night."""
+"""Charts that explain a verdict: a value for each start or night, and the flame graphs of its profiles."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from statistics import median
+from typing import NamedTuple
 
 from tokendyno.analysis.steps import Step
+from tokendyno.common.formatting import number
 from tokendyno.data.catalog import is_share
 from tokendyno.data.launch import Build
 from tokendyno.data.nights import Point
+from tokendyno.data.profiles import FlameBox, PhaseComparison, SourceProfile
 from tokendyno.data.verdicts import CaseResult, Outcome
 from tokendyno.report.charts import Chart, Figure, Style, Trace, axis_title, rounded
 from tokendyno.report.overview import gated_metrics, why_set_aside, words
+from tokendyno.report.profile_rows import most_telling_first, one_line
 
 _BAND = "The band is the baseline's median, give or take the tolerance."
 _MOST_LABELS = 4
@@ -88,3 +92,54 @@ def _time(at: datetime) -> str:
 @cache
 def _label(build: Build) -> str:
     return build.label
+
+
+class Box(NamedTuple):
+    name: str
+    label: str
+    figures: str
+    depth: int
+    left: float  # percent, like the next
+    width: float
+    growth: float  # from -1 for a path that all but vanished to 1 for a new one
+
+
+class FlameGraph(NamedTuple):
+    title: str
+    caption: str
+    depth: int
+    boxes: list[Box]
+
+
+def flame_graphs(profiles: Sequence[SourceProfile]) -> list[FlameGraph]:
+    return [
+        _graph(profile, phase)
+        for profile in most_telling_first(profiles)
+        for phase in profile.comparison.phases
+        if phase.flame
+    ]
+
+
+def _graph(profile: SourceProfile, phase: PhaseComparison) -> FlameGraph:
+    whole_ms = max(box.left_ms + box.after_ms for box in phase.flame)
+
+    def drawn(box: FlameBox) -> Box:
+        figures = f"{number(box.after_ms / phase.units)} ms" + (f" a {phase.unit}" if phase.unit else "")
+        if not profile.alone:
+            figures = f"{number(box.before_ms / phase.units)} → {figures}"
+        return Box(
+            name=one_line(box.name),
+            label=one_line(box.name.rpartition(": ")[2]),  # the file or library would crowd the function out
+            figures=figures,
+            depth=box.depth,
+            left=100 * box.left_ms / whole_ms,
+            width=100 * box.after_ms / whole_ms,
+            growth=box.growth_ms / max(box.before_ms, box.after_ms),
+        )
+
+    caption = "Width is time in this build; callees are below their callers."
+    if not profile.alone:
+        caption += " Red grew, blue shrank."
+    depth = 1 + max(box.depth for box in phase.flame)
+    title = f"{phase.phase.capitalize()}, by {profile.source}"
+    return FlameGraph(title, caption, depth, [drawn(box) for box in phase.flame])

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from tests.support.made_traces import DECODE, OPERATORS, compared, marked, span, steps
+from tokendyno.analysis.profiles.call_tree import nest
 from tokendyno.analysis.profiles.names import row_label
 from tokendyno.analysis.profiles.steps import read_mark
-from tokendyno.analysis.profiles.timeline import nest
 from tokendyno.common.errors import InputError
 from tokendyno.data.profiles import SourceProfile
 from tokendyno.data.traces import Kind, Label

@@ -1,7 +1,7 @@
 import threading
 
 from tests.support.project import wait_for
-from tokendyno.launch.keeper.pod_log import PodLog
+from tokendyno.launch.keeper.job import PodLog
 
 LINES = [f"2026-01-01T00:00:0{second}.000000000Z line {second}\n" for second in range(3)]
 

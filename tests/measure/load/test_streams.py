@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.measure.load.replay import replay
 from tests.measure.load.wire_server import DONE, delta, event, text, usage
 from tokendyno.analysis.metrics import load_values
-from tokendyno.measure.load.sse import LARGEST_EVENT
+from tokendyno.measure.load.events import LARGEST_EVENT
 from tokendyno.measure.load.stream import Stream
 
 CAPTURES = Path(__file__).parents[2] / "captures"

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tokendyno.analysis.profiles.call_tree import CallPath, CallTree
+from tokendyno.analysis.profiles.call_tree import CallPath, CallTree, busy_and_idle, nest
 from tokendyno.analysis.profiles.names import is_wait, mirrors_other_work, row_label
 from tokendyno.analysis.profiles.steps import NO_STEP, Floats, Places, Steps, find_steps
-from tokendyno.analysis.profiles.timeline import busy_and_idle, nest
 from tokendyno.data.profiles import Phase
 from tokendyno.data.traces import Label, Trace, Track
 

@@ -24,8 +24,7 @@ from tokendyno.engines import ENGINES
 from tokendyno.launch.models.weights import Weights
 from tokendyno.launch.runtimes import runtime_of
 from tokendyno.launch.runtimes.base import Deployment, Server
-from tokendyno.measure.client import EngineClient
-from tokendyno.measure.headers import headers_of
+from tokendyno.measure.client import EngineClient, headers_of
 from tokendyno.measure.load.tokenizer import open_tokenizer
 from tokendyno.measure.monitor.server_metrics import ServerWatch
 from tokendyno.measure.start import Start

@@ -12,7 +12,7 @@ from tokendyno.data.specs import Target
 from tokendyno.engines import ENGINES
 from tokendyno.jobs.doctor.check import Check, failed
 from tokendyno.launch.runtimes import runtime_of
-from tokendyno.measure.headers import headers_of
+from tokendyno.measure.client import headers_of
 
 # A plain `pip install transformers` gives the program without what its `serve` needs.
 _LIBRARIES = {"transformers": ("torch", "fastapi", "uvicorn", "openai"), "sglang": ("sglang",)}

@@ -4,6 +4,7 @@ Besides the keeper's own events it reports `waiting`, with the cluster's reason,
 """
 
 import queue
+import re
 import threading
 import time
 from collections import defaultdict
@@ -13,16 +14,74 @@ from typing import Any
 
 from tokendyno.common.errors import RunnerError
 from tokendyno.data.specs import Kubernetes
-from tokendyno.launch.keeper.pod_log import PodLog
-from tokendyno.launch.kubernetes import Object, connect, heartbeat
+from tokendyno.engines.logs.ranks import rank_prefix
+from tokendyno.engines.logs.signatures import KUBELET_ERROR
+from tokendyno.launch.kubernetes import Object, connect
 from tokendyno.launch.kubernetes import pod_states as states
-from tokendyno.launch.kubernetes.api import OUTAGE_S
-from tokendyno.launch.kubernetes.jobs import create_job
+from tokendyno.launch.kubernetes.api import OUTAGE_S, Cluster
+from tokendyno.launch.kubernetes.jobs import BEAT_EVERY_S, Heartbeat, create_job
 from tokendyno.launch.kubernetes.manifests import JOB_LABEL
 
+_STAMP = re.compile(r"\d{4}-\d\d-\d\dT\S+ ")
+_END_S = 4
 _POLL_S = 0.5
 _OTHER_RANKS_S = 4  # another node may take this much longer to report an earlier end
 _GONE_S = 45
+
+
+class PodLog:
+    """Follows one Pod's log in a thread, through broken and stalled connections, until its container ends."""
+
+    def __init__(
+        self, cluster: Cluster, pod: str, container: str, rank: int, write: Callable[[bytes], None]
+    ) -> None:
+        self._cluster, self._source, self._write = cluster, (pod, container), write
+        self._prefix = rank_prefix(rank)
+        self._last_stamp = self._due_stamp = ""
+        self._ended = threading.Event()
+        self._begin()
+
+    def check_against(self, last_line: str) -> None:
+        """What the node had at the check before must be here by now. Proxies drop idle streams silently."""
+        if self._last_stamp < self._due_stamp:
+            self._begin()
+        stamp = _STAMP.match(last_line)
+        self._due_stamp = stamp[0] if stamp else ""
+
+    def finish(self) -> None:
+        """Once the container has ended."""
+        self._ended.set()
+        self._reader.join(_END_S)
+        if self._reader.is_alive():
+            self._begin()
+            self._reader.join(_END_S)
+
+    def _begin(self) -> None:
+        """An earlier reader cannot be interrupted, but writes no more."""
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self) -> None:
+        while self._reader is threading.current_thread():
+            last_time = self._ended.is_set()
+            with suppress(RunnerError):  # a cluster that stays away is reported by the Job's watch
+                self._follow()
+            if last_time:
+                return
+            self._ended.wait(1)
+
+    def _follow(self) -> None:
+        seen, is_new = self._last_stamp, not self._last_stamp
+        for line in self._cluster.follow_log(*self._source):
+            if self._reader is not threading.current_thread():
+                return
+            if re.match(KUBELET_ERROR, line):  # the stream ends here, and is opened again
+                return
+            stamp = _STAMP.match(line)  # a progress bar's later states have none
+            is_new = is_new or bool(stamp and stamp[0] > seen)
+            if is_new:
+                self._last_stamp = max(self._last_stamp, stamp[0] if stamp else "")
+                self._write(f"{self._prefix}{line[stamp.end() if stamp else 0 :]}".encode())
 
 
 class Job:
@@ -31,7 +90,7 @@ class Job:
         self._manifests, self._container = order["manifests"], order["container"]
         self._job: Object = self._manifests[0]
         self._name, self._ranks = self._job["metadata"]["name"], self._job["spec"]["completions"]
-        self._heartbeat, self._beat_at = heartbeat.Heartbeat(order["mark"]), time.monotonic()
+        self._heartbeat, self._beat_at = Heartbeat(order["mark"]), time.monotonic()
         self._names: dict[int, str] = {}  # of each rank's Pod
         self._logs: dict[int, PodLog] = {}
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -119,7 +178,7 @@ class Job:
             with suppress(RunnerError):
                 self._beat()  # for what the Job has to say
             raise states.deleted(min(gone), self._job)
-        if time.monotonic() - self._beat_at > heartbeat.EVERY_S:
+        if time.monotonic() - self._beat_at > BEAT_EVERY_S:
             self._beat()
             self._check_nodes(pods)
         return pods

@@ -1,7 +1,10 @@
 """An engine as a Docker container on this host."""
 
 import hashlib
+import re
+import select
 import shlex
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -13,6 +16,7 @@ import psutil
 from docker.errors import NotFound
 
 from tokendyno.common.errors import RunnerError
+from tokendyno.common.text import TERMINAL_CODE
 from tokendyno.data.docker_args import combined, sdk_options
 from tokendyno.data.launch import Build, Command, Launch, Mount
 from tokendyno.data.redaction import hidden_arguments
@@ -26,11 +30,12 @@ from tokendyno.launch.runtimes.base import Deployment, Leftover
 from tokendyno.launch.runtimes.freezers import Freezer, container_freezer
 from tokendyno.launch.runtimes.host import HostRuntime, HostServer
 from tokendyno.launch.runtimes.launches import assignments, environment, model_folder, writes_weights
-from tokendyno.launch.runtimes.terminal import run_in_terminal
 
 _KERNEL_CACHE = "tokendyno-kernels-"  # how the names of such volumes begin
 _BESIDE_LIMIT_S = 3600  # of silence
 _LIST = "import glob,sys;print(*(f for p in sys.path for f in glob.glob(p+'/*.dist-info')),sep='\\n')"
+_KEPT_BYTES = 1 << 20
+_REDRAW_S = 1
 
 
 class ContainerServer(HostServer):
@@ -206,3 +211,35 @@ def container_options(launch: Launch) -> dict[str, Any]:
     if "ulimits" in chosen:  # Docker refuses two of one name
         chosen["ulimits"] = list({limit["Name"]: limit for limit in chosen["ulimits"]}.values())
     return chosen
+
+
+def run_in_terminal(container: str, command: Command, quit_after: str | None, limit_s: float) -> str | None:
+    """Runs a full-screen program. Gives the end of what it printed, or None if it ran out of time."""
+    with docker_faults("run the benchmark in the engine's container"):
+        api = connect().api
+        argv = [*(command.entrypoint or ()), *command.argv]
+        run = api.exec_create(container, argv, stdin=True, tty=True)["Id"]
+        stream: Any = api.exec_start(run, tty=True, socket=True)
+        with stream:
+            terminal = stream._sock  # the SDK hands out the reading side only
+            readable = select.poll()
+            readable.register(terminal, select.POLLIN)
+            output, began, redraws = b"", time.monotonic(), 0
+            while (waited := time.monotonic() - began) < limit_s:
+                if readable.poll(100):
+                    chunk = terminal.recv(1 << 16)
+                    if not chunk:
+                        return _text(output)
+                    output = (output + chunk)[-_KEPT_BYTES:]
+                if quit_after and waited > (redraws + 1) * _REDRAW_S and api.exec_inspect(run)["Running"]:
+                    redraws += 1
+                    if re.search(quit_after, _text(output)):
+                        terminal.sendall(b"q")
+                        quit_after = None
+                    else:  # such programs repaint only changed cells, unless the size changes
+                        api.exec_resize(run, height=60, width=200 + redraws % 2)
+    return None
+
+
+def _text(output: bytes) -> str:
+    return TERMINAL_CODE.sub(" ", output.decode(errors="replace")).replace("\r\n", "\n")

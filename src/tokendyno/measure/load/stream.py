@@ -7,8 +7,16 @@ from math import nan
 from msgspec import DecodeError
 
 from tokendyno.data.timings import ErrorKind
-from tokendyno.measure.load.events import Delta, Event, decode, decode_leniently, error_message, text_of_parts
-from tokendyno.measure.load.sse import EventReader, EventTooLargeError
+from tokendyno.measure.load.events import (
+    Delta,
+    Event,
+    EventReader,
+    EventTooLargeError,
+    decode,
+    decode_leniently,
+    error_message,
+    text_of_parts,
+)
 
 _FAILED_ENDINGS = ("error", "abort")
 _RETURN = ord("\r")

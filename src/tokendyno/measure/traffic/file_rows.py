@@ -1,15 +1,16 @@
-"""Reads the rows of a JSON or CSV file one by one, each with its place, however large the file is."""
+"""Reads the rows of a JSON or CSV file one by one, however large it is, and counts what is not sent."""
 
 import csv
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
 from tokendyno.common.errors import InputError
-from tokendyno.common.text import MIB
+from tokendyno.common.text import MIB, encodable
 
 Rows = Iterator[tuple[str, Any]]
 # Makes an object of its pairs, and raises KeyError for a key that must not repeat.
@@ -17,6 +18,7 @@ MakeObject = Callable[[list[tuple[str, Any]]], dict[str, Any]]
 
 _LARGEST_ENTRY = 16 * MIB
 _BETWEEN = re.compile(r"[\s,\ufeff]*")  # files joined with `cat` keep their byte-order marks
+_MOST_KINDS = 20  # a file may have other keys on every line
 
 
 def shown(value: Any) -> str:
@@ -81,3 +83,18 @@ def csv_rows(file: TextIO, path: Path, head: str) -> Rows:
                 yield place, {name: cell for name, cell in zip(names, cells, strict=False) if cell}
     except csv.Error as error:
         raise InputError(f"{path}:{reader.line_num}: not CSV ({error})") from error
+
+
+class NotSent:
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+
+    def add(self, counts: Mapping[str, int]) -> None:
+        for what, count in counts.items():
+            has_room = what in self._counts or len(self._counts) < _MOST_KINDS
+            self._counts[what if has_room else "something else"] += count
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        kinds = ", ".join(f"{what} ({count:,} x)" for what, count in self._counts.most_common())
+        return (encodable(f"not sent: {kinds}"),) if kinds else ()

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from tokendyno.common.errors import InputError
 from tokendyno.common.text import encodable, open_text
-from tokendyno.measure.traffic.file_rows import as_object, json_rows, shown
-from tokendyno.measure.traffic.not_sent import NotSent
+from tokendyno.measure.traffic.file_rows import NotSent, as_object, json_rows, shown
 from tokendyno.measure.traffic.script import LARGEST_COUNT
 
 _SHAPE = 'write one entry a line, such as {"prompt": "Hello", "output_tokens": 64}, or use a ShareGPT file'

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from tokendyno.common.errors import InputError
 from tokendyno.data.launch import Dialect
 from tokendyno.data.specs import Api, Range, Sampling, Workload, longest
-from tokendyno.measure.traffic.not_sent import NotSent
+from tokendyno.measure.traffic.file_rows import NotSent
 from tokendyno.measure.traffic.prompt_file import read_entries
 from tokendyno.measure.traffic.script import Call, output_limit
 from tokendyno.measure.traffic.words import Writer, added_by_the_server

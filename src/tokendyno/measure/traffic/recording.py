@@ -21,6 +21,7 @@ from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.common.text import encodable
 from tokendyno.data.specs import Api, Workload, longest
 from tokendyno.data.timings import Times
+from tokendyno.measure.traffic.file_rows import NotSent
 from tokendyno.measure.traffic.formats import (
     Content,
     Line,
@@ -29,7 +30,6 @@ from tokendyno.measure.traffic.formats import (
     TraceRow,
     read_recording_lines,
 )
-from tokendyno.measure.traffic.not_sent import NotSent
 from tokendyno.measure.traffic.script import LIMIT_FIELDS, Body, as_count, output_limit
 
 _KEPT_OPEN = 8  # recordings; every round and start of a case sends the same one

@@ -1,1 +1,0 @@
-"""Removes old results, and never what is still needed."""
