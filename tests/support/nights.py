@@ -80,6 +80,11 @@ class Nights:
         self.status = main(list(arguments))
         return self.status
 
+    def leave_unfinished(self):
+        """As if the one run so far had been killed at its very end."""
+        (path,) = Path("results/runs").glob("*.json")
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"finished": False}))
+
     def run(self, *options):
         cases = [] if self.matrix.get("comparisons") else ["--case=t"]
         return self.tokendyno("run", *cases, *options)
@@ -128,8 +133,12 @@ class Nights:
         self.matrix["known"] = [{"case": "t", "until": "2999-01-01", "why": why}]
 
     @property
+    def results(self):
+        return {one.id: one for one in read_summary(Path("results")).cases}
+
+    @property
     def result(self):
-        return next(one for one in read_summary(Path("results")).cases if one.id == CASE)
+        return self.results[CASE]
 
     @property
     def baseline(self):

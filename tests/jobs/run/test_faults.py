@@ -1,7 +1,10 @@
 """Crashes are named, runner faults are never a verdict on the code, and nothing measured is lost."""
 
+from pathlib import Path
+
 import pytest
 
+from tests.support.nights import Nights
 from tests.support.project import BURST, CHAT, wait_for
 from tokendyno.data.store.results import read_record
 
@@ -65,21 +68,20 @@ def test_runner_faults_are_errors_with_a_remedy_and_spare_other_targets(dyno_pro
     assert "start Docker" in steps[2]
 
 
+@pytest.fixture
+def nights(tmp_path, monkeypatch):
+    return Nights(tmp_path, monkeypatch, tracked=False)
+
+
 @pytest.mark.parametrize(
     ("content", "message"), [('{"format": 1, "ca', "is damaged"), ('{"format": 99}', "upgrade tokendyno")]
 )
-def test_an_unreadable_baseline_costs_no_start(dyno_project, content, message):
-    from tests.support import factories
-    from tokendyno.data.store.baselines import baseline_path
-    from tokendyno.launch.accelerators import ACCELERATORS
-
-    project = dyno_project
-    project.write({"t": project.scripted()})
-    path = baseline_path(project.folder / "baselines", factories.case(), ACCELERATORS["cpu"].detect()[0].name)
-    path.parent.mkdir(parents=True)
-    path.write_text(content)
-    assert message in project.tokendyno("run", expect=2)
-    assert project.starts == []
+def test_an_unreadable_baseline_costs_no_start(nights, capsys, content, message):
+    nights.run("--accept")
+    launches = nights.launches
+    next(Path("baselines").rglob("chat.json")).write_text(content)
+    assert (nights.run(), nights.launches) == (2, launches)
+    assert message in capsys.readouterr().out
 
 
 def test_a_missing_local_model_is_bad_input_and_no_crash(dyno_project):
@@ -88,22 +90,17 @@ def test_a_missing_local_model_is_bad_input_and_no_crash(dyno_project):
     assert "/no/such.gguf does not exist" in dyno_project.tokendyno("doctor", expect=4)
 
 
-def test_a_damaged_prompt_file_costs_no_start(dyno_project):
-    project = dyno_project
-    (project.folder / "perf_tests/p.jsonl").write_text('{"prompt": "fine"}\n{"prompt": oops}\n')
-    project.write(
-        {"a": project.scripted()}, {"chat": {"prompts": 2, "output_tokens": 4, "prompt_file": "p.jsonl"}}
-    )
-    assert "p.jsonl:2" in project.tokendyno("run", expect=2)
-    assert project.starts == []
+def test_a_damaged_prompt_file_costs_no_start(nights):
+    Path("p.jsonl").write_text('{"prompt": "fine"}\n{"prompt": oops}\n')
+    nights.matrix["workloads"]["chat"] = {"prompts": 2, "output_tokens": 4, "prompt_file": "../p.jsonl"}
+    assert (nights.run(), nights.launches) == (2, 0)
+    assert "p.jsonl:2" in nights.result.reason
 
 
-def test_baselines_that_cannot_be_written_cost_no_start(dyno_project):
-    project = dyno_project
-    project.write({"a": project.scripted()})
-    (project.folder / "baselines").write_text("a file is in the way")
-    assert "not a writable folder" in project.tokendyno("run", "--accept", expect=4)
-    assert project.starts == []
+def test_baselines_that_cannot_be_written_cost_no_start(nights):
+    Path("baselines").write_text("a file is in the way")
+    assert (nights.run("--accept"), nights.launches) == (4, 0)
+    assert "not a writable folder" in nights.result.reason
 
 
 def test_starts_that_could_not_be_stored_are_accepted_later(dyno_project):

@@ -205,45 +205,36 @@ def test_runs_of_other_cases_do_not_make_an_entry_forget(nights):
     assert nights.run() == 1
 
 
-def write(project, *options, days=None, case="a"):
-    until = datetime.now(UTC).date() + timedelta(days or 0)
-    known = [] if days is None else [{"case": case, "until": until, "why": "upstream's bug"}]
-    keys = {"metrics": "ttft_ms.p50", "baseline_starts": 3, "max_rounds": 1}
-    project.write({"a": project.scripted(*options, **keys)}, known=known)
+@pytest.mark.parametrize("memory", [[], ["--history=history"]])
+def test_from_red_to_known_to_worse_to_mended(nights, capsys, memory):
+    def run(expect, pace, days=None):
+        nights.install(Faults(pace=pace))
+        if days:
+            nights.matrix["known"] = [entry_for("t", days)]
+        if memory:
+            shutil.rmtree("results")
+        capsys.readouterr()
+        assert nights.run(*memory) == expect
+        return capsys.readouterr().out
+
+    run(1, pace=2)
+    assert "1 regressed (1 known)" in run(0, pace=2, days=2)
+    assert nights.result.outcome == "regressed"
+    nights.tokendyno("report", "results", "--annotations", "--html=page.html", "--markdown=page.md")
+    assert capsys.readouterr().out.count("::warning") == 1
+    assert all("s bug" in Path(name).read_text() for name in ("page.html", "page.md"))
+    assert "is clearly worse" in run(1, pace=4, days=2)
+    assert "has passed" in run(1, pace=2, days=-1)
+    assert "mended, as far as this run shows" in run(0, pace=1, days=2)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("memory", ["results", "history"])
-def test_from_red_to_known_to_worse_to_mended(dyno_project, memory):
-    project = dyno_project
-
-    def run(expect):
-        if memory == "history":
-            shutil.rmtree(project.folder / "results")
-            return project.tokendyno("run", "--history=history", expect=expect)
-        return project.pytest(expect=expect)
-
-    write(project, "--ttft-ms=60")
-    project.tokendyno("run", "--accept")
-    write(project, "--ttft-ms=240")
-    run(1)
-    write(project, "--ttft-ms=240", days=2)
-    assert "1 regressed (1 known)" in run(0)
-    assert project.outcomes == {"a/cpu/chat": "regressed"}
-    shown = project.tokendyno("report", "results", "--annotations", "--html=page.html", "--markdown=page.md")
-    assert shown.count("::warning") == 1
-    assert all("s bug" in (project.folder / name).read_text() for name in ("page.html", "page.md"))
-    write(project, "--ttft-ms=1500", days=2)
-    assert "red again, since TTFT p50 is clearly worse" in run(1)
-    write(project, "--ttft-ms=240", days=-1)
-    assert "has passed" in run(1)
-    write(project, "--ttft-ms=60", days=2)
-    assert "mended, as far as this run shows" in run(0)
+def entry_for(case, days):
+    return {"case": case, "until": str(datetime.now(UTC).date() + timedelta(days)), "why": "upstream's bug"}
 
 
 @pytest.mark.slow
 def test_a_known_crash_leaves_pytest_green(dyno_project):
-    write(dyno_project, "--crash-after=2", days=2)
+    dyno_project.write({"a": dyno_project.scripted("--crash-after=2")}, known=[entry_for("a", days=2)])
     assert "xfailed" in dyno_project.pytest("--dyno-strict")
 
 
@@ -251,12 +242,13 @@ def test_a_known_crash_leaves_pytest_green(dyno_project):
     ("entry", "message"),
     [
         ({"case": "b", "until": "2030-01-01", "why": "x"}, "no case matches 'b'"),
-        ({"case": "a", "until": "next week", "why": "x"}, "`until` is not a date"),
-        ({"case": "a", "until": "2030-02-30", "why": "x"}, "`until`"),
-        ({"case": "a", "until": "2030-01-01"}, "`why` is missing"),
+        ({"case": "t", "until": "next week", "why": "x"}, "`until` is not a date"),
+        ({"case": "t", "until": "2030-02-30", "why": "x"}, "`until`"),
+        ({"case": "t", "until": "2030-01-01"}, "`why` is missing"),
     ],
 )
-def test_a_bad_entry_is_refused_at_its_place(dyno_project, entry, message):
-    dyno_project.write({"a": dyno_project.scripted()}, known=[entry])
-    output = dyno_project.tokendyno("list", expect=2)
+def test_a_bad_entry_is_refused_at_its_place(nights, capsys, entry, message):
+    nights.matrix["known"] = [entry]
+    assert nights.tokendyno("list") == 2
+    output = capsys.readouterr().err
     assert ("matrix.yaml:" in output, message in output) == (True, True)

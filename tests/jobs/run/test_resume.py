@@ -1,6 +1,7 @@
 import json
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -93,71 +94,72 @@ def test_a_confirmation_goes_on_under_pytest_and_says_so(dyno_project, side_by_s
     assert starts_of(project) == resumed
 
 
-def test_the_answers_of_a_saved_start_still_count(dyno_project):
-    project = dyno_project
-    project.write({"a": project.faulty(baseline_starts=2, **ONE_ROUND)})
-    kill_after(project, 1, "tokendyno", "run", "--accept")
-    project.tokendyno("run", "--resume")
-    next(project.folder.glob("baselines/*/a/cpu/chat.json")).unlink()
-    as_if_killed_at_its_end(project)
-    project.tokendyno("run", "--resume")
-    assert json.loads(next(project.folder.glob("baselines/*/a/cpu/chat.json")).read_text())["answers"][
-        "alone"
-    ]
+@pytest.fixture
+def nights(tmp_path, monkeypatch):
+    return Nights(tmp_path, monkeypatch, tracked=False)
 
 
-def test_a_start_of_other_settings_or_without_its_record_is_made_again(dyno_project):
-    project = dyno_project
-    targets = {name: project.scripted(**ONE_ROUND) for name in "abc"}
-    project.write(targets)
-    project.tokendyno("run")
-    before = starts_of(project)
-    project.write(targets | {"a": project.scripted("--itl-ms=5", **ONE_ROUND)})
-    (project.folder / "results/starts" / before["b/cpu/chat"][0] / "chat.json").unlink()
-    as_if_killed_at_its_end(project)
-    project.tokendyno("run", "--resume")
-    assert [starts == before[name] for name, starts in starts_of(project).items()] == [False, False, True]
+def test_the_answers_of_a_saved_start_still_count(nights):
+    nights.run("--accept")
+    answers, launches = nights.baseline.answers.alone, nights.launches
+    shutil.rmtree("baselines")
+    nights.leave_unfinished()
+    assert (nights.tokendyno("run", "--resume"), nights.launches) == (0, launches)
+    assert answers
+    assert nights.baseline.answers.alone == answers
 
 
-def test_what_cannot_be_resumed_is_refused(dyno_project):
-    project = dyno_project
-    project.write({name: project.scripted(**ONE_ROUND) for name in "ab"})
-    assert "no run to resume" in project.tokendyno("run", "--resume", expect=2)
-    project.tokendyno("run")
-    assert "has finished" in project.tokendyno("run", "--resume", expect=2)
-    as_if_killed_at_its_end(project)
-    assert "had other cases" in project.tokendyno("run", "--resume", "--case=b", expect=2)
-    assert "had another `accept`" in project.tokendyno("run", "--resume", "--accept", expect=2)
+def test_a_start_of_other_settings_or_without_its_record_is_made_again(nights):
+    def starts():
+        return [result.samples[0].start for result in nights.results.values()]
+
+    targets = nights.matrix["targets"]
+    targets["v"] = targets["u"]
+    nights.tokendyno("run")
+    before = starts()
+    nights.target["args"] = ["--other"]
+    Path("results", nights.results["u/cpu/chat"].samples[0].record).unlink()
+    nights.leave_unfinished()
+    assert nights.tokendyno("run", "--resume") == 0
+    assert [old == new for old, new in zip(before, starts(), strict=True)] == [False, False, True]
 
 
-def test_it_stays_strict_keeps_its_folders_and_still_skips_absent_hardware(dyno_project):
-    project = dyno_project
-    hardware = {"cpu": {"accelerator": "cpu"}, "gaudi": {"accelerator": "gaudi"}}
-    project.write({"a": project.scripted(**ONE_ROUND, hardware=["cpu", "gaudi"])}, hardware=hardware)
-    project.tokendyno("run", "--strict", "--history=nights", expect=3)
-    as_if_killed_at_its_end(project)
-    shutil.rmtree(project.folder / "nights")
-    project.tokendyno("run", "--resume", expect=3)
-    assert project.outcomes == {"a/cpu/chat": "no_baseline", "a/gaudi/chat": "skipped"}
-    assert (project.folder / "nights").is_dir()
+def test_what_cannot_be_resumed_is_refused(nights, capsys):
+    def refusal(*options):
+        assert nights.tokendyno("run", "--resume", *options) == 2
+        return capsys.readouterr().err
+
+    assert "no run to resume" in refusal()
+    nights.tokendyno("run")
+    assert "has finished" in refusal()
+    nights.leave_unfinished()
+    assert "had other cases" in refusal("--case=u")
+    assert "had another `accept`" in refusal("--accept")
 
 
-def test_a_crash_that_came_after_a_start_was_saved_still_counts(dyno_project):
-    project = dyno_project
-    project.write({"a": project.scripted(**ONE_ROUND)})
-    project.tokendyno("run")
-    (path,) = project.folder.glob("results/starts/*/chat.json")
+def test_it_stays_strict_keeps_its_folders_and_still_skips_absent_hardware(nights):
+    nights.matrix["hardware"]["gaudi"] = {"accelerator": "gaudi"}
+    nights.target["hardware"] = ["cpu", "gaudi"]
+    assert nights.tokendyno("run", "--strict", "--history=nights") == 3
+    nights.leave_unfinished()
+    shutil.rmtree("nights")
+    assert nights.tokendyno("run", "--resume") == 3
+    assert (nights.result.outcome, nights.results["t/gaudi/chat"].outcome) == ("no_baseline", "skipped")
+    assert Path("nights").is_dir()
+
+
+def test_a_crash_that_came_after_a_start_was_saved_still_counts(nights):
+    nights.run()
+    (path,) = Path("results").glob("starts/*/chat.json")
     crash = {"kind": "engine_death", "line": "it exited"}
     path.write_text(json.dumps(json.loads(path.read_text()) | {"crash": crash}))
-    as_if_killed_at_its_end(project)
-    project.tokendyno("run", "--resume", expect=1)
-    assert project.outcomes == {"a/cpu/chat": "crashed"}
+    nights.leave_unfinished()
+    assert (nights.tokendyno("run", "--resume"), nights.result.outcome) == (1, "crashed")
 
 
 @pytest.mark.parametrize("outright", [True, False])
 @pytest.mark.parametrize("after", [1, 2])
-def test_a_fault_on_disk_stands_and_costs_no_further_start(tmp_path, monkeypatch, outright, after):
-    nights = Nights(tmp_path, monkeypatch, tracked=False)
+def test_a_fault_on_disk_stands_and_costs_no_further_start(nights, outright, after):
     nights.run("--accept")
     nights.matrix["workloads"]["later"], nights.target["workloads"] = nights.workload, ["chat", "later"]
     nights.next_start = Faults(failing=0.5)
