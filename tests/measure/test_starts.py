@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import factories
 from tests.support.nvml import StandInGpus, uuid_of
+from tests.support.ports import free_port
 from tests.support.project import CHAT, is_running
 from tokendyno.cli import main
 from tokendyno.common.errors import InputError
@@ -18,7 +19,6 @@ from tokendyno.jobs.run.engine_slot import EngineSlot
 from tokendyno.launch.models.weights import Weights
 from tokendyno.launch.runtimes import RUNTIMES
 from tokendyno.launch.runtimes.base import Deployment, Runtime, Server
-from tokendyno.launch.runtimes.host import free_port
 from tokendyno.measure.load.tokenizer import open_tokenizer
 from tokendyno.measure.start import start_engine
 from tokendyno.measure.start_info import PendingStart

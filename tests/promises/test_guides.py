@@ -14,8 +14,8 @@ import pytest
 import yaml
 
 from tests.support import real
+from tests.support.ports import free_port
 from tests.support.project import QUICK, wait_for
-from tokendyno.launch.runtimes.host import free_port
 
 pytestmark = pytest.mark.slow
 GUIDES = real.ROOT / "docs/guides"

@@ -5,8 +5,8 @@ import re
 import pytest
 import yaml
 
+from tests.support.ports import free_port
 from tests.support.real import ROOT
-from tokendyno.launch.runtimes.host import free_port
 
 pytestmark = pytest.mark.real
 MANUAL = (ROOT / "docs/own-deployments.md").read_text()

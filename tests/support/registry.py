@@ -12,8 +12,8 @@ import uuid
 from contextlib import suppress
 
 from tests.support import real
+from tests.support.ports import free_port
 from tests.support.project import wait_for
-from tokendyno.launch.runtimes.host import free_port
 
 MEDIA = "application/vnd.docker."
 

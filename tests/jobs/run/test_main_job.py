@@ -5,9 +5,9 @@ import subprocess
 
 from tests.support.histories import History
 from tests.support.nvml import StandInGpus
+from tests.support.ports import free_port
 from tests.support.project import wait_for
 from tokendyno.common import web
-from tokendyno.launch.runtimes.host import free_port
 
 
 def test_a_baseline_is_written_only_on_request_and_then_judges(dyno_project):

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.histories import History
+from tests.support.ports import free_port
 from tests.support.project import CHAT, Project
-from tokendyno.launch.runtimes.host import free_port
 
 pytestmark = pytest.mark.slow
 # Every key holds the word "planted". An engine logs each by itself, so only its value can give it away.

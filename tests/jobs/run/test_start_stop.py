@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from tests.support.histories import History
+from tests.support.ports import free_port
 from tests.support.project import is_running, wait_for
 from tokendyno.common import web
-from tokendyno.launch.runtimes.host import free_port
 
 pytestmark = pytest.mark.slow
 

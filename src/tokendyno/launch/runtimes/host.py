@@ -83,8 +83,8 @@ class HostRuntime(Runtime):
         self, deployment: Deployment, log: Path, progress: Progress, offline: Workload | None = None
     ) -> Iterator[Server]:
         target = deployment.target
-        with lease(target.hardware, target.devices, progress) as devices:
-            launch = self._launch(deployment, devices, free_port(), offline)
+        with lease(target.hardware, target.devices, progress) as devices, reserved_port() as port:
+            launch = self._launch(deployment, devices, port, offline)
             server = self._server(launch, target, log)
             server.devices = devices
             server.command_line = with_shown_port(self.pasteable(launch), launch.port)
@@ -119,11 +119,22 @@ class HostRuntime(Runtime):
         return self._adapted(launch, deployment, command)
 
 
-def free_port() -> int:
-    for port in random.SystemRandom().sample(PORTS, 200):
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind((LOOPBACK, port))
-            return port
+@contextmanager
+def reserved_port() -> Iterator[int]:
+    """An engine may load for minutes before it binds, and another harness must not choose its port meanwhile.
+
+    The claim is a socket without a file, which every user sees and the kernel frees when its holder dies.
+    """
+    for port in random.SystemRandom().sample(PORTS, min(200, len(PORTS))):
+        with socket.socket(socket.AF_UNIX) as claim:
+            try:
+                claim.bind(f"\0tokendyno-port-{port}")
+                with socket.socket() as probe:
+                    probe.bind((LOOPBACK, port))
+            except OSError:
+                continue
+            yield port
+            return
     raise RunnerError(f"no free port between {PORTS.start} and {PORTS.stop}", "run `tokendyno clean`")
 
 
