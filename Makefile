@@ -12,10 +12,10 @@ run: $(VENV)/.cpu
 	$(BIN)/pytest perf_tests -m cpu $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -m "not real and not slow" -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -m "not real and not slow" -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-slow: $(VENV)/.dev
-	$(BIN)/pytest -m slow -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -m slow -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # One at a time, since each engine takes every core.
 test-real: $(VENV)/.dev

@@ -197,7 +197,7 @@ def mostly(usual, *others):
 
 
 ENGINES = st.builds(
-    Faults,
+    lambda **given: Faults(**given),  # given the class itself, Hypothesis would draw its other fields too
     pace=st.sampled_from([1, 1, 2, 4]),
     answers=mostly(*ANSWERS),
     failing=mostly(0, 1 / 8, 1),
