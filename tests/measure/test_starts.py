@@ -28,7 +28,7 @@ from tokendyno.measure.warm_up import wide_warm_up_for
 @pytest.fixture
 def start(scripted_command, tokenizer_path, tmp_path):
     def begin(arm, hardware):
-        target = factories.target(command=scripted_command, hardware=hardware)
+        target = factories.target(command=[*scripted_command, "--itl-ms=2"], hardware=hardware)
         pending = PendingStart(Deployment(target, Build(), Weights("m")), arm, tmp_path)
         return start_engine(pending, open_tokenizer(str(tokenizer_path)), Progress())
 

@@ -8,8 +8,7 @@ import pytest
 
 from tokendyno.common.errors import RunnerError
 from tokendyno.launch.keeper import job as keeper
-from tokendyno.launch.kubernetes import pod_states
-from tokendyno.launch.kubernetes.jobs import Heartbeat, is_abandoned
+from tokendyno.launch.kubernetes import heartbeat, pod_states
 from tokendyno.launch.kubernetes.manifests import RANK_ANNOTATION, REQUIRED
 from tokendyno.launch.kubernetes.nodes import HOSTNAME
 from tokendyno.launch.runtimes import owner
@@ -133,16 +132,16 @@ def test_only_a_passing_taint_on_a_node_that_the_pod_may_use_is_waited_out(taint
 def test_time_in_a_queue_does_not_lengthen_the_deadline(monkeypatch):
     now = [0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    beat, deadlines = Heartbeat("mark"), []
+    beat, deadlines = heartbeat.Heartbeat("mark"), []
     for now[0], status in ((3000, {}), (3600, {"startTime": "a"}), (3700, {"startTime": "a"})):
         deadlines.append(beat.patch({"status": status})["spec"]["activeDeadlineSeconds"])
     assert deadlines == [60, 60, 160]
 
 
 def test_a_job_of_another_host_is_abandoned_only_once_it_is_silent(monkeypatch):
-    jobs = [Heartbeat(mark).patch({}) for mark in ("another-boot:1:name", owner.own_mark())]
+    jobs = [heartbeat.Heartbeat(mark).patch({}) for mark in ("another-boot:1:name", owner.own_mark())]
     by_hand = {"metadata": {}}
-    assert not any(map(is_abandoned, [*jobs, by_hand]))
+    assert not any(map(heartbeat.is_abandoned, [*jobs, by_hand]))
     later = time.time() + 600
     monkeypatch.setattr(time, "time", lambda: later)
-    assert [is_abandoned(job) for job in (jobs[0], by_hand)] == [True, False]
+    assert [heartbeat.is_abandoned(job) for job in (jobs[0], by_hand)] == [True, False]

@@ -16,10 +16,10 @@ from tokendyno.common.errors import RunnerError
 from tokendyno.data.specs import Kubernetes
 from tokendyno.engines.logs.ranks import rank_prefix
 from tokendyno.engines.logs.signatures import KUBELET_ERROR
-from tokendyno.launch.kubernetes import Object, connect
+from tokendyno.launch.kubernetes import Object, connect, heartbeat
 from tokendyno.launch.kubernetes import pod_states as states
 from tokendyno.launch.kubernetes.api import OUTAGE_S, Cluster
-from tokendyno.launch.kubernetes.jobs import BEAT_EVERY_S, Heartbeat, create_job
+from tokendyno.launch.kubernetes.jobs import create_job
 from tokendyno.launch.kubernetes.manifests import JOB_LABEL
 
 _STAMP = re.compile(r"\d{4}-\d\d-\d\dT\S+ ")
@@ -90,7 +90,7 @@ class Job:
         self._manifests, self._container = order["manifests"], order["container"]
         self._job: Object = self._manifests[0]
         self._name, self._ranks = self._job["metadata"]["name"], self._job["spec"]["completions"]
-        self._heartbeat, self._beat_at = Heartbeat(order["mark"]), time.monotonic()
+        self._heartbeat, self._beat_at = heartbeat.Heartbeat(order["mark"]), time.monotonic()
         self._names: dict[int, str] = {}  # of each rank's Pod
         self._logs: dict[int, PodLog] = {}
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -178,7 +178,7 @@ class Job:
             with suppress(RunnerError):
                 self._beat()  # for what the Job has to say
             raise states.deleted(min(gone), self._job)
-        if time.monotonic() - self._beat_at > BEAT_EVERY_S:
+        if time.monotonic() - self._beat_at > heartbeat.EVERY_S:
             self._beat()
             self._check_nodes(pods)
         return pods

@@ -16,8 +16,7 @@ from tokendyno.data.specs import Kubernetes, Target, Workload
 from tokendyno.engines import ENGINES
 from tokendyno.launch.accelerators.matching import describe
 from tokendyno.launch.builds.recipes import with_checkout
-from tokendyno.launch.kubernetes import NoCluster, connect
-from tokendyno.launch.kubernetes.jobs import is_abandoned
+from tokendyno.launch.kubernetes import NoCluster, connect, heartbeat
 from tokendyno.launch.kubernetes.manifests import (
     LEADER,
     OURS,
@@ -171,7 +170,7 @@ def ignored_settings(target: Target) -> str:
 
 def abandoned_jobs(settings: Kubernetes) -> list[Leftover]:
     cluster = connect(settings)
-    names = [job["metadata"]["name"] for job in cluster.find("Job", OURS) if is_abandoned(job)]
+    names = [job["metadata"]["name"] for job in cluster.find("Job", OURS) if heartbeat.is_abandoned(job)]
     return [
         Leftover(f"the Job {cluster.namespace}/{name}", partial(cluster.delete_job, name)) for name in names
     ]
