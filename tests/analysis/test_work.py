@@ -84,3 +84,12 @@ def test_pooled_starts_are_as_one_load():
     assert pooled([work_of(one), work_of(other)]).model_dump(exclude={"form"}) == pytest.approx(
         whole, abs=1e-3
     )
+
+
+@pytest.mark.parametrize("requests", [8, 24, 200])
+def test_symbols_are_named_as_such_though_they_also_make_tokens_short(requests):
+    before = BEFORE.replace(requests=8, token_length=5.8, token_length_sd=0.1, degenerate_share=0)
+    after = before.replace(requests=requests, token_length=1, token_length_sd=0, degenerate_share=1)
+    found = shortfall(before, after)
+    assert (found.kind, found.beyond_doubt) == ("wrong_answers", True)
+    assert "all symbols or a loop rose from 0% to 100%" in found.message

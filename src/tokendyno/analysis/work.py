@@ -225,15 +225,18 @@ def _shortfalls(before: Work, after: Work, whole: bool) -> Iterator[Shortfall]:
     if whole and old is not None and new is not None and new > old + _MORE_CACHED:
         change = f"{percent(old)} to {percent(new)}"
         yield Shortfall("less_work", f"the share of new prompts that came from a cache rose from {change}")
-    yield from _more_garbled(before, after)
+    garbled = list(_more_garbled(before, after))
+    yield from garbled
     old, new = before.token_length, after.token_length
     if old and new is not None and new < (1 - _LEAST_TEXT_LOST) * old:  # its counts may only echo the limit
         message = f"the text for each counted token fell from {number(old)} to {number(new)} characters"
-        yield _fall(
+        fall = _fall(
             message,
             _Mean(old, before.token_length_sd, before.requests),
             _Mean(new, after.token_length_sd, after.requests),
         )
+        # Symbols make short tokens, so this is then more evidence of them, and no fault of its own.
+        yield fall._replace(kind=garbled[0].kind, message=garbled[0].message) if garbled else fall
 
 
 def _more_garbled(before: Work, after: Work) -> Iterator[Shortfall]:
