@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
+from functools import cached_property
 from typing import Literal
 
 from pydantic import Field, field_validator
@@ -45,7 +46,7 @@ class Outcome(StrEnum):
     PASS = "pass"
     SKIPPED = "skipped"
 
-    @property
+    @cached_property  # the others ask for it, on every night of a history
     def rank(self) -> int:
         return list(Outcome).index(self)
 
