@@ -79,9 +79,8 @@ def send(
 def _warm_up(workload: Workload, requests: int) -> Workload:
     if workload.replay:
         return warm_up_for(workload, 0).replace(prompts=requests, concurrency=workload.concurrency)
-    widest = max(workload.sweep.concurrency, default=None) if workload.sweep else None
     plain = dict.fromkeys(("rate", "sweep", "duration_s")) | {"turns": workload.turns and 1}
-    return workload.replace(prompts=requests, concurrency=widest or workload.concurrency, **plain)
+    return workload.replace(prompts=requests, concurrency=workload.most_streams, **plain)
 
 
 def _was_replayed(url: str, workload: Workload, tokenizer: Tokenizer) -> bool:

@@ -32,7 +32,7 @@ from tokendyno.matrix.select import select
 
 _BISECTABLE = (Outcome.CRASHED, Outcome.REGRESSED, Outcome.FAILED)
 
-_LATER_KEYS = {
+_OPTIONAL_KEYS = {
     "answers", "answer_prompts", "linger_s", "max_rounds", "side_by_side",
     "docker_args", "start", "stop", "scripts_folder", "nodes", "headers", "route", "cache_counts",
     "kubernetes", "runners", "fp4_tflops",
@@ -137,7 +137,7 @@ class BisectTask:
             socket.gethostname(),
             device,
             str(self.matrix.resolve()),
-            _as_first_released(self.case),
+            _identity_of(self.case),
             {name: os.environ.get(name) for name in VARIABLE.findall(target.model_dump_json())},
             prompt_file_sha256(self.case.workload),
             [symptom for symptom in self.symptoms if symptom != ANSWERS] or self.symptoms,
@@ -228,13 +228,14 @@ def _line(request: BisectOptions, repository: Repository | None) -> RevisionRang
     return git_range(repository, request.good, request.bad)
 
 
-def _as_first_released(spec: Spec) -> dict[str, Any]:
-    """What the first release lacked counts only where it is asked for, so that its probes are still found."""
+def _identity_of(spec: Spec) -> dict[str, Any]:
+    """An optional key counts only where it is set, so that probes saved without it are still found."""
     content = spec.model_dump(mode="json")
     for name, field in type(spec).model_fields.items():
         value = getattr(spec, name)
-        if name == "timed_requests" or (name in _LATER_KEYS and value == field.default):  # nobody asks for it
+        derived = name == "timed_requests"  # nobody asks for it
+        if derived or (name in _OPTIONAL_KEYS and value == field.default):
             del content[name]
         elif isinstance(value, Spec):
-            content[name] = _as_first_released(value)
+            content[name] = _identity_of(value)
     return content
