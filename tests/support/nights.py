@@ -80,11 +80,6 @@ class Nights:
         self.status = main(list(arguments))
         return self.status
 
-    def leave_unfinished(self):
-        """As if the one run so far had been killed at its very end."""
-        (path,) = Path("results/runs").glob("*.json")
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"finished": False}))
-
     def run(self, *options):
         cases = [] if self.matrix.get("comparisons") else ["--case=t"]
         return self.tokendyno("run", *cases, *options)

@@ -217,13 +217,14 @@ def test_from_red_to_known_to_worse_to_mended(nights, capsys, memory):
         assert nights.run(*memory) == expect
         return capsys.readouterr().out
 
+    nights.target["metrics"] = "ttft_ms.p50"
     run(1, pace=2)
     assert "1 regressed (1 known)" in run(0, pace=2, days=2)
     assert nights.result.outcome == "regressed"
     nights.tokendyno("report", "results", "--annotations", "--html=page.html", "--markdown=page.md")
     assert capsys.readouterr().out.count("::warning") == 1
     assert all("s bug" in Path(name).read_text() for name in ("page.html", "page.md"))
-    assert "is clearly worse" in run(1, pace=4, days=2)
+    assert "red again, since TTFT p50 is clearly worse" in run(1, pace=4, days=2)
     assert "has passed" in run(1, pace=2, days=-1)
     assert "mended, as far as this run shows" in run(0, pace=1, days=2)
 

@@ -35,8 +35,8 @@ def kill_after(project, saved, *command, number=signal.SIGKILL):
     return finished(project) - before
 
 
-def as_if_killed_at_its_end(project):
-    (path,) = project.folder.glob("results/runs/*.json")
+def as_if_killed_at_its_end(folder=Path()):
+    (path,) = folder.glob("results/runs/*.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"finished": False}))
 
 
@@ -88,7 +88,7 @@ def test_a_confirmation_goes_on_under_pytest_and_says_so(dyno_project, side_by_s
     assert project.outcomes == {"a/cpu/chat": "regressed"}
     assert len(made & set(resumed["a/cpu/chat"])) >= (3 if side_by_side else 2)
 
-    as_if_killed_at_its_end(project)
+    as_if_killed_at_its_end(project.folder)
     output = project.tokendyno("run", "--resume", expect=1)
     assert ("starting" in output, "this run was resumed" in output) == (False, True)
     assert starts_of(project) == resumed
@@ -100,10 +100,11 @@ def nights(tmp_path, monkeypatch):
 
 
 def test_the_answers_of_a_saved_start_still_count(nights):
-    nights.run("--accept")
+    assert nights.kill("--accept", after=8)
+    assert nights.tokendyno("run", "--resume") == 0
     answers, launches = nights.baseline.answers.alone, nights.launches
     shutil.rmtree("baselines")
-    nights.leave_unfinished()
+    as_if_killed_at_its_end()
     assert (nights.tokendyno("run", "--resume"), nights.launches) == (0, launches)
     assert answers
     assert nights.baseline.answers.alone == answers
@@ -119,7 +120,7 @@ def test_a_start_of_other_settings_or_without_its_record_is_made_again(nights):
     before = starts()
     nights.target["args"] = ["--other"]
     Path("results", nights.results["u/cpu/chat"].samples[0].record).unlink()
-    nights.leave_unfinished()
+    as_if_killed_at_its_end()
     assert nights.tokendyno("run", "--resume") == 0
     assert [old == new for old, new in zip(before, starts(), strict=True)] == [False, False, True]
 
@@ -132,7 +133,7 @@ def test_what_cannot_be_resumed_is_refused(nights, capsys):
     assert "no run to resume" in refusal()
     nights.tokendyno("run")
     assert "has finished" in refusal()
-    nights.leave_unfinished()
+    as_if_killed_at_its_end()
     assert "had other cases" in refusal("--case=u")
     assert "had another `accept`" in refusal("--accept")
 
@@ -141,7 +142,7 @@ def test_it_stays_strict_keeps_its_folders_and_still_skips_absent_hardware(night
     nights.matrix["hardware"]["gaudi"] = {"accelerator": "gaudi"}
     nights.target["hardware"] = ["cpu", "gaudi"]
     assert nights.tokendyno("run", "--strict", "--history=nights") == 3
-    nights.leave_unfinished()
+    as_if_killed_at_its_end()
     shutil.rmtree("nights")
     assert nights.tokendyno("run", "--resume") == 3
     assert (nights.result.outcome, nights.results["t/gaudi/chat"].outcome) == ("no_baseline", "skipped")
@@ -153,7 +154,7 @@ def test_a_crash_that_came_after_a_start_was_saved_still_counts(nights):
     (path,) = Path("results").glob("starts/*/chat.json")
     crash = {"kind": "engine_death", "line": "it exited"}
     path.write_text(json.dumps(json.loads(path.read_text()) | {"crash": crash}))
-    nights.leave_unfinished()
+    as_if_killed_at_its_end()
     assert (nights.tokendyno("run", "--resume"), nights.result.outcome) == (1, "crashed")
 
 
