@@ -73,14 +73,58 @@ def write_gguf(folder, path, layers=None):
     names = {"model.embed_tokens": "token_embd", "model.norm": "output_norm"}
     for layer in range(layers):
         names |= {f"model.layers.{layer}.{old}": f"blk.{layer}.{new}" for old, new in LAYER_TENSORS.items()}
-    tensors = load_file(folder / "model.safetensors")
+    tensors, weights = load_file(folder / "model.safetensors"), {}
     for old, new in names.items():
         weight = tensors[f"{old}.weight"].float().numpy()
         if (kind := new.rpartition(".")[2]) in heads:
             weight = _interleave_rotary_halves(weight, heads[kind])
         if new == "token_embd":
             _mute_non_ascii(weight, folder)
-        writer.add_tensor(f"{new}.weight", weight.astype(np.float16) if weight.ndim == 2 else weight)
+        weights[new] = weight.astype(np.float16) if weight.ndim == 2 else weight
+    _finish(writer, weights)
+
+
+def write_tiny_gguf(folder, path):
+    """Random weights in two layers of 64, and the first 2,048 tokens. Its tokenizer goes beside it."""
+    small = path.parent
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    model = tokenizer["model"]
+    tokens = sorted(model["vocab"], key=model["vocab"].get)[:2048]
+    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+    model["vocab"] = {token: number for number, token in enumerate(tokens)}
+    model["merges"] = [f"{a} {b}" for a, b in pairs if {a, b, a + b} <= model["vocab"].keys()]
+    (small / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (small / "tokenizer_config.json").write_text((folder / "tokenizer_config.json").read_text())
+
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_block_count(2)
+    writer.add_context_length(8192)
+    writer.add_embedding_length(64)
+    writer.add_feed_forward_length(128)
+    writer.add_head_count(1)
+    writer.add_head_count_kv(1)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_file_type(gguf.LlamaFileType.ALL_F32)
+    _add_tokenizer(writer, small, {"bos_token_id": 1, "eos_token_id": 2})
+
+    draw = np.random.default_rng(0)
+    shapes = {"output": (len(tokens), 64), "token_embd": (len(tokens), 64)}
+    norms = ["output_norm"]
+    for layer in range(2):
+        shapes |= {f"blk.{layer}.attn_{part}": (64, 64) for part in ("q", "k", "v", "output")}
+        shapes |= {f"blk.{layer}.ffn_{part}": (128, 64) for part in ("gate", "up")}
+        shapes[f"blk.{layer}.ffn_down"] = (64, 128)
+        norms += [f"blk.{layer}.attn_norm", f"blk.{layer}.ffn_norm"]
+    weights = {name: (draw.normal(size=shape) / 8).astype(np.float32) for name, shape in shapes.items()}
+    weights["output"] *= 3
+    weights["output"][[not token.replace("Ġ", "").isascii() for token in tokens]] = 0  # as for the real one
+    weights |= {name: np.ones(64, np.float32) for name in norms}
+    _finish(writer, weights)
+
+
+def _finish(writer, weights):
+    for name, weight in weights.items():
+        writer.add_tensor(f"{name}.weight", weight)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

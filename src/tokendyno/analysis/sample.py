@@ -11,7 +11,7 @@ from tokendyno.data.verdicts import Sample
 def assess(record: Record) -> Sample:
     completed = completed_in(record.loads)
     seconds = sum(duration_s(load) or 0 for load in record.loads)
-    return Sample(
+    sample = Sample(
         start=record.start.id,
         at=record.start.at,
         arm=record.start.arm,
@@ -27,7 +27,17 @@ def assess(record: Record) -> Sample:
         busy_cores=record.cpu_s / seconds if record.cpu_s and seconds else None,
         idle_share=_idle_share(record, seconds),
         side_by_side=record.start.side_by_side,
+        unchecked=_unchecked(record),
     )
+    if not (stress := record.stress):
+        return sample
+    commonest = next((error.message for error in reversed(stress.of_kind("fault"))), None)
+    return sample.replace(stress=stress, completed=stress.served, failed=stress.failed, error=commonest)
+
+
+def _unchecked(record: Record) -> str | None:
+    why = record.aftermath and record.aftermath.unwatched
+    return f"leaks were not sought: {why}" if why else None
 
 
 def _idle_share(record: Record, seconds: float) -> float | None:

@@ -71,6 +71,9 @@ class _Mean(NamedTuple):
 
 
 def work_of(record: Record) -> Work | None:
+    if stress := record.stress:
+        features = stress.features
+        return Work(requests=max(1, stress.served), output_tokens=0, output_share=0, features=features)
     if record.offline and record.offline.requests:
         tokens = record.offline.output_tokens / record.offline.requests
         share = tokens / longest(record.case.workload.output_tokens)
@@ -134,9 +137,11 @@ def pooled(parts: Sequence[Work]) -> Work | None:
 
 
 def filled_in(old: Work | None, new: Work | None) -> Work | None:
-    """The old work stays. Only a share that it lacks is taken from the new."""
+    """The old work stays. Only a share or a feature that it lacks is taken from the new."""
     if not (old and new):
         return old or new
+    if old.features is not None:
+        return old.replace(features=tuple(dict.fromkeys((*old.features, *(new.features or ())))))
     return old.replace(**{name: getattr(new, name) for name in _GARBLED if getattr(old, name) is None})
 
 
@@ -210,6 +215,8 @@ def _shortfalls(before: Work, after: Work, whole: bool) -> Iterator[Shortfall]:
             for one in (before, after)
         ]
         yield Shortfall("less_work", "the server took requests as {}, and now only as {}".format(*forms))
+    if lost := [name for name in before.features or () if name not in (after.features or ())]:
+        yield Shortfall("less_work", f"the engine no longer takes {', '.join(lost)}")
     if after.output_share < (1 - _LEAST_SHORTFALL) * before.output_share:
         change = f"{number(before.output_tokens)} to {number(after.output_tokens)}"
         shares = (_Mean(one.output_share, one.output_share_sd, one.requests) for one in (before, after))

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from tokendyno.analysis.gate.judge import needs_baseline
+from tokendyno.analysis.gate.judge import keeps_a_baseline
 from tokendyno.cli.options import add_run_options
 from tokendyno.common.console import ConsoleProgress
 from tokendyno.common.errors import Exit, InputError
@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     results, progress = read_summary(args.results).cases, ConsoleProgress(sys.stdout)
     named = matching_ids((result.id for result in results), args.case or ["*"]) if results else set()
-    timed = [result for result in results if result.case and needs_baseline(result.case)]
+    timed = [result for result in results if result.case and keeps_a_baseline(result.case)]
     chosen = [result for result in timed if result.id in named and result.outcome is not Outcome.SKIPPED]
     if not chosen:
         raise InputError(f"{args.results} holds no measured case that takes a baseline")

@@ -34,6 +34,9 @@ def _length(tokens: int | Range | None) -> str:
 
 
 def _shape(workload: Workload) -> str:
+    if workload.stress:
+        seed = "a new seed in each run" if workload.seed is None else f"seed {workload.seed}"
+        return f"stress for {workload.duration_s:g} s, with {seed}"
     steps = workload.sweep.concurrency or workload.sweep.rate if workload.sweep else ()
     pace = [
         workload.concurrency and f"{workload.concurrency} at a time",

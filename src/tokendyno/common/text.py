@@ -4,7 +4,7 @@ import gzip
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BufferedReader, TextIOWrapper
 from pathlib import Path
@@ -53,3 +53,8 @@ def read_text(path: Path, what: str, limit: int) -> str:
 def encodable(text: str) -> str:
     """JSON may hold half a character, as where an answer was cut off. UTF-8 cannot, so it becomes `?`."""
     return text.encode(errors="replace").decode()
+
+
+def common_length(one: Sequence[str], other: Sequence[str]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (first, second) in pairs if first != second), min(len(one), len(other)))

@@ -14,8 +14,48 @@ class Reply(Spec):
     expected: str = ""  # how the answer must begin, where that is known
     extended: bool = False  # more tokens were asked for, since the model opens its answers alike
 
+    @property
+    def is_right(self) -> bool:
+        return self.text.startswith(self.expected)
+
+    @property
+    def has_a_right_word(self) -> bool:
+        return bool(set(self.expected.split()) & set(self.text.split()))
+
+    @property
+    def is_scored(self) -> bool:
+        """Tokens that do not spell the text, as with half characters, cannot be matched with others."""
+        return bool(self.tokens) and "".join(self.tokens).strip() == self.text.strip()
+
 
 Replies = tuple[Reply, ...]
+
+
+class Parting(Spec):
+    """A place at which the idle engine, given the answer up to there, goes on otherwise."""
+
+    at: int  # in tokens
+    gap: float | None = None  # by how much its log-probability for the answer's token is lower, if it tells
+    listed: bool = False  # or else `gap` is only the least that it can be
+    symbols: bool = False  # the answer has no word from here on, while the idle engine has
+
+    @property
+    def is_a_miss(self) -> bool:
+        return self.gap is not None and self.gap >= (1.5 if self.listed else 0.75)
+
+    @property
+    def is_a_near_tie(self) -> bool:
+        return self.listed and not self.is_a_miss
+
+
+class Followed(Spec):
+    """An answer that was given under load, and then asked of the idle engine piece by piece."""
+
+    name: str
+    tokens: int
+    checked: int  # of those
+    partings: tuple[Parting, ...] = ()
+    example: dict[str, str] = {}  # texts around its gravest parting; empty where they are the user's own
 
 
 class Answers(Spec):
@@ -26,12 +66,23 @@ class Answers(Spec):
     loaded: Replies = ()  # the same again, among `streams` open requests
     padded: Replies = ()  # word lists to copy, behind padding up to `input_tokens`, among the same requests
     unpadded: Replies = ()  # the same lists alone. Asked only once a padded one was missed
+    long: Replies = ()  # whole answers of the idle engine. The user's own are hashed, token by token
+    is_hashed: bool = False
+    far: Replies = ()  # word lists to copy from the far end of `input_tokens`
+    far_again: Replies = ()  # the same again, through the prefix cache
+    followed: tuple[Followed, ...] | None = None  # None where that is not done
+    foreign: tuple[str, ...] = ()  # answers that hold another request's words, each as a sentence
     streams: int = 1
     input_tokens: int = 0
     own_prompts: tuple[str, ...] = ()  # those that the user added
     unasked: str = ""  # why there is nothing to judge
     broke_on: str = ""  # the questions on most of which the server broke, and how
     logprobs_crash: str = ""  # how an earlier start died when asked for them; this one was asked by text
+
+    @property
+    def are_worth_asking(self) -> bool:
+        """Whether further questions could show anything. A server that answers all alike is asked only 3."""
+        return len(self.alone) > 3
 
 
 class Noise(Spec):
@@ -46,6 +97,7 @@ class KnownAnswers(Spec):
 
     alone: Replies
     padded: Replies = ()
+    long: Replies = ()  # with those from the far end
     noise: Noise = Noise()  # between starts, or between two askings
     batch_noise: Noise = Noise()  # between alone and in a batch. A file without it passed the least limits
     batched: bool = True  # False if no batch was asked, so that nothing is known of one
@@ -68,3 +120,4 @@ class Work(Spec):
     degenerate_share: float | None = None
     stuck_share: float | None = None  # like the next, as `LoadInfo` counts them
     stuck_alike_share: float | None = None
+    features: tuple[str, ...] | None = None  # that the engine took, which is all that a stress load has

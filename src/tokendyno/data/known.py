@@ -43,6 +43,7 @@ class FaultSummary(Spec):
     losses: dict[str, float] = {}  # the most that each may be, on the gate's scale
     baseline: str = ""  # the anchor of the one that the losses are from
     answers: Replies = ()  # where they were at fault
+    seed: int | None = None  # of the stress load that showed it
 
 
 class FaultState(Spec):

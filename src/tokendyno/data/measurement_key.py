@@ -37,6 +37,8 @@ class MeasurementKey(NamedTuple):
     def _requests(self) -> Any:
         """Without secrets: a baseline does not hold them, and a new key is not a new workload."""
         workload = self.workload.replace(replay=self.workload.replay and "a file")
+        if workload.stress:  # its features and its fixed answers are the same with any of these
+            workload = workload.replace(seed=None, duration_s=None, concurrency=None)
         return _without_unused_keys(redacted(workload))
 
     def _parts(self) -> dict[str, JsonValue]:

@@ -37,6 +37,7 @@ class RunOptions:
     history: Path | None = None
     profile: bool = False
     resume: bool = False
+    seed: str | None = None
 
     @property
     def tries_another_build(self) -> bool:
@@ -59,6 +60,12 @@ def _text(value: str) -> str:
     """Taken for "not given", an empty value would test another thing than was meant, and pass."""
     if not value.strip():
         raise ArgumentTypeError("it is empty; is the variable that should fill it unset?")
+    return value
+
+
+def _seed(value: str) -> str:
+    if not (value.isascii() and value.isdigit() and len(value) < 19):
+        raise ArgumentTypeError(f"'{value}' is no seed; give the whole number that a verdict shows")
     return value
 
 
@@ -89,6 +96,7 @@ RUN_ARGUMENTS: dict[str, dict[str, Any]] = {
     },
     "profile": {"action": "store_true", "help": "profile both builds of a case that has regressed"},
     "resume": {"action": "store_true", "help": "go on with the run in the results folder"},
+    "seed": {"type": _seed, "metavar": "N", "help": "of the stress loads; default: a new one in each run"},
     "image": {"type": _text, "metavar": "IMAGE", "help": "test this image instead of the targets' own"},
     "commit": {
         "type": _text,

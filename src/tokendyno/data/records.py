@@ -5,15 +5,21 @@ from typing import Literal
 
 from pydantic import Field, InstanceOf, JsonValue
 
+from tokendyno.data.aftermath import Aftermath
 from tokendyno.data.answers import Answers
 from tokendyno.data.base import Spec, Stored
 from tokendyno.data.evidence import Crash, Evidence, Facts
 from tokendyno.data.launch import Build
 from tokendyno.data.specs import Case, Peaks, Target
+from tokendyno.data.stress import Stress
 from tokendyno.data.timings import Timings
 
 Arm = Literal["candidate", "reference"]
 PROGRAM = "the program"  # among the `inputs`
+
+
+def sent_beside(record: str) -> str:
+    return f"{record.removesuffix('.json')}.sent.jsonl.gz"
 
 
 class Provenance(Spec):
@@ -99,6 +105,9 @@ class Record(Stored):
     round: int = 1
     loads: tuple[InstanceOf[Timings], ...] = Field((), exclude=True)  # one a sweep step; stored as .npz
     offline: OfflineResult | None = None
+    stress: Stress | None = None  # in place of `loads`, since its times mean nothing
+    sent: bytes = Field(b"", exclude=True)  # its requests; stored at `sent_path`
+    aftermath: Aftermath | None = None  # of a soak or a stress load
     evidence: Evidence = Evidence()
     crash: Crash | None = None
     warm_up: WarmUp | None = None
@@ -110,6 +119,10 @@ class Record(Stored):
         """Where it is stored, relative to the results folder."""
         later = f"round-{self.round}/" if self.round > 1 else ""
         return f"starts/{self.start.id}/{later}{self.case.workload_name}.json"
+
+    @property
+    def sent_path(self) -> str:
+        return sent_beside(self.path)
 
     @property
     def label(self) -> str:

@@ -1,12 +1,13 @@
 """What to measure: the matrix after its axes, defaults and overrides have been worked out."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     Field,
     JsonValue,
+    ModelWrapValidatorHandler,
     NonNegativeInt,
     PositiveInt,
     ValidationInfo,
@@ -25,6 +26,8 @@ Positive = Annotated[float, Field(gt=0)]
 Script = str | tuple[str, ...]  # text for a shell, or a program and its arguments
 _Headers = Annotated[dict[str, str], AfterValidator(checked_headers)]
 _Route = Annotated[str, AfterValidator(checked_route)]
+_STRESS_S = 120
+_STRESS_KEYS = ("stress", "stability", "duration_s", "seed", "concurrency", "api", "deadlines")
 
 
 class Peaks(Spec):
@@ -128,12 +131,12 @@ class Workload(Spec):
     arrivals: Shared[Literal["constant", "poisson", "gamma"]] = "poisson"
     burstiness: Shared[Positive] = 1.0  # the gamma shape; below 1 is burstier than Poisson
     sweep: Shared[Sweep | None] = None
-    duration_s: Shared[Positive | None] = None  # a soak
+    duration_s: Shared[Positive | None] = None  # a soak; a replay loops for so long
     shared_prefix_tokens: Shared[NonNegativeInt] = 0
     prompt_file: Annotated[Path | None, Role.NOT_THE_WORK] = None  # it counts by its content
     sampling: Shared[tuple[Sampling, ...]] = Field((Sampling(),), min_length=1)  # requests take these in turn
     api: Shared[Api | None] = None  # by default the engine's own choice
-    seed: Shared[NonNegativeInt] = 0
+    seed: Shared[NonNegativeInt | None] = 0  # None in a stress load for which each run draws one
     goodput: Shared[Goodput | None] = None
     deadlines: Annotated[Deadlines, Role.NOT_THE_WORK | Role.SHARED] = Deadlines()
     stability: Shared[bool] = False
@@ -144,6 +147,7 @@ class Workload(Spec):
     replay_speed: Shared[Positive | None] = None
     replay_from_s: Shared[float] = Field(0, ge=0)  # this and the next count from the recording's first line
     replay_until_s: Shared[Positive | None] = None
+    stress: Shared[bool] = False  # a mix of valid requests that is sized to the engine; implies `stability`
 
     @property
     def file(self) -> Path | None:
@@ -167,19 +171,34 @@ class Workload(Spec):
     @property
     def usual_metrics(self) -> tuple[str, ...]:
         """Those that are gated unless the matrix names others."""
+        if self.stress:
+            return ()
         if self.replay:
             return (*GATED_BY_DEFAULT, "cached_share", "valid_share")
         if (self.turns or 1) > 1:
             return (*GATED_BY_DEFAULT, "later_turn_ttft_ms.p50", "cached_share")
         return GATED_BY_DEFAULT
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _as_stress(cls, given: Any, validate: ModelWrapValidatorHandler[Self], info: ValidationInfo) -> Self:
+        workload = validate(given)
+        if not workload.stress or (workload.stability and info.context != TYPED):
+            return workload
+        if other := sorted(workload.model_fields_set - set(_STRESS_KEYS)):
+            takes = ", ".join(f"`{key}`" for key in _STRESS_KEYS[2:])
+            raise ValueError(f"a stress load chooses its own requests, so no `{other[0]}`; it takes {takes}")
+        return validate({"duration_s": _STRESS_S, "seed": None, **given, "stability": True})
+
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        if self.stress:
+            return self
         if self.prompts is None and self.duration_s is None and not self.replay:
             raise ValueError("give `prompts`, or `duration_s` for a soak, or a file to `replay`")
         if self.file is None and (self.input_tokens is None or self.output_tokens is None):
             raise ValueError("give `input_tokens` and `output_tokens`, or a `prompt_file`")
-        if self.duration_s and not (self.concurrency or self.rate or self.sweep):
+        if self.duration_s and not (self.concurrency or self.is_paced):
             raise ValueError("a soak needs `concurrency` or `rate`")
         if self.sweep and (self.concurrency if self.sweep.concurrency else self.rate):
             raise ValueError("the value that `sweep` varies cannot be fixed as well")
@@ -210,8 +229,6 @@ class Workload(Spec):
             return self
         if self.prompt_file or self.shared_prefix_tokens:
             raise ValueError("a `replay` has its own prompts, so no `prompt_file` or `shared_prefix_tokens`")
-        if self.duration_s:
-            raise ValueError("a `replay` is cut with `replay_until_s`, not `duration_s`")
         if self.replay_until_s and self.replay_until_s <= self.replay_from_s:
             raise ValueError("`replay_until_s` must be above `replay_from_s`")
         if self.replay_speed and (self.rate or (self.sweep and self.sweep.rate)):

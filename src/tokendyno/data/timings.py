@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,6 +87,17 @@ class LoadInfo(Spec):
     validity: Validity | None = None  # None unless an answer had a schema or tools to meet
 
 
+class GivenAnswer(NamedTuple):
+    """A greedy answer, with all that it takes to ask for it again."""
+
+    name: str
+    path: str
+    body: dict[str, Any]
+    chunks: tuple[str, ...]
+    tokens: int  # as the server counted them, or 0
+    stopped: bool  # the model ended it
+
+
 @dataclass(frozen=True)
 class Timings:
     """One entry a request, in seconds from the start of the load. NaN and -1 mean absent."""
@@ -107,6 +119,7 @@ class Timings:
     hidden_tokens: Counts  # of the output tokens: reasoning that was counted, but not streamed as it was made
     # A request's chunks are grouped by choice. These are the places where its second and later ones begin.
     later_choices: Counts
+    answers: tuple[GivenAnswer, ...] = ()  # a few to check afterwards; never stored
 
 
 def completed_in(loads: Iterable[Timings]) -> int:

@@ -26,8 +26,10 @@ from tokendyno.data.options import one_id
 from tokendyno.data.profiles import SourceProfile
 from tokendyno.data.records import Arm, Provenance
 from tokendyno.data.specs import Case, Comparison, Workload
+from tokendyno.data.stress import Stress
 
 Values = dict[str, float | None]  # by the names in catalog.METRICS
+_NOT_OF_THE_OUTPUT = ("warm_up_failed", "nothing_served", "memory_leak", "left_running", "left_slower")
 
 
 class Outcome(StrEnum):
@@ -106,6 +108,8 @@ class Sample(Spec):
     busy_cores: float | None = None  # in its own turns, where it took turns
     idle_share: float | None = None  # of a load on a CPU, in which the engine asked for no core
     side_by_side: bool = False  # then its values serve only for the difference from its partner's
+    stress: Stress | None = None
+    unchecked: str | None = None  # what a green verdict does not vouch for
 
     @property
     def fault(self) -> Finding | None:
@@ -115,7 +119,7 @@ class Sample(Spec):
     def wrong_output(self) -> Finding | None:
         """A fault in what the engine gave, as opposed to requests that failed."""
         fault = self.fault
-        return None if self.crash or self.failed or (fault and fault.kind == "warm_up_failed") else fault
+        return None if self.crash or self.failed or (fault and fault.kind in _NOT_OF_THE_OUTPUT) else fault
 
     @property
     def broken(self) -> bool:
@@ -140,6 +144,8 @@ class Sample(Spec):
             return f"crashed ({self.crash.kind})"
         if self.fault:
             return f"failed ({self.fault.kind})"
+        if self.stress:
+            return f"{self.completed:,} of {self.completed + self.failed:,} requests, seed {self.stress.seed}"
         shown = [
             f"{METRICS[one].label} {format_value(one, self.values.get(one))}" for one in GATED_BY_DEFAULT
         ]

@@ -92,22 +92,34 @@ class Expansion:
 
     def _uses(self, variant: _Variant) -> list[_Use]:
         uses: dict[str, _Use] = {}
+        # A stress load can kill a server, so one that we do not start has to ask for it by name.
+        is_spared = variant.settings.get("url") and not (
+            variant.settings.get("start") or variant.own.get("workloads")
+        )
         for use in variant.settings.listed("workloads"):
             name = self._family(use)
             family = self._workloads[name]
             layers = variant.own.only(POLICY_KEYS).over(family.policy.over(self._defaults.only(POLICY_KEYS)))
             policy = policy_of(use.over(layers))
             for member, workload in family.members.items():
+                if workload.stress and is_spared:
+                    continue
                 if member in uses:
                     raise use.error(f"the workload '{name}' is listed twice")
-                metrics = policy.metrics if use.over(layers).get("metrics") else workload.usual_metrics
+                named = use.over(layers).get("metrics") and not workload.stress
+                metrics = policy.metrics if named else workload.usual_metrics
                 uses[member] = _Use(name, member, workload, policy.replace(metrics=metrics))
                 own = use.over(family.policy)  # a target's or the defaults' limits are for its timed cases
                 if workload.stability and (limit := own.get("at_least") or own.get("at_most")):
                     problem = "a stability workload is judged on survival alone"
                     raise limit.key_place.error(problem, "put limits on a timed workload")
+        if not uses:
+            problem = (
+                "a running server gets no stress load from `defaults`, and this one has no other workload"
+            )
+            raise variant.settings.key_place.error(problem, "give the target `workloads` of its own")
         # A stability workload may leave the engine dead, so nothing comes after it.
-        return sorted(uses.values(), key=lambda use: use.workload.stability)
+        return sorted(uses.values(), key=lambda use: (use.workload.stability, use.workload.stress))
 
     def _cases(self, variant: _Variant) -> Iterator[Case]:
         settings, uses = variant.settings, self._uses(variant)

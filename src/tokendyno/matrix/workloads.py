@@ -16,6 +16,7 @@ from tokendyno.matrix.nodes import Allowance, Node, echo
 _Axis = list[dict[str, Node]]
 _TEMPLATE_TOKENS = 16  # that a chat template puts around one earlier exchange
 _OPEN_IN_A_REPLAY = 1024  # a guess: the file may be on another machine, and it depends on the engine
+_OPEN_UNDER_STRESS = 8
 
 
 class Family(NamedTuple):
@@ -77,6 +78,10 @@ def _label(value: float | Range) -> str:
 
 
 def demand_of(workloads: Sequence[Workload]) -> Demand:
+    # A stress load fits itself to the engine, so adding one changes no launch.
+    workloads = [one for one in workloads if not one.stress]
+    if not workloads:
+        return Demand(open_requests=_OPEN_UNDER_STRESS)
     most_open = _most_open(workloads)
     timed = _most_open([one for one in workloads if not one.stability])
     demand = Demand(
@@ -120,7 +125,8 @@ def _open_requests(workload: Workload) -> int:
     """At a fixed rate nothing holds requests back, so all of them may be open if the engine falls behind."""
     streams, sweep = workload.most_streams, workload.sweep
     if workload.replay:
-        return min(count for count in (streams or _OPEN_IN_A_REPLAY, workload.prompts) if count)
+        once = None if workload.duration_s else workload.prompts
+        return min(count for count in (streams or _OPEN_IN_A_REPLAY, once) if count)
     if not workload.duration_s:
         return min(count for count in (streams, workload.prompts) if count)
     rate = max(sweep.rate if sweep else (), default=workload.rate or 0)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
@@ -21,13 +22,16 @@ from tokendyno.data.specs import Api, Deadlines, Sampling, Target, Workload
 from tokendyno.data.timings import ErrorKind, Timings, commonest_error
 from tokendyno.engines import ENGINES
 from tokendyno.measure.load.endpoint import Endpoint, Request
+from tokendyno.measure.load.schedule import scripts
 from tokendyno.measure.load.send import run_workload
 from tokendyno.measure.load.together import Receiver
 from tokendyno.measure.traffic.recording import open_recording
+from tokendyno.measure.traffic.script import Call
 
 _NO_SUCH_PATH = {404, 405}
 _FORM_FIELDS = re.compile("ignore_eos|stream_options|use .max_completion_tokens")
 _TRIES = 3
+_FIRST_CALLS = 32
 
 
 def headers_of(target: Target) -> Headers:
@@ -91,8 +95,9 @@ class EngineClient:
         replies = (web.get(self.url + path, self.headers) for path in paths)
         return any(reply and reply.status == 200 for reply in replies)
 
-    def pages(self) -> dict[str, str]:
-        paths = ENGINES[self.target.engine].info_paths
+    def pages(self, paths: Sequence[str] = ()) -> dict[str, str]:
+        """By default those on which the engine tells its facts."""
+        paths = paths or ENGINES[self.target.engine].info_paths
         replies = {path: web.get(self.url + path, self.headers) for path in paths}
         return {path: reply.text for path, reply in replies.items() if reply and reply.status == 200}
 
@@ -156,6 +161,11 @@ class EngineClient:
         before = self.cache_used
         self.cache_used |= bool(workload.replay and open_recording(workload, self.tokenizer).apis)
         return before
+
+    def first_calls(self, workload: Workload) -> list[Call]:
+        """The same in every run: the first request of each of the workload's first conversations."""
+        each = scripts(workload, self.dialect_for(workload), self.tokenizer, "first calls")
+        return [next(script.calls) for script in islice(each, _FIRST_CALLS)]
 
     def endpoint(self, dialect: Dialect) -> Endpoint:
         return Endpoint(self.url, dialect, self.headers)

@@ -18,13 +18,17 @@ from tokendyno.engines.logs.crashes import crash_of
 from tokendyno.engines.logs.lines import read_lines
 from tokendyno.launch.runtimes import runtime_of
 from tokendyno.launch.runtimes.base import Server
+from tokendyno.measure.aftermath import AftermathWatch, share_for_leaks, shortened
+from tokendyno.measure.answers.depth import Depth, seconds_to_follow
 from tokendyno.measure.answers.questioner import Questioner
+from tokendyno.measure.caller import Caller, EngineStopped
 from tokendyno.measure.client import EngineClient, headers_of
 from tokendyno.measure.load.endpoint import Request
 from tokendyno.measure.monitor.sampler import Sampler
 from tokendyno.measure.start_info import PendingStart
+from tokendyno.measure.stress.stress_run import StressRun
 from tokendyno.measure.warm_up import patient_deadlines, warm_up_for, wide_warm_up_for
-from tokendyno.measure.watch import Watch, await_existing, await_launched, placed_in, refused
+from tokendyno.measure.watch import Watch, await_existing, await_launched, placed_in, placed_under, refused
 
 
 @contextmanager
@@ -135,6 +139,10 @@ class Start:
         blank = self.prepare(case)
         if blank.broke_early:
             return blank
+        if case.workload.stress:
+            return self.noted(self._stressed(blank))
+        if case.workload.duration_s:
+            return self.noted(self._soaked(blank, seed))
         if case.workload.stability:
             return self.noted(self._stability(blank))
         return self.checked(self.send(blank, seed=seed))
@@ -145,7 +153,7 @@ class Start:
         if self.failure:
             return blank
         if case.policy.answers:
-            deadlines = patient_deadlines(case.workload, self.info.startup_s or 0)
+            deadlines = self._patient(case)
             alone = self._questioner.alone(case, deadlines)
             if crash := self._crash_in_questions(deadlines):
                 return self.noted(blank.replace(crash=crash))
@@ -195,10 +203,10 @@ class Start:
         """It is not timed, so the questions go into the load itself if its shape is known beforehand."""
         case = blank.case
         workload = case.workload
-        shape_unknown = workload.is_paced or workload.duration_s or workload.file or workload.turns
+        shape_unknown = workload.is_paced or workload.file or workload.turns
         if shape_unknown or not case.policy.answers:
             return self.checked(self.send(blank))
-        deadlines = patient_deadlines(workload, self.info.startup_s or 0)
+        deadlines = self._patient(case)
         streams = min(filter(None, (workload.concurrency, workload.prompts)))
         questions = self._questioner.under_load(case, streams, longest(workload.input_tokens), deadlines)
         record = self._watched(self.send(blank, questions.requests))
@@ -207,13 +215,70 @@ class Start:
         answers = self._questioner.collect(questions, deadlines)
         return record.replace(answers=answers, crash=self._crash_in_questions(deadlines))
 
+    def _stressed(self, blank: Record) -> Record:
+        case, deadlines = blank.case, self._patient(blank.case)
+        self.begin_load()
+        run = StressRun(blank, self.client, self.server, deadlines, self.progress)
+        run.run(lambda tokens: self._questioner.at_length(case, tokens, deadlines))
+        record = run.completed(self.end_load(blank, ()))
+        assert record.stress
+        if run.was_stopped:
+            crash: Crash | None = self._crash_in_calls(run.caller)
+        else:
+            symptom = self._symptom(deadlines, self._questioner.stalled, True)
+            # Shedding load is logged in the words of a crash for lack of memory.
+            ailing = record.stress.failed > 0 and not record.stress.of_kind("shed")
+            crash = self.watch.crash(symptom, ailing=ailing)
+        crash = self.watch.with_device_faults(crash, record.evidence)
+        return record.replace(crash=crash and placed_under(crash, record.stress))
+
+    def _soaked(self, blank: Record, seed: str | None) -> Record:
+        """A soak's first round, and the look at what it left behind."""
+        workload, record = blank.case.workload, blank
+        caller, dialect = Caller(self.client, self._patient(blank.case)), self.client.dialect_for(workload)
+        try:
+            if workload.stability:  # it has had no warm-up, and the first requests are slow
+                self.client.send(warm_up_for(workload, self.info.startup_s or 0), self.progress, "warming up")
+            aftermath = AftermathWatch(caller, self.server, dialect, share_for_leaks(workload))
+            record = self.checked(self.send(blank, seed=seed))
+            if record.crash:
+                return record
+            self.progress.advance(blank.label, "looking for leaks")
+            aftermath.seek_leaks(list(map(shortened, self.client.first_calls(workload))), lambda _: None)
+            aftermath.time_again()
+            aftermath.await_idle()
+            return record.replace(aftermath=aftermath.found)
+        except EngineStopped:
+            return record.replace(crash=self._crash_in_calls(caller))
+
+    def _deepened(self, record: Record) -> Record:
+        """Conversations and replays have long answers of their own to check."""
+        workload, given = record.case.workload, [one for load in record.loads for one in load.answers]
+        if record.crash or not (given and record.answers and record.answers.are_worth_asking):
+            return record
+        caller, dialect = Caller(self.client, self._patient(record.case)), self.client.dialect_for(workload)
+        depth = Depth(caller, dialect, record.answers, private=bool(workload.replay))
+        try:
+            depth.ask_own(self.client.first_calls(workload))
+            depth.follow(given, seconds_to_follow(record.loads))
+        except EngineStopped:
+            return record.replace(crash=self._crash_in_calls(caller))
+        return record.replace(answers=depth.answers)
+
+    def _crash_in_calls(self, caller: Caller) -> Crash:
+        crash = self.watch.crash(self._symptom(caller.deadlines, caller.stalled, True), ailing=True)
+        return crash or crash_of("engine_death", "the engine stopped answering for a while")
+
+    def _patient(self, case: Case) -> Deadlines:
+        return patient_deadlines(case.workload, self.info.startup_s or 0)
+
     def _with_answers(self, record: Record) -> Record:
         case = record.case
         if not (case.policy.answers and _mostly_served(record)):
             return record
-        deadlines = patient_deadlines(case.workload, self.info.startup_s or 0)
+        deadlines = self._patient(case)
         answers = self._questioner.after_load(case, record.loads, deadlines)
-        return record.replace(answers=answers, crash=self._crash_in_questions(deadlines))
+        return self._deepened(record.replace(answers=answers, crash=self._crash_in_questions(deadlines)))
 
     def _watched(self, record: Record) -> Record:
         workload = record.case.workload

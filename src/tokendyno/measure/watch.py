@@ -11,6 +11,7 @@ from tokendyno.common.errors import RunnerError
 from tokendyno.common.formatting import duration
 from tokendyno.common.progress import Progress
 from tokendyno.data.evidence import Crash, Evidence
+from tokendyno.data.stress import Stress
 from tokendyno.data.timings import Timings, completed_in
 from tokendyno.engines.logs.crashes import classify, crash_of
 from tokendyno.engines.logs.lines import read_lines
@@ -127,6 +128,12 @@ def placed_in(crash: Crash, loads: Sequence[Timings]) -> Crash:
     moments = np.concatenate([last.chunk_times, last.sent[~np.isnan(last.sent)], [0.0]])
     finished, requests = completed_in(loads), sum(load.ok.size for load in loads)
     return crash.replace(finished=finished, requests=requests, after_s=float(moments.max()))
+
+
+def placed_under(crash: Crash, stress: Stress) -> Crash:
+    """A hang is placed where it began."""
+    after_s = max((one.sent_s for one in stress.open_at_the_end), default=stress.seconds)
+    return crash.replace(finished=stress.served, requests=stress.served + stress.failed, after_s=after_s)
 
 
 def await_launched(client: EngineClient, server: Server, watch: Watch, progress: Progress) -> Crash | None:

@@ -65,7 +65,8 @@ def is_red(result: CaseResult | ComparisonResult) -> bool:
 
 def worth_describing(result: CaseResult) -> bool:
     """Every format gives these cases in full. Of the others it gives a row, and their `remarks`."""
-    return result.outcome not in (Outcome.PASS, Outcome.SKIPPED) or bool(result.findings or result.known)
+    has_news = result.findings or result.known or any(sample.stress for sample in result.samples)
+    return result.outcome not in (Outcome.PASS, Outcome.SKIPPED) or bool(has_news)
 
 
 def notable(summary: Summary) -> list[CaseResult]:

@@ -17,6 +17,7 @@ from tokendyno.data.verdicts import (
 )
 from tokendyno.report.overview import cell, remarks, tally
 from tokendyno.report.profile_rows import profile_rows
+from tokendyno.report.stress import stress_rows
 
 Row = tuple[str, str]
 
@@ -81,6 +82,7 @@ def _case_rows(result: CaseResult) -> Iterator[Row]:
         yield from ((label(verdict.metric), _metric(verdict)) for verdict in result.verdicts)
         yield from ((label(limit.metric), limit_text(limit)) for limit in result.limits)
         yield "answers", result.answers_checked
+    yield from stress_rows(result)
     differences = first_few(result.differences, " in summary.json")
     short = "; ".join(differences)
     yield "differs", short if len(short) <= 100 else "\n".join(differences)

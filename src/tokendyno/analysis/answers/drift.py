@@ -7,6 +7,7 @@ from enum import IntEnum
 from statistics import mean
 from typing import NamedTuple
 
+from tokendyno.common.text import common_length
 from tokendyno.data.answers import Noise, Replies, Reply
 
 # Set between the harmless and the harmful changes that docs/answers.md lists.
@@ -106,21 +107,16 @@ def _pair(before: Reply, after: Reply) -> ReplyPair:
     if before.extended != after.extended:
         length = len((after if before.extended else before).text)
     old, new = _WORD.findall(before.text[:length]), _WORD.findall(after.text[:length])
-    same = _common_length(old, new)
+    same = common_length(old, new)
     parted = old != new
-    shifts = _shifts(before, after) if _is_scored(before) and _is_scored(after) else []
+    shifts = _shifts(before, after) if before.is_scored and after.is_scored else []
     if parted and shifts and before.tokens[: len(after.tokens)] == after.tokens[: len(before.tokens)]:
         shifts = []  # one only stops sooner, of which log-probabilities say nothing
     return ReplyPair(before, after, shifts, same + parted, parted)
 
 
-def _is_scored(reply: Reply) -> bool:
-    """Tokens that do not spell the text, as with half characters, cannot be matched with another build's."""
-    return bool(reply.tokens) and "".join(reply.tokens).strip() == reply.text.strip()
-
-
 def _shifts(before: Reply, after: Reply) -> list[float]:
-    same = _common_length(before.tokens, after.tokens)
+    same = common_length(before.tokens, after.tokens)
     shifts = [abs(before.logprobs[at] - after.logprobs[at]) for at in range(same)]
     if same == min(len(before.tokens), len(after.tokens)):
         return shifts
@@ -131,11 +127,6 @@ def _shifts(before: Reply, after: Reply) -> list[float]:
     chosen = after.logprobs[same]
     at_most = min(chosen, *likeliest.values(), math.log(max(1 - math.exp(chosen), 1e-3)))
     return [*shifts, max(0, before.logprobs[same] - at_most)]
-
-
-def _common_length(one: Sequence[str], other: Sequence[str]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (first, second) in pairs if first != second), min(len(one), len(other)))
 
 
 def _partings(pairs: Sequence[ReplyPair]) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from statistics import median_low
 
+from tokendyno.analysis.answers.deep import judge_long_against
 from tokendyno.analysis.answers.drift import Drift, Level, ReplyPair, louder
 from tokendyno.analysis.answers.own import (
     always_alike,
@@ -12,7 +13,14 @@ from tokendyno.analysis.answers.own import (
     why_unusable,
     why_useless,
 )
-from tokendyno.analysis.answers.verdict import AnswerVerdict, example, finding_of, gravest, unchecked
+from tokendyno.analysis.answers.verdict import (
+    AnswerVerdict,
+    example,
+    finding_of,
+    gravest,
+    together,
+    unchecked,
+)
 from tokendyno.common.formatting import counted
 from tokendyno.data.answers import Answers, KnownAnswers, Noise, Replies
 
@@ -32,6 +40,7 @@ def known_from(starts: Sequence[Answers]) -> KnownAnswers | None:
     return KnownAnswers(
         alone=_brief(chosen.alone),
         padded=_brief(chosen.padded),
+        long=_brief((*chosen.long, *chosen.far)),
         noise=louder(_median(others), own_noise(chosen)),
         batch_noise=_median(in_batches or [Noise()]),
         batched=bool(in_batches),
@@ -64,10 +73,10 @@ def joined(old: KnownAnswers | None, new: KnownAnswers | None) -> KnownAnswers |
         return old or new
     if why_unusable(old.alone, old.noise) and not why_unusable(new.alone, new.noise):
         return new
-    asked = {reply.prompt for reply in old.alone}
-    added = [reply for reply in new.alone if reply.prompt not in asked]
+    asked = {reply.prompt for reply in (*old.alone, *old.long)}
     return old.replace(
-        alone=[*old.alone, *added],
+        alone=[*old.alone, *(reply for reply in new.alone if reply.prompt not in asked)],
+        long=[*old.long, *(reply for reply in new.long if reply.prompt not in asked)],
         padded=old.padded or new.padded,
         batch_noise=(old if old.batched else new).batch_noise,
         batched=old.batched or new.batched,
@@ -108,7 +117,8 @@ def judge_against(known: KnownAnswers, answers: Answers, whose: str) -> AnswerVe
     if added and not always_alike(known.alone):
         why = f"{whose} lacks them; the next accept adds them"
         verdict = unchecked(why, f"the answers to {counted(added, 'prompt')}")
-    return verdict._replace(finding=finding, checked=f"against {whose} ({drift})")
+    verdict = verdict._replace(finding=finding, checked=f"against {whose} ({drift})")
+    return together(verdict, judge_long_against(known, answers, whose))
 
 
 def _own_prompts(drift: Drift, prompts: Sequence[str]) -> list[tuple[Level, ReplyPair, str]]:

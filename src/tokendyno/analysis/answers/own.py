@@ -2,9 +2,10 @@
 
 from statistics import mean
 
+from tokendyno.analysis.answers.deep import judge_cached, judge_deep
 from tokendyno.analysis.answers.drift import WRONG_DISTANCE, Drift, Level, louder
-from tokendyno.analysis.answers.verdict import AnswerVerdict, example, finding_of, gravest, lines, unchecked
-from tokendyno.data.answers import Answers, Noise, Replies, Reply
+from tokendyno.analysis.answers.verdict import AnswerVerdict, example, finding_of, lines, together, unchecked
+from tokendyno.data.answers import Answers, Noise, Replies
 
 _FLAT = -4.0  # a trained model gives its likeliest token far more than these 2%
 _UNSTEADY_PARTING = 0.2
@@ -56,18 +57,22 @@ def judge_own(answers: Answers, usual_in_a_batch: Noise = _LEAST_BATCH_NOISE) ->
         advice = "look for the cause in the log; these are short, greedy requests for log-probabilities"
         return AnswerVerdict(finding_of(Level.WRONG, f"the server broke on {answers.broke_on}", advice))
     if why := why_unjudged(answers):
-        return unchecked(why)
+        # What differs at a second asking may have come through the prefix cache.
+        deep = judge_deep(answers) if _is_greedy(answers.alone) else judge_cached(answers)
+        return deep if deep.finding else unchecked(why)
     if _no_language(answers.alone):
         shown = lines({"prompt": answers.alone[0].prompt, "answer": answers.alone[0].text})
         advice = "suspect the quantization, the dtype or a kernel; for random weights, set `answers: false`"
         message = f"every answer is the same, with no word in it{shown}"
         return AnswerVerdict(finding_of(Level.WRONG, message, advice))
-    verdicts = (judge_batch(answers, usual_in_a_batch), _in_long_prompts(answers))
-    return AnswerVerdict(
-        finding=gravest(*(one.finding for one in verdicts)),
-        checked="; ".join(one.checked for one in verdicts if one.checked),
-        unchecked="; ".join(one.unchecked for one in verdicts if one.unchecked),
-    )
+    return together(judge_batch(answers, usual_in_a_batch), _in_long_prompts(answers), judge_deep(answers))
+
+
+def _is_greedy(replies: Replies) -> bool:
+    """Whether its own log-probabilities say that it chose the likeliest token each time, and by a margin."""
+    steps = [step for reply in replies for step in zip(reply.logprobs, reply.likeliest, strict=True)]
+    chose_the_best = all(others and logprob >= max(others.values()) for logprob, others in steps)
+    return bool(steps) and chose_the_best and not why_unusable(replies, Noise())
 
 
 def judge_batch(answers: Answers, usual: Noise, whose: str = "") -> AnswerVerdict:
@@ -91,9 +96,9 @@ def _in_long_prompts(answers: Answers) -> AnswerVerdict:
     where, padded = f"in prompts of {answers.input_tokens:,} tokens", answers.padded
     if len(padded) < _FEWEST:
         return unchecked("the questions failed there", f"the answers {where}")
-    copied = [reply for reply in padded if reply.text.startswith(reply.expected)]
-    alone = {reply.expected: reply for reply in answers.unpadded if reply.text.startswith(reply.expected)}
-    lost = [reply for reply in padded if reply.expected in alone and not _has_a_wanted_word(reply)]
+    copied = [reply for reply in padded if reply.is_right]
+    alone = {reply.expected: reply for reply in answers.unpadded if reply.is_right}
+    lost = [reply for reply in padded if reply.expected in alone and not reply.has_a_right_word]
     if len(lost) >= _FEWEST or _no_language(padded):
         reply = (lost or padded)[0]
         shown = lines({"prompt": reply.prompt, "right": reply.expected, "answer": reply.text})
@@ -104,10 +109,6 @@ def _in_long_prompts(answers: Answers) -> AnswerVerdict:
     if len(copied) < _FEWEST and len(alone) < _FEWEST:
         return unchecked("the model does not copy a word list, which is the test", f"the answers {where}")
     return AnswerVerdict(checked=f"{len(copied)} of {len(padded)} word lists copied {where}")
-
-
-def _has_a_wanted_word(reply: Reply) -> bool:
-    return bool(set(reply.expected.split()) & set(reply.text.split()))
 
 
 def _no_language(replies: Replies) -> bool:

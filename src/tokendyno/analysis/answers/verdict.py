@@ -31,6 +31,14 @@ def gravest(*findings: Finding | None) -> Finding | None:
     return max(filter(None, findings), key=lambda finding: finding.fails, default=None)
 
 
+def together(*verdicts: AnswerVerdict) -> AnswerVerdict:
+    return AnswerVerdict(
+        finding=gravest(*(one.finding for one in verdicts)),
+        checked="; ".join(one.checked for one in verdicts if one.checked),
+        unchecked="; ".join(one.unchecked for one in verdicts if one.unchecked),
+    )
+
+
 def example(pair: ReplyPair, before: str, after: str) -> str:
     """A prompt and both answers, on lines of their own."""
     return lines({"prompt": pair.before.prompt, before: pair.before.text, after: pair.after.text})

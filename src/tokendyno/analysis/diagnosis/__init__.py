@@ -1,6 +1,15 @@
 """Why a number is what it is: pure functions of a record, with no baseline."""
 
-from tokendyno.analysis.diagnosis.findings import broken, devices, other_work, queueing, reading, soak, speed
+from tokendyno.analysis.diagnosis.findings import (
+    broken,
+    devices,
+    other_work,
+    queueing,
+    reading,
+    soak,
+    speed,
+    stress,
+)
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding
 
@@ -13,6 +22,10 @@ FINDINGS = (
     broken.impossible_token_count,
     broken.wrong_answers,
     broken.warm_up_failed,
+    stress.nothing_served,
+    soak.memory_leak,
+    soak.left_running,
+    soak.left_slower,
     broken.invalid_answers,
     # The start did not measure the engine.
     reading.client_suspended,
@@ -25,6 +38,10 @@ FINDINGS = (
     # The engine gets worse as it runs.
     soak.memory_growth,
     soak.throughput_decay,
+    # What a stress load did not test.
+    stress.cache_not_filled,
+    stress.features_left_out,
+    stress.shed_load,
     # What holds it back, each before what it may bring about.
     queueing.kv_pressure,
     queueing.no_batching,

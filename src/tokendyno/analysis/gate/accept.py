@@ -167,7 +167,8 @@ def _with_output(
     """The old work and answers stay. The run may have been judged against other baselines, or none."""
     if held is None:
         return new
-    answers = [Answers(alone=new.answers.alone, padded=new.answers.padded)] if new.answers else []
+    known = new.answers
+    answers = [Answers(alone=known.alone, padded=known.padded, long=known.long)] if known else []
     verdict = judge_output(works_of(usable(result.samples)), answers, [held])
     if verdict.fault or verdict.doubt or (verdict.maybe_less and moves):
         raise _refusal(result, verdict.fault.message if verdict.fault else verdict.caveats[-1])

@@ -146,6 +146,9 @@ class CaseTrial(Trial):
 
     def order(self, move: Move) -> Order:
         order = Order(self.case, self.rounds_wanted)
+        if self.case.workload.stress:  # only its features are in question
+            brief = self.case.replace(workload=self.case.workload.replace(duration_s=1))
+            return order._replace(case=brief).without_questions()
         return order.without_questions() if move == "pair" and self._answers_compared() else order
 
     def _answers_compared(self) -> bool:
@@ -167,6 +170,8 @@ class CaseTrial(Trial):
             return for_metrics if in_pairs else Need.NONE
         if move == "reference":
             return for_metrics if self._has_reference and screened and not in_pairs else Need.NONE
+        if self.case.workload.stability:
+            return Need.NONE
         return max([Need.NONE if in_pairs else for_metrics, *(need for _, need in self._limits)])
 
     def within_reach(self, starts: int) -> bool:
@@ -200,6 +205,7 @@ class CaseTrial(Trial):
         self._statuses, self._unjudged, self._limits, self._awaits_reference = [], [], [], False
         self._weigh_output()
         if self.case.workload.stability or self._output.fault:
+            self._awaits_reference = self._may_have_lost_a_feature()
             return
         measured = self._measured()
         trusted = not measured[0].disturbed
@@ -212,6 +218,12 @@ class CaseTrial(Trial):
                 verdict, need = verdict.replace(outcome=Outcome.INCONCLUSIVE), Need.REQUIRED
             self._limits.append((verdict, need))
         self.suspicion = max((status.estimate.loss - status.margin for status in self._statuses), default=0)
+
+    def _may_have_lost_a_feature(self) -> bool:
+        """A pull request has no baseline, so only the reference can say what used to be taken."""
+        left_out = any(sample.stress and sample.stress.left_out for sample in self.samples)
+        unasked = all(sample.arm == "candidate" for sample in self.samples)
+        return self._pull_request and self._has_reference and left_out and unasked
 
     def _weigh_output(self) -> None:
         whole = [sample for sample in self.samples if not sample.broken]
@@ -329,7 +341,7 @@ class CaseTrial(Trial):
         return f"{reason}, not the code"
 
     def _all_caveats(self, verdicts: Sequence[MetricVerdict]) -> list[str]:
-        caveats = [*self.caveats, *self._output.caveats]
+        caveats = [*self.caveats, *self._output.caveats, *filter(None, [self.samples[0].unchecked])]
         confirmed = any(status.confirmed for status in self._statuses)
         if confirmed and self.case.policy.side_by_side and self._obstacle:
             caveats.append(f"{NOT_SIDE_BY_SIDE}: {self._obstacle}")

@@ -50,6 +50,9 @@ def summary_of(result: CaseResult, claims: Sequence[Claim] = ()) -> FaultSummary
     at_fault = [sample for sample in own if sample.fault]
     kinds = [result.crash.kind] if result.crash else []
     kinds += [_kind(finding) for sample in own for finding in sample.findings if finding.fails]
+    stress = next((sample.stress for sample in own if sample.stress), None)
+    if stress and not result.crash:
+        kinds += [f"an error: {error.gist}" for error in stress.of_kind("fault")]
     if result.provenance and not result.crash and unmet_requirement(result.provenance):
         kinds.append("unmet_requirement")
     return FaultSummary(
@@ -58,6 +61,7 @@ def summary_of(result: CaseResult, claims: Sequence[Claim] = ()) -> FaultSummary
         losses={loss.name: round(loss.most, 5) for loss in _losses(result, claims)},
         baseline=result.baseline.anchor if result.baseline else "",
         answers=result.trouble.seen.answers if result.trouble else _texts(at_fault, steady_only=True),
+        seed=stress and stress.seed,
     )
 
 

@@ -20,6 +20,11 @@ def needs_baseline(case: Case) -> bool:
     return bool(case.policy.metrics) and not case.workload.stability
 
 
+def keeps_a_baseline(case: Case) -> bool:
+    """A stress load needs none, but is held to the features and the answers of one that it has."""
+    return needs_baseline(case) or case.workload.stress
+
+
 def rounds_of_a_baseline(case: Case) -> RoundsWanted:
     """Enough for the baseline to show how much of the noise is in a round."""
     if not needs_baseline(case):
@@ -86,6 +91,8 @@ def collect(cases: Sequence[ScreenedCase], wanted: int) -> Planner[Judgements]:
 
 def _as_baseline(trial: CaseTrial, wanted: int) -> Judgement:
     judgement, good = trial.judgement(), len(usable(trial.samples))
+    if trial.case.workload.stress and judgement.outcome is Outcome.PASS:
+        return judgement._replace(outcome=Outcome.ACCEPTED)
     if judgement.outcome is not Outcome.NO_BASELINE:
         return judgement
     if good < wanted:

@@ -20,7 +20,7 @@ _MOST_STARTS = 6  # that a doubt about the work is granted
 _BUILT_IN_QUESTIONS = 16
 _MORE_OF_THE_SAME = {f"workload {key}" for key in ("prompts", "seed", "concurrency", "rate")}
 _UNANSWERED = "look for the cause in the log; to do without this check, set `answers: false`"
-_SAME_WORK = "look at what differs; speed can be compared only at the same work"
+_SAME_WORK = "look at what differs; a build is held to the work that the earlier one did"
 
 
 class Output(NamedTuple):

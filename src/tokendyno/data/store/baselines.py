@@ -16,7 +16,7 @@ from tokendyno.data.store.files import locked_folder, read_model, write_bytes
 from tokendyno.data.verdicts import Baseline
 
 _LONGEST_NAME = 200  # file systems allow 255 bytes
-_A_LINE_AN_ITEM = {1: ("starts",), 2: ("alone", "padded")}  # by depth
+_A_LINE_AN_ITEM = {1: ("starts",), 2: ("alone", "padded", "long")}  # by depth
 
 
 def _file_name(name: str) -> str:
@@ -74,7 +74,7 @@ def _layout(baseline: Baseline) -> str:
     """One line a start and one an answer, so that a diff shows a night or a changed answer as one line."""
     content = baseline.model_dump(mode="json", exclude_none=True)
     answers = content.get("answers", {})
-    for key in answers.keys() & {"alone", "padded"}:
+    for key in answers.keys() & set(_A_LINE_AN_ITEM[2]):
         answers[key] = [
             {name: value for name, value in reply.items() if value or name == "text"}
             for reply in answers[key]

@@ -18,7 +18,7 @@ from tokendyno.data.verdicts import Summary
 
 SUMMARY = "summary.json"
 RUNS = "runs"
-_ARRAYS = [field.name for field in fields(Timings) if field.name != "info"]
+_ARRAYS = [field.name for field in fields(Timings) if field.name not in ("info", "answers")]
 
 
 def inside(folder: Path, relative: str) -> Path:
@@ -55,6 +55,8 @@ def write_record(results: Path, record: Record) -> None:
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **arrays)
         write_bytes(path.with_suffix(".npz"), buffer.getvalue())
+    if record.sent:
+        write_bytes(inside(results, record.sent_path), record.sent)
     write_model(path, record)  # last, so that a record on disk is always whole
 
 

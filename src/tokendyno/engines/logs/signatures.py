@@ -165,7 +165,7 @@ KINDS = {
             r"# (?:GPU|cuda) blocks: 0,",
             r"Error: (?:Prefill |Decode )?out of memory\. Try to lower your batch size",  # SGLang's KV pool
         ),
-        symptoms=(r"Context size has been exceeded",),
+        passing=(r"Context size has been exceeded",),  # llama.cpp fails the open requests, and goes on
     ),
     "host_out_of_memory": Kind(
         "raise `limits.memory` or free memory on the runner; if use grows in a soak, the engine leaks",

@@ -36,7 +36,7 @@ _OPTIONAL_KEYS = {
     "answers", "answer_prompts", "linger_s", "max_rounds", "side_by_side",
     "docker_args", "start", "stop", "scripts_folder", "nodes", "headers", "route", "cache_counts",
     "kubernetes", "runners", "fp4_tflops",
-    "turns", "think_s", "replay", "replay_speed", "replay_from_s", "replay_until_s",
+    "turns", "think_s", "replay", "replay_speed", "replay_from_s", "replay_until_s", "stress",
 }  # fmt: skip
 
 
@@ -155,6 +155,8 @@ def task_from(request: BisectOptions, progress: Progress) -> BisectTask:
         case = failure.case
     else:
         case = _one_case(open_matrix(path), failure.case.id if failure else request.case)
+    if failure and case.workload.stress:  # the seed that showed the fault
+        case = case.replace(workload=case.workload.replace(seed=failure.case.workload.seed))
     symptoms = _symptoms(request.metric, failure, case)
     if failure:
         request = replace(request, case=case.id)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tokendyno.analysis.gate.accept import was_refused
-from tokendyno.analysis.gate.judge import needs_baseline
+from tokendyno.analysis.gate.judge import keeps_a_baseline
 from tokendyno.common.errors import InputError
 from tokendyno.common.progress import Progress
 from tokendyno.data.store.baselines import read_baseline
@@ -32,7 +32,7 @@ class _Notes(Progress):
 
 def propose(github: GitHub, summary: Summary, baselines: Path, *, only_missing: bool, replace: bool) -> None:
     wanted = Outcome.NO_BASELINE if only_missing else Outcome.ACCEPTED
-    timed = [one for one in summary.cases if one.case and needs_baseline(one.case)]
+    timed = [one for one in summary.cases if one.case and keeps_a_baseline(one.case)]
     results = [one for one in timed if one.outcome is wanted or was_refused(one)]
     if not results:
         job.say("no baseline to propose")

@@ -6,6 +6,7 @@ from tokendyno.analysis.diagnosis.differences import baseline_caveats, differenc
 from tokendyno.analysis.diagnosis.phases import where_time_went, without_engine_times
 from tokendyno.analysis.gate.accept import NOT_ACCEPTED
 from tokendyno.analysis.gate.case_trial import Judgement
+from tokendyno.analysis.gate.judge import keeps_a_baseline
 from tokendyno.analysis.gate.samples import usable
 from tokendyno.data.verdicts import CaseResult, Finding, Outcome, Values, medians
 from tokendyno.jobs.run.next_steps import shown_path
@@ -49,6 +50,7 @@ def conclude(measured: MeasuredCase, judgement: Judgement, seconds: float, conte
         steps = commands.after_wrong_output(case.id, searches, changed=judgement.output_changed)
     elif any(finding.kind == NOT_ACCEPTED for finding in findings):
         steps = (f"or have the gate judge it: {commands.run(case.id)}",)
+    seed = [f"seed={case.workload.seed}"] if case.workload.stress else []
     sound = [sample.answers for sample in usable(judgement.samples) if sample.answers]
     return CaseResult(
         id=case.id,
@@ -63,7 +65,7 @@ def conclude(measured: MeasuredCase, judgement: Judgement, seconds: float, conte
         differences=changes,
         caveats=(*caveats, *journal.caveats(judgement.samples)),
         next_steps=(*judgement.next_steps, *steps),
-        reproduce=commands.run(case.id),
+        reproduce=commands.run(case.id, *seed),
         seconds=seconds,
         log=starts[(broken[0] if broken else measured.screen).start].log,
         case=case,
@@ -74,7 +76,7 @@ def conclude(measured: MeasuredCase, judgement: Judgement, seconds: float, conte
         profiles=journal.profiles(case, judgement.samples),
         against=commands.options.against,
         answers_checked=judgement.answers_checked,
-        answers=None if case.workload.stability else known_from(sound),
+        answers=known_from(sound) if keeps_a_baseline(case) or not case.workload.stability else None,
     )
 
 

@@ -29,9 +29,9 @@ from tokendyno.measure.side_by_side import check_freezes, obstacle, send_togethe
 SidesOf = Callable[[Sequence[str]], Sequence[Side]]
 
 
-def place_in_a_start(case: Case) -> tuple[bool, bool]:
+def place_in_a_start(case: Case) -> tuple[bool, bool, bool]:
     """To sort by. A stability load may kill the engine, and an offline benchmark needs it gone."""
-    return case.workload.offline, case.workload.stability
+    return case.workload.offline, case.workload.stability, case.workload.stress
 
 
 class Rounds:

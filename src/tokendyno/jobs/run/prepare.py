@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tokendyno.analysis.gate.judge import needs_baseline
+from tokendyno.analysis.gate.judge import keeps_a_baseline
 from tokendyno.common.errors import RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.data.launch import Build
@@ -75,7 +75,7 @@ def prepare_target(target: Target, cases: Sequence[Case], context: RunContext) -
         if workload.replay:
             check_recording(workload)
     baselines, digests = {}, {}
-    for case in filter(needs_baseline, cases):
+    for case in filter(keeps_a_baseline, cases):
         digests[case.id] = prompt_file_sha256(case.workload)
         baseline = None if options.against else read_baseline(options.baselines, case, device)
         if baseline:

@@ -38,6 +38,7 @@ from tokendyno.jobs.run.selection import (
     hardware_asked_for,
     read_plan,
     with_pull_request,
+    with_seed,
 )
 from tokendyno.jobs.run.target_run import TargetRun
 from tokendyno.jobs.run.variants import Side, check_overrides
@@ -79,7 +80,6 @@ class Run:
     ) -> None:
         """`served` are further targets whose engine is wanted, though none of their cases is."""
         self._matrix, self._options, self._commands = matrix, options, commands
-        self._cases = {case.id: case for case in cases}
         self._slot = EngineSlot(options.results, progress)
         targets = [*served, *(case.target for case in cases)]
         plan = read_plan(options)
@@ -90,6 +90,8 @@ class Run:
         pinned = journal.builds | (plan.builds if plan else {})
         asked = set(self._request.hardware_asked_for)
         past = (plan.past if plan else {}) | past_of(cases, read_history(options.history))
+        cases = [with_seed(case, options, self._name, past.get(case.id, ())) for case in cases]
+        self._cases = {case.id: case for case in cases}
         alpha = _alpha_of_the_night(matrix, cases, plan)
         self._executor = Executor(self._slot, progress, journal)
         self._known = KnownCases(matrix.known, past, options.results)

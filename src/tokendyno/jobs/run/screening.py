@@ -8,7 +8,7 @@ from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.company import crash_in_company
 from tokendyno.analysis.gate.judge import (
     judge_as_it_stands,
-    needs_baseline,
+    keeps_a_baseline,
     rounds_of_a_baseline,
     rounds_of_the_screen,
 )
@@ -118,7 +118,7 @@ class Screening:
     def _expected(self, one: MeasuredCase) -> Output | None:
         """A case that is new to its target has the answers of the target's other baselines to go by."""
         assert self._prepared
-        if self._context.options.replace or not needs_baseline(one.case):
+        if self._context.options.replace or not keeps_a_baseline(one.case):
             return None
         baselines = [one.baseline] if one.baseline else self._prepared.baselines.values()
         outputs = (output_to_hold(baseline, one.key, one.screen.work) for baseline in baselines)

@@ -1,14 +1,16 @@
 """Opens a matrix and chooses a run's cases, refusing what cannot work before anything is started."""
 
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib.resources import files
 from itertools import groupby
 from pathlib import Path
 
+from tokendyno.analysis.gate.case_state import state_after
 from tokendyno.common.errors import InputError, suggest
-from tokendyno.data.nights import Plan
+from tokendyno.data.nights import PastNight, Plan
 from tokendyno.data.options import DEFAULT_MATRIX, RunOptions
 from tokendyno.data.specs import Case, Comparison, Matrix, Target
 from tokendyno.data.store.files import read_model
@@ -47,6 +49,21 @@ def own_tests(matrix: Path) -> list[Path]:
     depth = "**/" if matrix.parent.name == DEFAULT_MATRIX.parent.name else ""
     tests = (path for name in ("test_*.py", "*_test.py") for path in matrix.parent.glob(depth + name))
     return sorted({path for path in tests if path.is_file() and path.read_bytes() not in shipped})
+
+
+def with_seed(case: Case, options: RunOptions, run: str, past: Sequence[PastNight]) -> Case:
+    """A fault is not mended by a seed that misses it, so a red case keeps its seed until it passes."""
+    workload, state = case.workload, state_after(past)
+    if not workload.stress:
+        return case
+    of_the_fault = state.last_trouble.seen.seed if state.last_trouble else None
+    seeds = (
+        options.seed and int(options.seed),
+        workload.seed,
+        of_the_fault if state.fault and not state.excused else None,
+        zlib.crc32(run.encode()) % 1_000_000,  # the same when the run is resumed
+    )
+    return case.replace(workload=workload.replace(seed=next(seed for seed in seeds if seed is not None)))
 
 
 def read_plan(options: RunOptions) -> Plan | None:

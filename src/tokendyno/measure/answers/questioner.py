@@ -18,12 +18,12 @@ from tokendyno.measure.answers.reply_stream import ReplyStream
 from tokendyno.measure.client import EngineClient
 from tokendyno.measure.load.endpoint import Request
 from tokendyno.measure.load.send import run_untimed
+from tokendyno.measure.traffic.greedy import LIKELIEST
 from tokendyno.measure.traffic.prompts import Prompt, call_for
 from tokendyno.measure.warm_up import generated_sampling
 
 _LABEL = "checking the answers"
 _FIRST = 3  # questions that show whether the server always answers alike, or never twice the same
-_LIKELIEST = 5  # the most that OpenAI's completions and TGI give
 _FILLER_TOKENS = 32  # long enough to be still decoding beside the questions
 
 
@@ -74,7 +74,7 @@ class Questioner:
 
     def _once_alone(self, case: Case, deadlines: Deadlines) -> tuple[Answers, RequestStyle]:
         gives_none = self._by_text or "logprobs" in ENGINES[case.target.engine].ignored_sampling
-        sampling = Sampling(logprobs=None if gives_none else _LIKELIEST)
+        sampling = Sampling(logprobs=None if gives_none else LIKELIEST)
         style = RequestStyle(self._client.dialect_for(case.workload), sampling)
         if has_dummy_weights(case.target):
             return Answers(unasked="the weights are dummies"), style
@@ -116,7 +116,7 @@ class Questioner:
     ) -> LoadedQuestions:
         alone, style = self._once_alone(case, deadlines)
         answers = alone.replace(streams=streams, input_tokens=input_tokens)
-        if len(alone.alone) <= _FIRST:
+        if not alone.are_worth_asking:
             return LoadedQuestions(answers, [], [], [])
         fixed = fixed_questions(alone.own_prompts) if streams > 1 else []
         lists = copy_questions(self._client.tokenizer, case.workload_name, input_tokens)
@@ -142,11 +142,17 @@ class Questioner:
             self._send(questions.requests, streams, deadlines)
         return self.collect(questions, deadlines)
 
+    def at_length(self, case: Case, input_tokens: int, deadlines: Deadlines) -> Answers:
+        """The word lists behind padding, with no load beside them."""
+        questions = self.under_load(case, 1, input_tokens, deadlines)
+        self._send(questions.requests, 1, deadlines)
+        return self.collect(questions, deadlines)
+
     def collect(self, questions: LoadedQuestions, deadlines: Deadlines) -> Answers:
         """Once their requests have been sent."""
         self._note_errors(questions.requests)
         answers, padded = questions.answers, _replies(questions.padded)
-        if any(not reply.text.startswith(reply.expected) for reply in padded):
+        if not all(reply.is_right for reply in padded):
             self._send([one.request for one in questions.unpadded], 1, deadlines)
             answers = answers.replace(unpadded=_replies(questions.unpadded))
         broke_on = answers.broke_on or _broke_on(questions.fixed, f"at {answers.streams:,} streams")

@@ -1,5 +1,6 @@
 """The questions. A baseline knows each by its prompt, so a reworded one is simply not compared."""
 
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -42,8 +43,51 @@ def fixed_questions(own_prompts: tuple[str, ...]) -> list[Question]:
     return [Question(prompt, prompt) for prompt in dict.fromkeys((*PROMPTS, *own_prompts))]
 
 
+def list_task(words: Sequence[str], padding: str = "") -> str:
+    """A list is shown twice and begun again. A trained model goes on with it, however far back it stands."""
+    line = " ".join(words)
+    return "\n".join(filter(None, (line, line, padding, " ".join(words[:_WORDS_GIVEN]))))
+
+
+def _expected(words: Sequence[str]) -> str:
+    return " " + " ".join(words[_WORDS_GIVEN : _WORDS_GIVEN + _WORDS_WANTED])
+
+
+def _padding(writer: Writer, words: Sequence[str], draw: Callable[[], float], tokens: int) -> str:
+    return writer.cut(" ".join(words[int(draw() * len(words))] for _ in range(tokens)), tokens)
+
+
+def far_questions(tokenizer: Tokenizer, input_tokens: int) -> list[Question]:
+    """They differ only in the list that they open with, so nothing nearer can tell their answers apart."""
+    writer, draw = Writer(tokenizer), Random("far").random
+    shuffled = sorted(WORDS, key=lambda _: draw())
+    given, own = shuffled[:_WORDS_GIVEN], _LIST_WORDS - _WORDS_GIVEN
+    lists = [given + shuffled[_WORDS_GIVEN + at * own :][:own] for at in range(_LISTS)]
+    room = input_tokens - max(writer.count(list_task(words, "the")) for words in lists) - 2
+    if room <= 0:
+        return []
+    padding = _padding(writer, shuffled[_WORDS_GIVEN + _LISTS * own :], draw, room)
+    return [
+        Question(
+            list_task(words, f"[{room} tokens]"),
+            list_task(words, padding),
+            writer.count(_expected(words)) + 1,
+            _expected(words),
+        )
+        for words in lists
+    ]
+
+
+def long_questions(output_tokens: int) -> list[Question]:
+    """One has a known course, which no near tie changes. The other is free."""
+    lengths = {list_task(WORDS[::100][:_LIST_WORDS]): output_tokens, PROMPTS[-1]: max(1, output_tokens // 4)}
+    return [
+        Question(f"[{tokens} tokens out]\n{prompt}", prompt, tokens) for prompt, tokens in lengths.items()
+    ]
+
+
 def copy_questions(tokenizer: Tokenizer, seed: str, input_tokens: int) -> list[tuple[Question, Question]]:
-    """A word list is shown twice and begun again. Each question comes padded to the length, and unpadded.
+    """Each list comes behind padding up to the length, and unpadded.
 
     The right answer is known, so it can show a fault of long prompts without any baseline.
     """
@@ -54,14 +98,12 @@ def copy_questions(tokenizer: Tokenizer, seed: str, input_tokens: int) -> list[t
     for _ in range(_LISTS):
         shuffled = sorted(WORDS, key=lambda _: draw())
         words, others = shuffled[:_LIST_WORDS], shuffled[_LIST_WORDS:]
-        line = " ".join(words)
-        task = f"{line}\n{line}\n{' '.join(words[:_WORDS_GIVEN])}"
-        expected = " " + " ".join(words[_WORDS_GIVEN : _WORDS_GIVEN + _WORDS_WANTED])
+        task, expected = list_task(words), _expected(words)
         bare = Question(task, task, writer.count(expected) + 1, expected)
         room = input_tokens - writer.count(f"the\n{task}") + 1 - tokenizer.num_special_tokens_to_add(False)
         if room <= 0:
             pairs.append((bare, bare))
             continue
-        padding = writer.cut(" ".join(others[int(draw() * len(others))] for _ in range(room)), room)
+        padding = _padding(writer, others, draw, room)
         pairs.append((bare._replace(name=f"[{room} tokens]\n{task}", prompt=f"{padding}\n{task}"), bare))
     return pairs

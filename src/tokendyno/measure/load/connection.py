@@ -12,6 +12,7 @@ from tokendyno.measure.load.endpoint import Request
 from tokendyno.measure.load.events import error_message
 from tokendyno.measure.load.socket_watcher import Mark, SocketWatcher
 from tokendyno.measure.load.stream import Stream
+from tokendyno.measure.traffic.script import Reader
 
 _LONGEST_REFUSAL = 1 << 16
 _RESET_WAIT_S = 0.5  # a busy or frozen server may take long over it
@@ -56,12 +57,36 @@ class Connection(asyncio.Protocol):
         self._framed = self._complete = self._streaming = False
         self.heard_at, self._status, self._refusal = 0.0, 0, b""
         request.sent = perf_counter()
+        if request.reader:
+            self._send_for(request.reader, request)
+            return
         self._transport.write(request.wire)
         if self._socket >= 0:
             self._watcher.watch(self._socket, self._marks)
             self._turning_point = 1
         if request.sent > self._watcher.due:  # a burst of writes keeps the loop from reading too
             self._watcher.poll()
+
+    def _send_for(self, reader: Reader, request: Request) -> None:
+        later = asyncio.get_running_loop().call_later
+        self.usable = False
+        self._unwatch()
+        self._transport.write(request.wire[: len(request.wire) - reader.unsent_bytes])
+        self._turning_point = reader.cancel_tokens or inf
+        if reader.cancel_s is not None:
+            later(reader.cancel_s, self._cancel)
+        if reader.stall_s:
+            self._transport.pause_reading()
+            later(reader.stall_s, self._read_on)
+
+    def _read_on(self) -> None:
+        if self.request:
+            self._transport.resume_reading()
+
+    def _cancel(self) -> None:
+        if self.request:
+            self._stream.cancelled = True
+            self.end()
 
     def data_received(self, data: bytes) -> None:
         self.heard_at = perf_counter()
@@ -95,7 +120,9 @@ class Connection(asyncio.Protocol):
         return data[parsed:]
 
     def _turn(self, nearly_over: int) -> None:
-        if len(self._stream.times) < nearly_over:
+        if self.request and self.request.reader:
+            self._cancel()
+        elif len(self._stream.times) < nearly_over:
             self._watcher.forget(self._socket)
             self._turning_point = nearly_over
         else:
@@ -154,9 +181,10 @@ class Connection(asyncio.Protocol):
             return
         if self._status > 200:
             self._refused()
-        if failure:
-            self._stream.fail(failure, kind)
-        self._stream.close()
+        if not self._stream.cancelled:
+            if failure:
+                self._stream.fail(failure, kind)
+            self._stream.close()
         self.used, self.free_at = True, perf_counter()
         if not (self.usable and self._complete):
             self.close()

@@ -11,7 +11,7 @@ from tokendyno import __version__
 from tokendyno.common.web import Headers, server_root
 from tokendyno.data.launch import Dialect
 from tokendyno.measure.load.stream import Stream
-from tokendyno.measure.traffic.script import Call
+from tokendyno.measure.traffic.script import Call, Reader
 
 UNTIMED = -1  # the index of a request that gets no row in the timings
 
@@ -20,7 +20,8 @@ class Request:
     """Built ahead of its time, and filled in as it runs."""
 
     __slots__ = (
-        "asked_input", "asked_output", "due", "index", "resent", "sent", "stream", "then", "turn", "wire",
+        "asked_input", "asked_output", "due", "index", "reader", "resent", "sent", "stream", "then", "turn",
+        "wire",
     )  # fmt: skip
 
     def __init__(self, index: int, due: float, wire: bytes, asked_input: int, asked_output: int) -> None:
@@ -29,6 +30,7 @@ class Request:
         self.sent = float("nan")
         self.resent = False
         self.stream = Stream()
+        self.reader: Reader | None = None
         self.turn = 0
         self.then: Callable[[Request], Request | None] | None = None  # once it has ended; gives the next turn
 
@@ -40,6 +42,7 @@ class Endpoint:
         self.host = parts.hostname or ""
         self.port = parts.port or (443 if self.tls else 80)
         self.dialect, self._root = dialect, parts.path
+        self.narrow = False  # its connections buffer little, so that the server feels a reader that stalls
         ours = {
             "Host": parts.netloc,
             "User-Agent": f"tokendyno/{__version__}",
@@ -57,4 +60,6 @@ class Endpoint:
         except UnicodeEncodeError:  # a recording holds half a character, which only an escape can carry
             body = json.dumps(call.body).encode()
         head = f"POST {self._root}{call.path} HTTP/1.1\r\n{self._headers}Content-Length: {len(body)}\r\n\r\n"
-        return Request(index, 0, head.encode() + body, call.input_tokens, call.output_tokens)
+        request = Request(index, 0, head.encode() + body, call.input_tokens, call.output_tokens)
+        request.reader = call.reader
+        return request

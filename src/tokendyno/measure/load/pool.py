@@ -7,9 +7,12 @@ and most servers close it after five seconds.
 import asyncio
 import errno
 import os
+import socket
 import ssl
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 from tokendyno.common.errors import RunnerError
 from tokendyno.measure.load.connection import Connection, Owner
@@ -17,7 +20,21 @@ from tokendyno.measure.load.endpoint import Endpoint
 from tokendyno.measure.load.socket_watcher import SocketWatcher
 
 _AT_ONCE = 64  # more would overflow short listen queues, and a dropped attempt is repeated a second later
+_NARROW_SEGMENT, _NARROW_BUFFER = 536, 8192  # bytes
 _OUR_FAULT = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+
+
+async def _narrow_socket(family: int, address: Any) -> socket.socket:
+    narrow = socket.socket(family)
+    try:
+        narrow.setblocking(False)
+        narrow.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, _NARROW_SEGMENT)
+        narrow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _NARROW_BUFFER)
+        await asyncio.get_running_loop().sock_connect(narrow, address)
+    except BaseException:
+        narrow.close()
+        raise
+    return narrow
 
 
 class Pool:
@@ -51,13 +68,23 @@ class Pool:
         await asyncio.gather(*attempts, asyncio.sleep(0), return_exceptions=True)
         self._watcher.close()
 
+    async def _destination(self) -> dict[str, Any]:
+        """On loopback the kernel would buffer megabytes for the server, unless segments are small."""
+        if not self._endpoint.narrow:
+            return {"host": self._address, "port": self._endpoint.port}
+        loop, port = asyncio.get_running_loop(), self._endpoint.port
+        *others, last = await loop.getaddrinfo(self._address, port, type=socket.SOCK_STREAM)
+        for family, *_, address in others:
+            with suppress(OSError):
+                return {"sock": await _narrow_socket(family, address)}
+        return {"sock": await _narrow_socket(last[0], last[-1])}
+
     async def _open(self) -> None:
         endpoint, failure = self._endpoint, None
         try:
             transport, connection = await asyncio.get_running_loop().create_connection(
                 lambda: Connection(self._owner, self._watcher),
-                self._address,
-                endpoint.port,
+                **await self._destination(),
                 ssl=endpoint.tls,
                 server_hostname=endpoint.host if endpoint.tls else None,
             )

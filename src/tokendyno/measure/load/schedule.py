@@ -9,16 +9,21 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from tokendyno.common.text import encodable
+from tokendyno.data.launch import Dialect
 from tokendyno.data.specs import Workload, mean_length
 from tokendyno.data.timings import Timings
 from tokendyno.measure.load.choices import ChoicesStream
 from tokendyno.measure.load.endpoint import Endpoint, Request
+from tokendyno.measure.load.kept_answers import Reservoir, answers_in
 from tokendyno.measure.load.stream import KeptStream
 from tokendyno.measure.traffic.conversations import Conversations
+from tokendyno.measure.traffic.greedy import is_greedy
 from tokendyno.measure.traffic.prompts import Prompts, call_for
 from tokendyno.measure.traffic.replay import Replay
 from tokendyno.measure.traffic.script import Body, Call, Script, choices_in, prompts_in, single
 from tokendyno.measure.traffic.validity import AnswerChecks, demands_in
+
+_KEPT_ANSWERS = 16
 
 
 class Schedule:
@@ -55,11 +60,12 @@ class Scripted(Schedule):
         self, step: Workload, endpoint: Endpoint, scripts: Iterable[Script], notes: tuple[str, ...] = ()
     ) -> None:
         self._endpoint, self._notes, self._checks = endpoint, notes, AnswerChecks()
+        self._kept = Reservoir(_KEPT_ANSWERS)
         super().__init__(step, self._first_requests(scripts))
 
     def completed(self, timings: Timings) -> Timings:
         info = timings.info.replace(not_as_written=self._notes, validity=self._checks.judge())
-        return replace(timings, info=info)
+        return replace(timings, info=info, answers=tuple(self._kept.answers))
 
     def _due_times(self) -> Iterator[float]:
         return due_times(self.step)
@@ -79,12 +85,18 @@ class Scripted(Schedule):
             request.stream = ChoicesStream(prompts_in(call.body), keeps_events=bool(demands))
         elif demands:
             request.stream = KeptStream()
-        if demands or turn + 1 < script.turns:
-            request.then = partial(self._after, script, demands)
+        checkable = self.step.shares_prefixes and is_greedy(call.body)
+        if demands or checkable or turn + 1 < script.turns:
+            request.then = partial(self._after, script, demands, _as_it_is(call) if checkable else None)
         return request
 
-    def _after(self, script: Script, demands: Body, request: Request) -> Request | None:
+    def _after(
+        self, script: Script, demands: Body, checkable: Call | None, request: Request
+    ) -> Request | None:
         stream = request.stream
+        if checkable and not stream.error:
+            for given in answers_in(f"request {request.index + 1}", checkable.path, checkable.body, stream):
+                self._kept.offer(given)
         if demands and isinstance(stream, KeptStream) and not stream.error:
             self._checks.add(demands, stream.events)
             stream.events = []
@@ -92,6 +104,12 @@ class Scripted(Schedule):
             return None
         answer = encodable("".join(stream.choices[0].texts))
         return self._request(script, script.calls.send(answer), request.index + 1, request.turn + 1)
+
+
+def _as_it_is(call: Call) -> Call:
+    """A conversation goes on adding to its list of messages."""
+    messages = call.body.get("messages")
+    return call._replace(body=call.body | {"messages": list(messages)}) if messages else call
 
 
 class Replayed(Scripted):
@@ -102,11 +120,16 @@ class Replayed(Scripted):
         self._replay, self._times = replay, None if step.rate else recording.times
         if step.rate and recording.times is not None:
             notes += ("the `rate` takes the place of the recorded times",)
-        super().__init__(step.replace(prompts=len(recording)), endpoint, replay, notes)
-        self.count = recording.requests
-        if self._times is not None and self._times[-1]:
-            self.span_s = self.least_s = float(self._times[-1]) / (step.replay_speed or 1)
-            self.rate, self.at_once = (len(recording) - 1) / self.span_s, step.concurrency or 0
+        span_s = 0 if self._times is None else float(self._times[-1]) / (step.replay_speed or 1)
+        self._lap_s = span_s * len(recording) / max(1, len(recording) - 1)  # with a usual gap at its end
+        if not step.duration_s:
+            super().__init__(step.replace(prompts=len(recording)), endpoint, replay, notes)
+            self.count, self.span_s, self.least_s = recording.requests, span_s, span_s
+        else:
+            streams = step.concurrency or (None if step.rate or span_s else len(recording))
+            super().__init__(step.replace(prompts=None, concurrency=streams), endpoint, replay.laps(), notes)
+        if span_s:
+            self.rate, self.at_once = (len(recording) - 1) / span_s, step.concurrency or 0
 
     def share_done(self, finished: int, tokens: int, seconds: float) -> float:
         """At its own times, a replay gets through its span, and more slowly if the server falls behind."""
@@ -126,7 +149,10 @@ class Replayed(Scripted):
     def _due_times(self) -> Iterator[float]:
         if self._times is None:
             return super()._due_times()
-        return (float(time) / (self.step.replay_speed or 1) for time in self._times)
+        times, step = self._times / (self.step.replay_speed or 1), self.step
+        laps = count() if step.duration_s else [0]
+        due = (lap * self._lap_s + float(time) for lap in laps for time in times)
+        return takewhile(lambda time: time < (step.duration_s or np.inf), due)
 
 
 def schedules(
@@ -144,9 +170,22 @@ def schedules(
         yield from (Scripted(step, endpoint, conversations) for step in steps)
     else:
         prompts = Prompts(workload, tokenizer, dialect.api, seed)
-        for step in steps:
-            calls = (call_for(*pair, dialect) for pair in zip(prompts, cycle(step.sampling)))
-            yield Scripted(step, endpoint, map(single, calls), prompts.notes)
+        yield from (
+            Scripted(step, endpoint, _singles(prompts, step, dialect), prompts.notes) for step in steps
+        )
+
+
+def scripts(workload: Workload, dialect: Dialect, tokenizer: Tokenizer, seed: str) -> Iterable[Script]:
+    """Of one load, as written and with no times."""
+    if workload.replay:
+        return Replay(workload, tokenizer, dialect, seed, cache_used=False)
+    if workload.turns:
+        return Conversations(workload, tokenizer, dialect, seed)
+    return _singles(Prompts(workload, tokenizer, dialect.api, seed), workload, dialect)
+
+
+def _singles(prompts: Prompts, workload: Workload, dialect: Dialect) -> Iterator[Script]:
+    return (single(call_for(*pair, dialect)) for pair in zip(prompts, cycle(workload.sampling)))
 
 
 def steps_of(workload: Workload) -> list[Workload]:
@@ -169,7 +208,7 @@ def _at_unit_rate(workload: Workload) -> Iterator[float]:
         yield from range(workload.prompts) if workload.prompts else count()
         return
     shape = workload.burstiness if workload.arrivals == "gamma" else 1.0
-    random = np.random.RandomState(workload.seed % 2**32)  # unlike Generator's, its series never changes
+    random = np.random.RandomState((workload.seed or 0) % 2**32)  # unlike Generator's, its series is fixed
     if workload.prompts:
         # Scaled so that the offered rate is the one asked for, however few the draws.
         gaps = random.gamma(shape, size=workload.prompts - 1)

@@ -25,8 +25,9 @@ _FEWEST_HIDDEN = 5  # tokens. An empty thought is counted as a few, for its mark
 
 class Stream:
     __slots__ = (
-        "_reader", "accepted_drafts", "cached_tokens", "done", "drafts", "ended_at", "ending", "error",
-        "error_kind", "input_tokens", "output_tokens", "reasoning_tokens", "texts", "thoughts", "times",
+        "_reader", "accepted_drafts", "cached_tokens", "cancelled", "done", "drafts", "ended_at", "ending",
+        "error", "error_kind", "input_tokens", "output_tokens", "reasoning_tokens", "texts", "thoughts",
+        "times",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -39,6 +40,7 @@ class Stream:
         self.ending: str | None = None  # the finish reason
         self.ended_at = nan
         self.done = False
+        self.cancelled = False  # by its own reader, which is no failure
         self.error: str | None = None
         self._reader = EventReader()
 

@@ -6,6 +6,7 @@ every token that arrived meanwhile would be timed late.
 
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,14 +14,25 @@ from multiprocessing import Pipe
 from typing import Self
 
 from tokendyno.common.web import Headers
-from tokendyno.data.evidence import Device, Evidence
+from tokendyno.data.evidence import Device, Evidence, Gauge
 from tokendyno.engines import ENGINES
 from tokendyno.measure.monitor import sampler_child
 from tokendyno.measure.monitor.sampler_child import READING_S, Sources
+from tokendyno.measure.monitor.server_metrics import ServerWatch
 from tokendyno.measure.monitor.usage import Idle, measure_idle
 
 _IDLE_S = 0.25
 _ANSWER_S = 3 * READING_S
+
+
+def watch_any_engine(url: str, headers: Headers | None) -> ServerWatch:
+    """Its preemptions and gauges, by the names of every engine, since any may stand behind `openai`."""
+    gauges: dict[Gauge, tuple[str, ...]] = defaultdict(tuple)
+    for engine in ENGINES.values():
+        for gauge, names in engine.gauges.items():
+            gauges[gauge] += names
+    preemptions = (name for engine in ENGINES.values() for name in engine.counters.get("preemptions", ()))
+    return ServerWatch(url, headers, {"preemptions": tuple(preemptions)}, gauges)
 
 
 class _Child:

@@ -3,8 +3,9 @@
 import hashlib
 import uuid
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
-from itertools import cycle
+from itertools import count, cycle
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -40,13 +41,25 @@ class Replay:
         self._special = added_by_the_server(tokenizer, dialect.api)
         self._most_output = longest(workload.output_tokens)
         self._own_fields = dialect.body("", 1, Sampling())
-        self._new_openings = bool(self.recording.apis) and cache_used and not dialect.takes_salt
-        self._abandoned = False
+        self._cache_used, self._abandoned, self._lap = cache_used, False, 0
 
     @property
     def notes(self) -> tuple[str, ...]:
         openings = f"{FRESH_TOKENS} new words open each text, since the server may have cached it before"
-        return (*self.recording.not_sent, *([openings] if self._new_openings else []))
+        changed = self._needs_openings and (self._cache_used or self._workload.duration_s)
+        return (*self.recording.not_sent, *([openings] if changed else []))
+
+    @property
+    def _needs_openings(self) -> bool:
+        """To be kept apart from an earlier load or lap."""
+        return bool(self.recording.apis) and not self._dialect.takes_salt
+
+    def laps(self) -> Iterator[Script]:
+        """Endless. A lap shares no more with the one before than two loads do."""
+        for number in count():
+            lap = copy(self)
+            lap._blocks, lap._lap = self._blocks, number  # new blocks would take too long to write
+            yield from lap
 
     def __iter__(self) -> Iterator[Script]:
         for number, (content, sampling) in enumerate(zip(self.recording, cycle(self._workload.sampling))):
@@ -65,13 +78,16 @@ class Replay:
     def _blocks(self) -> Blocks:
         return Blocks(self._tokenizer, self._seed)
 
+    def _text(self, name: object, tokens: int) -> str:
+        return self._blocks.text((self._lap, name), tokens)
+
     def _of_trace(self, row: TraceRow, number: int, sampling: Sampling) -> Call:
         tokens = max(row.input_tokens, self._special + 1)
         pieces = []
         for at, begin in enumerate(range(0, 0 if self._abandoned else tokens, BLOCK_TOKENS)):
             name = row.blocks[at] if at < len(row.blocks) else (number, at)
             size = min(begin + BLOCK_TOKENS, tokens) - max(begin, self._special)  # the server adds those
-            pieces.append(self._blocks.text(name, size))
+            pieces.append(self._text(name, size))
         prompt = Prompt("".join(pieces)[1:], tokens, row.output_tokens)
         call = call_for(prompt, sampling, self._dialect)
         return call._replace(body=self._with_extra(call.body, sampling))
@@ -122,10 +138,10 @@ class Replay:
 
     def _kept_apart(self, body: Body) -> Body:
         if self._dialect.takes_salt:  # the recording's own salts still keep its users apart
-            salt = f"{body.get('cache_salt') or ''} {self._seed}"
+            salt = f"{body.get('cache_salt') or ''} {self._seed} {self._lap}"
             # As a hash, since vLLM refuses a long salt, or one with a slash.
             return body | {"cache_salt": hashlib.sha256(salt.encode(errors="replace")).hexdigest()}
-        if not self._new_openings:
+        if not (self._needs_openings and (self._cache_used or self._lap)):
             return body
         if not body.get("messages"):
             return body | {"prompt": self._behind_new_words(body["prompt"])}
@@ -136,7 +152,7 @@ class Replay:
         """The words follow from the text's first one, so texts that began differently still do."""
         if isinstance(content, str):
             first_word = content[:32].partition(" ")[0]
-            return f"{self._blocks.text(first_word, FRESH_TOKENS)[1:]}\n{content}"
+            return f"{self._text(first_word, FRESH_TOKENS)[1:]}\n{content}"
         if not (isinstance(content, list) and content) or isinstance(content[0], int | list):
             return content  # token ids
         if isinstance(content[0], str):

@@ -8,6 +8,18 @@ LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_new_tokens", "n_pred
 LARGEST_COUNT = 10_000_000  # of tokens, prompts or turns; more is a typing error
 
 
+class Reader(NamedTuple):
+    """How a client breaks off its request, or holds up the answer."""
+
+    cancel_s: float | None = None  # after sending
+    cancel_tokens: int = 0  # once so many have come
+    unsent_bytes: int = 0  # of the request's end, which never go out
+    stall_s: float = 0  # before it reads anything
+
+    def written(self) -> dict[str, float]:
+        return {name: value for name, value in self._asdict().items() if value != self._field_defaults[name]}
+
+
 class Call(NamedTuple):
     """One request, before it is encoded."""
 
@@ -15,6 +27,9 @@ class Call(NamedTuple):
     body: Body
     input_tokens: int  # as we count them
     output_tokens: int  # the most that may come, or 0 for no limit
+    reader: Reader | None = None
+    features: tuple[str, ...] = ()  # of a stress load's request
+    words: tuple[str, ...] = ()  # a list that it alone holds, and that its answer should go on with
 
 
 Calls = Generator[Call, str, None]  # is sent each answer's text, and yields the next request

@@ -40,6 +40,17 @@ def demands_in(body: Body) -> Body:
     return demands if demands and (demands.get("tools") or _schema_in(demands) is not None) else {}
 
 
+def why_invalid(body: Body, events: Sequence[bytes]) -> str | None:
+    """Of the answers that the model ended by itself."""
+    try:
+        for answer in _answers_in(events):
+            if answer.ending != "length":
+                _check(demands_in(body), answer)
+    except _Invalid as why:
+        return str(why)
+    return None
+
+
 class AnswerChecks:
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None

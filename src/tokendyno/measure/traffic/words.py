@@ -32,14 +32,17 @@ class Writer:
 
     def __init__(self, tokenizer: Tokenizer, seed: str | None = None) -> None:
         self._tokenizer = tokenizer
-        self._random = np.random.default_rng(None if seed is None else list(seed.encode()))
         single = [word for word in WORDS if self.count(f"{word} {word}") == 2]
         self._words = np.array(single if len(single) >= _ENOUGH_WORDS else WORDS, dtype=object)
-        self._openers = self._random.permutation(self._words)
-        self._written = 0
+        self.reseed(seed)
         # Where a word is always one token, nothing need be encoded, which saves as much CPU as a load takes.
         trials = (" ".join(self._random.choice(self._words, 1024)) for _ in range(4))
         self._word_is_token = all(self.count(trial) == 1024 for trial in trials)
+
+    def reseed(self, seed: str | None) -> None:
+        self._random = np.random.default_rng(None if seed is None else list(seed.encode()))
+        self._openers = self._random.permutation(self._words)
+        self._written = 0
 
     def count(self, text: str) -> int:
         return len(self._tokenizer.encode(text, add_special_tokens=False))

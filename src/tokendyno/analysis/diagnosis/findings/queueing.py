@@ -35,6 +35,8 @@ _PREFILL_BUDGETS = (
 
 def kv_pressure(record: Record) -> Finding | None:
     """The KV cache, not the device's speed, limits the batch."""
+    if record.stress:  # it fills the cache on purpose
+        return None
     evidence = []
     preemptions = record.evidence.counters.get("preemptions", 0)
     if preemptions >= 1:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tokendyno.analysis.diagnosis.lookups import samples_by_device
 from tokendyno.common.formatting import number, percent
+from tokendyno.data.aftermath import Growth
 from tokendyno.data.evidence import DeviceSample, UsageSample
 from tokendyno.data.records import Record
 from tokendyno.data.timings import Timings
@@ -22,10 +23,68 @@ _LOSS = 0.15
 _WAVES = 3  # request lifetimes in a part; with fewer, where its edges fall decides its count
 
 
+def memory_leak(record: Record) -> Finding | None:
+    """Memory, files or threads grew with requests that no cache grows by, and went on over further ones."""
+    leaks = [growth for growth in record.aftermath.growths if growth.is_a_leak] if record.aftermath else []
+    if not leaks:
+        return None
+    return Finding(
+        kind="memory_leak",
+        message=f"the engine leaks {leaks[0].resource}: {'; '.join(map(_described, leaks))}",
+        advice="look for what it keeps of each request, and bisect",
+        fails=True,
+    )
+
+
+def _described(growth: Growth) -> str:
+    if growth.resource.endswith("memory"):
+        each, grown = f"{growth.a_request:,.0f} bytes", f"{number(growth.grown / 1e6)} MB"
+    else:
+        each, grown = f"{number(growth.a_request)} {growth.resource}", f"{growth.grown:,}"
+    return f"{growth.owner} grew by {each} a request, {grown} over {growth.requests:,} repeated requests"
+
+
+def left_running(record: Record) -> Finding | None:
+    """Long after the last request has ended, the engine's own gauges say that it is not idle."""
+    if not (record.aftermath and (busy := record.aftermath.still_busy)):
+        return None
+    held = [f"{count:g} {gauge}" for gauge, count in busy.items() if gauge != "kv_used"]
+    held += [f"{percent(busy['kv_used'])} of the KV cache in use"] if "kv_used" in busy else []
+    return Finding(
+        kind="left_running",
+        message=f"the engine holds on to requests that have ended: {', '.join(held)}, "
+        f"{record.aftermath.waited_s:g} s after the last",
+        advice="look at how it frees a request that was cancelled or preempted, and bisect",
+        fails=True,
+    )
+
+
+def left_slower(record: Record) -> Finding | None:
+    after = record.aftermath
+    if not (after and after.is_slower):
+        return None
+    times = (
+        f"a few short requests took {number(after.before_ms)} ms before, and {number(after.after_ms)} after"
+    )
+    return Finding(
+        kind="left_slower",
+        message=f"the load left the engine slower: {times}"
+        + (after.slower_excuse and f", but {after.slower_excuse}"),
+        advice="look for work that goes on after a cancellation, or for a fallback that is never left",
+        fails=not after.slower_excuse,
+    )
+
+
 def memory_growth(record: Record) -> Finding | None:
-    """In a soak, memory keeps growing after the caches have had time to fill."""
+    """It keeps growing, but too slowly to be called a leak, or only with new requests as a cache would."""
     workload = record.case.workload
-    if not workload.duration_s or workload.sweep:
+    remedy = "soak for longer to see whether it levels off; if not, look for what is kept per request"
+    if memory_leak(record):
+        return None
+    if record.aftermath and record.aftermath.growths:
+        message = "; ".join(map(_described, record.aftermath.growths))
+        return Finding(kind="memory_growth", message=message, advice=remedy)
+    if not workload.duration_s or workload.sweep or workload.stress:
         return None
     series: dict[str, Sequence[UsageSample | DeviceSample]] = {"host memory": record.evidence.usage}
     if record.case.target.hardware.accelerator != "cpu":
@@ -33,7 +92,6 @@ def memory_growth(record: Record) -> Finding | None:
     seen = [f"{name} {growth}" for name, samples in series.items() if (growth := _growth(samples))]
     if not seen:
         return None
-    remedy = "soak for longer to see whether it levels off; if not, look for what is kept per request"
     return Finding(kind="memory_growth", message="; ".join(seen), advice=remedy)
 
 

@@ -58,6 +58,8 @@ def cpu_bound(record: Record) -> Finding | None:
     on a CPU is there to compute. So this looks for a reason to excuse the thread, and reports it if there is
     none.
     """
+    if record.stress:  # it has no speed to explain
+        return None
     working = [thread for thread in record.evidence.threads if (thread.idle_cores or 0) < _SPINS_WHEN_IDLE]
     busiest = max(working, key=lambda thread: thread.cores, default=None)
     if busiest is None or busiest.cores < _FULL_CORE or record.crash or _computes_on_cpu(record, busiest):

@@ -1,0 +1,96 @@
+"""Writes the requests of a stress load: each from a length, a set of features and a seed."""
+
+from collections.abc import Collection
+from random import Random
+from typing import NamedTuple
+
+from tokenizers import Tokenizer
+
+from tokendyno.data.launch import Dialect
+from tokendyno.data.specs import Sampling
+from tokendyno.measure.answers.questions import list_task
+from tokendyno.measure.stress.features import EXCLUDES, FEATURES, Draft
+from tokendyno.measure.traffic.script import Call, Reader, choices_in
+from tokendyno.measure.traffic.words import WORDS, Writer
+
+LIST_WORDS = 6
+_TOOLS_VARY_BY = 24  # tokens
+
+
+class Stem:
+    """A text with whose beginning many prompts open."""
+
+    def __init__(self, text: str, tokenizer: Tokenizer) -> None:
+        self._text = text
+        self._ends = [0, *(end for _, end in tokenizer.encode(text, add_special_tokens=False).offsets)]
+
+    def first(self, tokens: int) -> str:
+        return self._text[: self._ends[min(tokens, len(self._ends) - 1)]]
+
+
+class Shape(NamedTuple):
+    input_tokens: int  # as the server will count them
+    output_tokens: int
+    stem: Stem | None = None
+    shared_tokens: int = 0  # of the input, from the stem
+    reader: Reader | None = None
+
+
+class RequestWriter:
+    def __init__(self, tokenizer: Tokenizer, plain: Dialect, chat: Dialect, ignored: Collection[str]) -> None:
+        """`ignored` are the settings of `Sampling` that the engine has no use for."""
+        self._tokenizer, self.plain, self._chat, self._ignored = tokenizer, plain, chat, ignored
+        self._writer = Writer(tokenizer)
+        self.added: dict[str, int] = {}  # to a prompt by the server, by feature; "" is for a plain request
+
+    def begin(self, seed: str) -> None:
+        """From here on, the words follow from the seed."""
+        self._writer.reseed(seed)
+
+    def stem(self, tokens: int) -> Stem:
+        return Stem(self._writer.write(tokens), self._tokenizer)
+
+    def added_to(self, features: Collection[str]) -> int:
+        """Tools differ in length from those that were measured."""
+        added = max(self.added.get(name, 0) for name in ("", *features))
+        has_tools = {"tools", "required_tool"} & set(features) and added > self.added.get("chat", 0)
+        return added + _TOOLS_VARY_BY if has_tools else added
+
+    def call(self, random: Random, shape: Shape, wanted: Collection[str] = ()) -> Call:
+        excluded = {other for name in wanted for other in EXCLUDES.get(name, ())}
+        features = tuple(name for name in wanted if name not in excluded)
+        draft = Draft(random, tuple(random.sample(WORDS, LIST_WORDS)))
+        for name in FEATURES:
+            if name in features:
+                FEATURES[name](draft)
+        tokens = max(1, shape.input_tokens - self.added_to(features))
+        prompt, has_list = self._prompt(draft, shape, tokens)
+        dialect = self._chat if draft.chat else self.plain
+        settings = {name: value for name, value in draft.sampling.items() if name not in self._ignored}
+        body = dialect.body(prompt, shape.output_tokens, Sampling(**settings, extra=draft.fields))
+        if draft.chat:  # past the end of its turn, a grammar or a parser may rightly fail
+            body.pop("ignore_eos", None)
+        if not draft.streamed:
+            body.pop("stream_options", None)
+            body["stream"] = False
+        output_tokens = shape.output_tokens * choices_in(body)
+        words = draft.words if has_list else ()
+        return Call(dialect.path, body, tokens, output_tokens, shape.reader, features, words)
+
+    def _prompt(self, draft: Draft, shape: Shape, tokens: int) -> tuple[str, bool]:
+        """Of exactly so many tokens, and whether it has the draft's list."""
+        writer, shared = self._writer, min(shape.shared_tokens - self.added.get("", 0), tokens)
+        opening, shared = (shape.stem.first(shared), shared) if shape.stem and shared > 0 else ("", 0)
+        kind = draft.random.choice(("near", "near", "near", "far", "none"))
+        task = "" if kind == "none" else list_task(draft.words)
+        tail = "\n".join(filter(None, (draft.foreign_text, task)))
+        room = tokens - (writer.count(f"the\n{tail}") - 1 if tail else 0)
+        if not tail or room <= shared:
+            fits = draft.foreign_text and not opening
+            return writer.cut(draft.foreign_text, tokens) if fits else writer.write(
+                tokens, opening, shared
+            ), False
+        if kind == "far" and not (opening or draft.foreign_text):
+            room = tokens - writer.count(list_task(draft.words, "the")) + 1
+            return list_task(draft.words, writer.write(room)), True
+        return f"{writer.write(room, opening, shared)}\n{tail}", bool(task)

@@ -1,0 +1,146 @@
+"""Counts what came of a stress load's requests, and sorts their errors."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from time import perf_counter
+
+from tokendyno.data.stress import ErrorClass, OpenRequest, RequestError, Stress, gist_of
+from tokendyno.engines.limits import refuses, sheds
+from tokendyno.measure.caller import Caller, Exchange
+from tokendyno.measure.stress.features import FEATURES
+from tokendyno.measure.traffic.script import choices_in
+from tokendyno.measure.traffic.validity import why_invalid
+
+_MOST_ERRORS = 50  # distinct ones. Further ones are counted as one
+_SLACK_TOKENS = 4  # llama.cpp finishes a character
+
+
+class Tally:
+    def __init__(self, caller: Caller, seed: int, zero: float) -> None:
+        self._caller, self.seed, self._zero = caller, seed, zero
+        self._errors: dict[tuple[ErrorClass, str], RequestError] = {}  # by the class at first sight
+        self._served = self._cancelled = self._longest_prompt = self._longest_answer = self._most_streams = 0
+        self._counted: Sequence[Exchange] = ()
+        self._asked_alone: set[str] = set()
+        self.longest = 0  # a request that may be so long can end early
+        self.most_tokens_held = 0
+
+    def count(self, exchanges: Sequence[Exchange], streams: int = 1) -> None:
+        self._count(exchanges, streams)
+        for one in exchanges:
+            error, features = one.stream.error, set(one.call.features)
+            may_be_too_much = features & {*FEATURES, "context_limit"}
+            if error and may_be_too_much and refuses(error, one.stream.error_kind):
+                self._ask_alone(one, error)
+
+    def _count(self, exchanges: Sequence[Exchange], streams: int) -> None:
+        self._counted = exchanges
+        self._most_streams = max(self._most_streams, min(streams, len(exchanges)))
+        self.most_tokens_held = max(self.most_tokens_held, _most_tokens_held(exchanges))
+        for one in exchanges:
+            stream = one.stream
+            if stream.error:
+                self._add("shed" if sheds(stream.error, stream.error_kind) else "fault", one, stream.error)
+            elif stream.cancelled:
+                self._cancelled += 1
+            elif why := next(self._breaches(one), None):
+                self.add_fault(one, why)
+            else:
+                self._served += 1
+                self._longest_prompt = max(self._longest_prompt, _input_tokens(one))
+                self._longest_answer = max(self._longest_answer, _output_tokens(one) // len(stream.choices))
+
+    def _ask_alone(self, refused: Exchange, error: str) -> None:
+        """An engine may take two features, but not at once. What it refuses only under load is a fault."""
+        gist = gist_of(error)
+        if (earlier := self._errors.get(("fault", gist))) and gist not in self._asked_alone:
+            self._asked_alone.add(gist)
+            again = self._caller.ask(refused.call._replace(reader=None)).stream.error
+            self._counted = self._caller.latest
+            if again and gist_of(again) == gist:
+                self._errors["fault", gist] = earlier.replace(kind="refused")
+
+    def _breaches(self, exchange: Exchange) -> Iterator[str]:
+        """Ways in which an answer that ended properly is not what was asked for."""
+        call, stream = exchange.call, exchange.stream
+        choices, tokens = choices_in(call.body), stream.output_tokens
+        if "n" in call.features and len(stream.choices) != choices:
+            yield f"{len(stream.choices)} choices came, where {choices} were asked for"
+        if tokens > call.output_tokens + _SLACK_TOKENS * choices:
+            yield f"an answer has {tokens:,} tokens, where {call.output_tokens:,} were asked for"
+        has_room = _input_tokens(exchange) + call.output_tokens < 0.9 * self.longest
+        if (
+            has_room
+            and choices == 1
+            and stream.ending == "length"
+            and 0 < tokens < call.output_tokens / 2 - 2
+        ):
+            yield f"an answer ended for its length after {tokens:,} of {call.output_tokens:,} tokens"
+        if "schema" in call.features and (why := why_invalid(call.body, stream.events)):
+            yield why
+
+    def add_fault(self, exchange: Exchange, message: str) -> None:
+        self._add("fault", exchange, message)
+
+    def _add(self, kind: ErrorClass, exchange: Exchange, message: str) -> None:
+        key, features = (kind, gist_of(message)), exchange.call.features
+        if key not in self._errors and len(self._errors) >= _MOST_ERRORS:
+            key, message = (kind, ""), f"further errors, such as {message}"
+        if earlier := self._errors.get(key):
+            shared = [name for name in earlier.features if name in features]
+            self._errors[key] = earlier.replace(count=earlier.count + 1, features=shared)
+        else:
+            first_s = round(exchange.ended - self._zero, 1)
+            self._errors[key] = RequestError(kind=kind, message=message, first_s=first_s, features=features)
+
+    def count_the_last(self) -> list[OpenRequest]:
+        """Once the engine has died or hung. Gives those that were open; later failures only follow."""
+        latest = () if self._caller.latest is self._counted else self._caller.latest
+        heard = [one.stream.times[-1] for one in latest if one.stream.times]
+        last_sign = max(heard, default=0)
+        failed = [one.ended for one in latest if one.stream.error and one.ended >= last_sign]
+        moment = min(failed, default=perf_counter())
+        earlier = [one for one in latest if one.sent < moment]
+        self._count(earlier, 1)
+        return [
+            OpenRequest(
+                line=one.line,
+                sent_s=round(one.sent - self._zero, 3),
+                input_tokens=one.call.input_tokens,
+                output_tokens=len(one.stream.times),
+                features=one.call.features,
+            )
+            for one in earlier
+            if one.ended >= moment and not one.served
+        ]
+
+    def result(self) -> Stress:
+        return Stress(
+            seed=self.seed,
+            served=self._served,
+            cancelled=self._cancelled,
+            errors=sorted(self._errors.values(), key=lambda error: error.count),
+            longest_prompt=self._longest_prompt,
+            longest_answer=self._longest_answer,
+            most_streams=self._most_streams,
+            seconds=round(perf_counter() - self._zero, 1),
+        )
+
+
+def _input_tokens(exchange: Exchange) -> int:
+    counted = exchange.stream.input_tokens
+    return counted if counted > 0 and choices_in(exchange.call.body) == 1 else exchange.call.input_tokens
+
+
+def _output_tokens(exchange: Exchange) -> int:
+    return max(exchange.stream.output_tokens, len(exchange.stream.times))
+
+
+def _most_tokens_held(exchanges: Sequence[Exchange]) -> int:
+    """By the requests that were getting tokens at the same time. A shared prefix is left out."""
+    changes = []
+    for one in exchanges:
+        if len(one.stream.times) > 1 and not {"shared_prefix", "stall"} & set(one.call.features):
+            tokens = _input_tokens(one) + len(one.stream.times) // 2
+            changes += [(one.stream.times[0], tokens), (one.stream.times[-1], -tokens)]
+    return max(accumulate(change for _, change in sorted(changes)), default=0)

@@ -1,0 +1,102 @@
+"""Starts llama-server, and stands before it with one planted fault.
+
+    faulty_proxy.py --fault=NAME llama-server ... --port PORT ...
+
+It changes only the text of an answer. The log-probabilities and the counts stay the engine's.
+"""
+
+import http.client
+import json
+import random
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import closing, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+FAULTS = ("none", "late", "cached", "cancelled", "leak")
+LATE_TOKENS, SHARED_CHARACTERS, LEAKED_BYTES = 100, 100, 50_000
+
+
+class State:
+    fault = ""
+    engine_port = 0
+    openings = set()
+    kept = []
+    was_cancelled = False
+
+
+def garbled_from(body):
+    """The token from which this answer is garbage."""
+    prompt = body.get("prompt") or str(body.get("messages"))
+    opening = prompt[:SHARED_CHARACTERS]
+    is_cached = len(opening) == SHARED_CHARACTERS and opening in State.openings
+    State.openings.add(opening)
+    after_a_cancellation, State.was_cancelled = State.was_cancelled, False
+    if State.fault == "leak":
+        State.kept.append(random.randbytes(LEAKED_BYTES))
+    if {"cached": is_cached, "cancelled": after_a_cancellation}.get(State.fault):
+        return 0
+    return LATE_TOKENS if State.fault == "late" else float("inf")
+
+
+def garbled(line):
+    event = json.loads(line[5:])
+    for choice in event["choices"]:
+        holder, key = (choice["delta"], "content") if "delta" in choice else (choice, "text")
+        if holder.get(key):
+            holder[key] = " " + random.choice(("zebra", "quartz", "of", "nickel", "why", "lamp", "seven"))
+    return b"data: " + json.dumps(event).encode() + b"\n"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.forward(None, float("inf"))
+
+    def do_POST(self):
+        size = int(self.headers["content-length"])
+        content = self.rfile.read(size)
+        if len(content) == size:
+            self.forward(content, garbled_from(json.loads(content)))
+
+    def forward(self, content, garbage_from):
+        with closing(http.client.HTTPConnection("127.0.0.1", State.engine_port)) as engine:
+            try:
+                engine.request(self.command, self.path, content, {"content-type": "application/json"})
+            except ConnectionRefusedError:
+                return self.send_error(503)
+            with suppress(ConnectionError), closing(engine.getresponse()) as response:
+                self.send_response(response.status)
+                self.end_headers()
+                tokens = 0
+                for line in response:
+                    is_event = line.startswith(b'data: {"choices"')
+                    tokens += is_event
+                    self.wfile.write(garbled(line) if is_event and tokens > garbage_from else line)
+                return None
+            State.was_cancelled = True
+            return None
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 4096
+
+
+def main(fault, *command):
+    State.fault, command = fault.removeprefix("--fault="), list(command)
+    assert State.fault in FAULTS
+    at = command.index("--port") + 1
+    server = Server(("127.0.0.1", int(command[at])), Handler)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        State.engine_port = free.getsockname()[1]
+    command[at] = str(State.engine_port)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    sys.exit(subprocess.run(command).returncode)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

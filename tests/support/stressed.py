@@ -1,0 +1,110 @@
+"""Targets for the stress load, real and scripted, and one run of it in a folder of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+import yaml
+from filelock import FileLock
+
+from tests.support import real
+from tests.support.gguf_model import write_tiny_gguf
+
+SUPPORT = real.ROOT / "tests/support"
+
+
+def tokenizer():
+    return str(real.hub_files("tokenizer.json") / "tokenizer.json")
+
+
+def tiny_model():
+    path = real.MODELS / "tiny/tiny.gguf"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            write_tiny_gguf(real.hub_files("*.json"), path.with_suffix(".partial"))
+            path.with_suffix(".partial").rename(path)
+    return path
+
+
+def llamacpp(*args, tiny=False):
+    model = tiny_model() if tiny else real.gguf_model()
+    return {
+        "engine": "llamacpp",
+        "command": [str(real.llamacpp_bin() / "llama-server")],
+        "model": str(model),
+        "tokenizer": str(model.with_name("tokenizer.json")) if tiny else tokenizer(),
+        "args": ["--threads", "1", *args],
+    }
+
+
+def shared_cache():
+    """Four slots in one cache, as llama-server has them by default."""
+    return llamacpp("-c", "1024", "-np", "4", "--kv-unified", tiny=True)
+
+
+def behind_a_proxy(fault):
+    target = llamacpp("-c", "1024", "-np", "4")
+    proxy = [sys.executable, str(SUPPORT / "faulty_proxy.py"), f"--fault={fault}"]
+    return target | {"command": [*proxy, *target["command"]]}
+
+
+def scripted(fault=None):
+    """A small batching server that runs no model."""
+    command = [sys.executable, str(SUPPORT / "batching_server/__main__.py"), "--port", "{port}"]
+    command += ["--tokenizer", tokenizer(), *(["--fault", fault] if fault else [])]
+    return {"engine": "openai", "command": command, "model": "m", "tokenizer": tokenizer()}
+
+
+class Stressed(NamedTuple):
+    case: dict  # as in summary.json
+    output: str
+    seconds: float
+
+    @property
+    def stress(self):
+        return self.case["samples"][0]["stress"]
+
+    @property
+    def kinds(self):
+        return {finding["kind"] for finding in self.case["findings"]}
+
+    @property
+    def errors(self):
+        return [error["message"] for error in self.stress["errors"] if error["kind"] == "fault"]
+
+
+def write_matrix(folder, target, workload):
+    matrix = {
+        "hardware": {"cpu": {"accelerator": "cpu"}},
+        "workloads": {"load": workload},
+        "targets": {"engine": {"hardware": "cpu", "workloads": ["load"], **target}},
+    }
+    (folder / "perf_tests").mkdir(parents=True, exist_ok=True)
+    (folder / "perf_tests/matrix.yaml").write_text(yaml.safe_dump(matrix))
+
+
+def tokendyno(folder, *arguments):
+    command = [sys.executable, "-m", "tokendyno", *map(str, arguments)]
+    env = os.environ | {"TOKENDYNO_LOCKS": str(folder / "locks")}  # so that several can run at once
+    return subprocess.run(
+        command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def run(folder, target, *arguments, **workload):
+    """Every setting is the default, but for those of the `workload`."""
+    write_matrix(
+        folder,
+        target,
+        workload if "replay" in workload or "prompts" in workload else {"stress": True, **workload},
+    )
+    began = time.monotonic()
+    output = tokendyno(folder, "run", *arguments).stdout
+    summary = folder / "results/summary.json"
+    assert summary.exists(), output
+    (case,) = json.loads(summary.read_text())["cases"]
+    return Stressed(case, output, time.monotonic() - began)
