@@ -54,6 +54,7 @@ class Followed(Spec):
     name: str
     tokens: int
     checked: int  # of those
+    in_part: bool = False  # only around a place at which it looked odd
     partings: tuple[Parting, ...] = ()
     example: dict[str, str] = {}  # texts around its gravest parting; empty where they are the user's own
 

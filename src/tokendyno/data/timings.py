@@ -96,6 +96,7 @@ class GivenAnswer(NamedTuple):
     chunks: tuple[str, ...]
     tokens: int  # as the server counted them, or 0
     stopped: bool  # the model ended it
+    odd_at: int | None = None  # the character at which it leaves its known course; then only that is checked
 
 
 @dataclass(frozen=True)

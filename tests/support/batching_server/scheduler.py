@@ -79,8 +79,8 @@ class Scheduler:
         self.cache.release(sequence.blocks)
         sequence.blocks = []
         # Both leaks have a ceiling, to spare the machine that runs the tests.
-        if fault("choice_memory") and sequence.index % sequence.request.n and len(self.leaked) < 1000:
-            self.leaked.append(os.urandom(1024) * 512)
+        if fault("choice_memory") and sequence.index % sequence.request.n and len(self.leaked) < 20_000:
+            self.leaked.append(os.urandom(1024) * 50)
         if fault("grammar_backlog") and sequence.grammar:
             self.extra_step_s = min(self.extra_step_s + 0.0001, 0.03)
 

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from statistics import mean
 
-from tokendyno.analysis.answers.drift import Drift, Level
+from tokendyno.analysis.answers.drift import UNTHINKABLE, Drift, Level
 from tokendyno.analysis.answers.verdict import AnswerVerdict, example, finding_of, lines, together, unchecked
 from tokendyno.common.formatting import counted
 from tokendyno.data.answers import Answers, Followed, KnownAnswers, Noise, Parting, Replies
@@ -12,6 +13,7 @@ _FEWEST = 3  # answers, or lists, that can show a fault together
 # One answer is wrong by itself with so many partings within so many tokens.
 _MISSES = (4, 32)
 _UNEXPLAINED = (8, 16)
+_NOISES = 20  # times the usual gap at a near tie
 _AT_ONE_PLACE = 5  # answers that part by text alone
 _LONG_NOISE = Noise(distance=0.13, parting=0.07)  # after random words, many tokens are about as likely
 _ADVICE = "run again without the prefix cache, CUDA graphs or speculation to narrow it down, and bisect"
@@ -46,19 +48,28 @@ def _followed(followed: Sequence[Followed] | None) -> AnswerVerdict:
         )
         shown = lines(first.example) if first.example else ""
         return _wrong(f"answers are not what the idle engine goes on with ({evidence}){shown}")
-    checked, tokens = sum(one.checked for one in followed), sum(one.tokens for one in followed)
-    whole = counted(len(followed), "whole answer")
-    return AnswerVerdict(checked=f"{whole} against the idle engine ({checked:,} of {tokens:,} tokens)")
+    whole = [one for one in followed if not one.in_part]
+    checked, tokens = sum(one.checked for one in whole), sum(one.tokens for one in whole)
+    what = f"{counted(len(whole), 'whole answer')} ({checked:,} of {tokens:,} tokens)"
+    what += f" and {counted(odd, 'odd place')}" if (odd := len(followed) - len(whole)) else ""
+    return AnswerVerdict(checked=f"{what} against the idle engine")
 
 
 def _wrong_ones(followed: Sequence[Followed]) -> list[Followed]:
     """Rounding parts two answers at a near tie. A noisy engine does worse too, but far more seldom."""
     if wrong := list(filter(_is_wrong_by_itself, followed)):
         return wrong
-    missed = [one for one in followed if any(part.is_a_miss or part.symbols for part in one.partings)]
-    near_ties = sum(part.is_a_near_tie for one in followed for part in one.partings)
-    if len(missed) >= max(_FEWEST, near_ties):
-        return missed
+    near_ties = [part.gap or 0 for one in followed for part in one.partings if part.is_a_near_tie]
+    # An answer that has been followed twice counts once.
+    missed = {
+        one.name: one for one in followed if any(part.is_a_miss or part.symbols for part in one.partings)
+    }
+    if len(missed) >= max(_FEWEST, len(near_ties)):
+        return list(missed.values())
+    unthinkable = max(UNTHINKABLE, _NOISES * mean(near_ties or [0]))
+    gaps = {name: max(part.gap or 0 for part in one.partings) for name, one in missed.items()}
+    if sum(gap for gap in gaps.values() if gap >= unthinkable) >= 2 * unthinkable:
+        return [missed[name] for name, gap in gaps.items() if gap >= unthinkable]
     parted = [one for one in followed if one.partings and not one.partings[0].is_a_near_tie]
     for place, count in Counter(one.partings[0].at for one in parted).most_common(1):
         got_there = sum(

@@ -15,7 +15,7 @@ WARN_DISTANCE, WRONG_DISTANCE = 0.08, 0.2
 WARN_PARTING, WRONG_PARTING = 0.04, 0.1  # the rate must be above these with 99.5% confidence
 _Z = 2.58
 _WARN_NOISES, _WRONG_NOISES = 2, 3  # an engine that is noisy by itself gets this many times its noise
-_UNTHINKABLE = 3.0  # a token that became 20 times less likely did not lose a near tie
+UNTHINKABLE = 3.0  # a token that became 20 times less likely did not lose a near tie
 
 _WORD = re.compile(r"\w+|\S")
 
@@ -39,7 +39,7 @@ class ReplyPair(NamedTuple):
     def unrelated(self) -> bool:
         """Whether no near tie can explain the difference."""
         if self.shifts:
-            return self.parted and self.shifts[-1] >= _UNTHINKABLE
+            return self.parted and self.shifts[-1] >= UNTHINKABLE
         before, after = (set(_WORD.findall(reply.text)) for reply in (self.before, self.after))
         return self.parted and not before & after
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
+from time import perf_counter
 
 from tokendyno.data.answers import Answers, Replies, Reply
 from tokendyno.data.launch import Dialect
@@ -65,11 +66,14 @@ class Depth:
                 replies.append(_hidden(reply, key) if self._private else reply)
         self.answers = self.answers.replace(long=replies, is_hashed=self._private)
 
-    def follow(self, given: Sequence[GivenAnswer], seconds: float) -> None:
+    def follow(self, given: Sequence[GivenAnswer], seconds: float, odd: Sequence[GivenAnswer] = ()) -> None:
+        """Half of the time goes to the places at which answers are `odd`."""
         salted = self._dialect.takes_salt
         follower = Follower(self._caller, scored=self._scored, private=self._private, salted=salted)
-        order = [*self._given_idle, *given]
-        self.answers = self.answers.replace(followed=follower.follow_all(order, seconds))
+        until = perf_counter() + seconds
+        followed = follower.follow_all(odd, seconds / 2)
+        followed += follower.follow_all([*self._given_idle, *given], max(until - perf_counter(), seconds / 2))
+        self.answers = self.answers.replace(followed=followed)
 
     def _send(self, questions: Sequence[Question]) -> list[Exchange]:
         sampling = Sampling(logprobs=LIKELIEST if self._scored else None)

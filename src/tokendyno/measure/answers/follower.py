@@ -25,6 +25,7 @@ from tokendyno.measure.traffic.greedy import continued, limit_of, prompt_of, wit
 from tokendyno.measure.traffic.script import Call
 
 _PIECE, _PIECE_IN_DOUBT = 48, 4  # tokens
+_AROUND_AN_ODD_PLACE = 4
 _MOST_PARTINGS = 12
 _PAST_THE_END = 4  # tokens, which show whether an answer ended too soon
 _TRIAL_TOKENS, _TRIAL_PLACES = 20, 3
@@ -81,10 +82,15 @@ class Follower:
         partings: dict[Parting, dict[str, str]] = {}
         at: int | None = 0
         checked, size, trusted = 0, _PIECE, given.true_until
+        if answer.odd_at is not None:
+            at = max((cut for cut in cuts if cut < min(answer.odd_at, trusted + 1)), default=0)
+            last = min(last, given.place(answer.odd_at) + _AROUND_AN_ODD_PLACE)
         while at is not None and len(partings) < _MOST_PARTINGS and perf_counter() < until:
             place = given.place(at)
             ends = (given.place(cut) for cut in cuts if at < cut <= trusted)
-            end = next((end for end in ends if end >= place + size), last)
+            if place >= last + (at == 0):
+                break
+            end = min(next((end for end in ends if end >= place + size), last), last)
             reply, is_cut_off = self._ask(answer, text[:at], max(1, end - place))
             if not reply:
                 break
@@ -101,13 +107,18 @@ class Follower:
             parting = _parting(given.place(reached), reply, rest, same)
             partings[parting] = self._example(text[:reached], rest[same:], said[same:])
             if not parting.is_a_near_tie:  # garbage is seldom made of the tokens that a text is read as
-                size, trusted = _PIECE_IN_DOUBT, len(text)
+                size, trusted, last = (
+                    _PIECE_IN_DOUBT,
+                    len(text),
+                    max(last, min(parting.at + 32, given.tokens)),
+                )
             at = next((cut for cut in cuts if reached < cut <= trusted), None)
         gravest = next((one for one in partings if not one.is_a_near_tie), None)
         return Followed(
             name=answer.name,
             tokens=given.place(len(text)),
             checked=checked + sum(one.at < given.place(len(text)) for one in partings),
+            in_part=answer.odd_at is not None,
             partings=tuple(partings),
             example=partings[gravest] if gravest else {},
         )

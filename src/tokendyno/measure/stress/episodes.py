@@ -66,11 +66,15 @@ class Mix:
         if number == 1:
             return self._flood(random, {}, _FLOOD_STEPS) or self._usual(random, {"long_prompt": 1}, streams)
         if number == 2:
-            chosen = {"long_answer": 0.5, "shared_prefix": 0.5, "cancel": 0.3}
-            return self._usual(random, chosen, min(4, self._size.streams))
-        flood = self._flood(random, chosen, 1.5) if random.random() < 0.3 else None
-        pause_s = self._step_s if number == 6 else random.choice((0, 0, 0.01, 0.05)) * self._step_s
-        return (flood or self._usual(random, chosen, streams))._replace(pause_s=pause_s)
+            chosen = {"long_answer": 0.7, "shared_prefix": 0.3, "cancel": 0.2, "stall": 0.4, "logprobs": 0.6}
+            chosen = {name: share for name, share in chosen.items() if name in self.features}
+            return self._usual(random, chosen, min(8, self._size.streams))
+        # Most are short, so that there is time for many.
+        scale = random.choice((1, 0.5, 0.25, 0.25, 0.12, 0.12))
+        is_quick = self._size.cache or self._size.streams >= 64  # or even the least flood would take long
+        flood = self._flood(random, chosen, scale / 2) if is_quick and random.random() < 0.25 else None
+        pause_s = self._step_s if number == 6 else random.choice((0, 0, 0.005, 0.03)) * self._step_s
+        return (flood or self._usual(random, chosen, streams, scale))._replace(pause_s=pause_s)
 
     def to_repeat(self) -> list[Call]:
         """Short requests that have every feature often, since a leak may need one."""
@@ -80,40 +84,43 @@ class Mix:
         room = _Room(min(self._room(32).input, 128), 4)
         return [self._call(random, dict.fromkeys(brief, 0.3), room) for _ in range(32)]
 
-    def _room(self, streams: int) -> _Room:
-        """So that all the open requests together take about a step."""
-        size, each_s = self._size, self._step_s / streams
-        output = min(size.writing * self._step_s, size.writing_in_a_batch * each_s, _MOST_OUTPUT)
+    def _room(self, streams: int, scale: float = 1) -> _Room:
+        """So that all the open requests together take about so many steps."""
+        size, each_s = self._size, scale * self._step_s / streams
+        output = min(size.writing * scale * self._step_s, size.writing_in_a_batch * each_s, _MOST_OUTPUT)
         return _Room(max(16, min(size.longest, int(size.reading * each_s))), max(4, int(output)))
 
-    def _usual(self, random: Random, shares: dict[str, float], streams: int) -> Episode:
-        size, room, calls = self._size, self._room(streams), list[Call]()
+    def _usual(self, random: Random, shares: dict[str, float], streams: int, scale: float = 1) -> Episode:
+        size, room, calls = self._size, self._room(streams, scale), list[Call]()
+        seconds = scale * self._step_s
         if "context_limit" in shares:  # those take their time, however many there are
-            at_once = max(1, size.reading * self._step_s / size.longest)
+            at_once = max(1, size.reading * seconds / size.longest)
             shares = shares | {"context_limit": min(shares["context_limit"], at_once / streams)}
         work_s = 0.0
-        while len(calls) < streams or (work_s < self._step_s / 2 and len(calls) < _MOST_REQUESTS):
+        while len(calls) < streams or (work_s < seconds / 2 and len(calls) < _MOST_REQUESTS):
             calls.append(self._call(random, shares, room))
             work_s += (
                 calls[-1].input_tokens / size.reading + calls[-1].output_tokens / size.writing_in_a_batch
             )
-        gap_s = random.choice((0, 0, 0.1, 0.3)) * self._step_s / len(calls)
-        return Episode(calls, streams, self._step_s * 0.75, gap_s)
+        gap_s = random.choice((0, 0, 0.1, 0.3)) * seconds / len(calls)
+        return Episode(calls, streams, max(seconds, self._step_s / 2), gap_s)
 
     def _flood(self, random: Random, shares: dict[str, float], steps: float) -> Episode | None:
         """More at once than the cache holds, with answers that go on growing once it is full."""
         size = self._size
-        cache = size.cache or size.reading * self._step_s  # then as much as there is time for
-        seconds = max(self._step_s, cache / size.reading)
-        if seconds > steps * self._step_s:
+        cache = size.cache or size.reading * min(steps, 1) * self._step_s / _OVERFILL  # or what time allows
+        if cache / size.reading > steps * self._step_s:
             return None
+        seconds = max(min(steps, 1) * self._step_s, cache / size.reading)
         length = int(min(size.longest, max(64, cache / 4)))
         count = min(max(4, math.ceil(_OVERFILL * cache / length)), size.most_streams)
-        in_time = min(size.writing * self._step_s / 2, size.writing_in_a_batch * seconds / count)
+        in_time = min(size.writing * seconds / 2, size.writing_in_a_batch * seconds / count)
         output = max(8, int(min(length / 2, in_time)))
         room = _Room(length - output, output, least_share=0.9)
         shares = shares | {"long_prompt": 1, "long_answer": 1, "context_limit": 0}
-        return Episode([self._call(random, shares, room) for _ in range(count)], count, seconds)
+        return Episode(
+            [self._call(random, shares, room) for _ in range(count)], count, max(seconds, self._step_s)
+        )
 
     def _call(self, random: Random, shares: dict[str, float], room: _Room) -> Call:
         drawn = [name for name, share in shares.items() if random.random() < share]
@@ -144,7 +151,8 @@ class Mix:
         return prompt, output
 
     def _reader(self, random: Random, features: Sequence[str], output_tokens: int) -> Reader | None:
-        stall_s = random.uniform(0.02, 0.4) * self._step_s if "stall" in features else 0
+        answer_s = min(output_tokens / self._size.writing, self._step_s)  # so that the buffers fill
+        stall_s = round(random.uniform(0.3, 1.2) * answer_s, 3) if "stall" in features else 0
         if "cancel" not in features:
             return Reader(stall_s=stall_s) if stall_s else None
         stages = [

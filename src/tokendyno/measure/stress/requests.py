@@ -1,6 +1,7 @@
 """Writes the requests of a stress load: each from a length, a set of features and a seed."""
 
 from collections.abc import Collection
+from itertools import cycle, islice
 from random import Random
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from tokendyno.measure.stress.features import EXCLUDES, FEATURES, Draft
 from tokendyno.measure.traffic.script import Call, Reader, choices_in
 from tokendyno.measure.traffic.words import WORDS, Writer
 
-LIST_WORDS = 6
+LIST_WORDS, _QUOTED = 6, 6
 _TOOLS_VARY_BY = 24  # tokens
 
 
@@ -34,6 +35,12 @@ class Shape(NamedTuple):
     stem: Stem | None = None
     shared_tokens: int = 0  # of the input, from the stem
     reader: Reader | None = None
+
+
+class _Prompt(NamedTuple):
+    text: str
+    expected: tuple[str, ...] = ()
+    words: tuple[str, ...] = ()
 
 
 class RequestWriter:
@@ -64,33 +71,46 @@ class RequestWriter:
             if name in features:
                 FEATURES[name](draft)
         tokens = max(1, shape.input_tokens - self.added_to(features))
-        prompt, has_list = self._prompt(draft, shape, tokens)
+        prompt = self._prompt(draft, shape, tokens)
         dialect = self._chat if draft.chat else self.plain
         settings = {name: value for name, value in draft.sampling.items() if name not in self._ignored}
-        body = dialect.body(prompt, shape.output_tokens, Sampling(**settings, extra=draft.fields))
+        body = dialect.body(prompt.text, shape.output_tokens, Sampling(**settings, extra=draft.fields))
         if draft.chat:  # past the end of its turn, a grammar or a parser may rightly fail
             body.pop("ignore_eos", None)
         if not draft.streamed:
             body.pop("stream_options", None)
             body["stream"] = False
         output_tokens = shape.output_tokens * choices_in(body)
-        words = draft.words if has_list else ()
-        return Call(dialect.path, body, tokens, output_tokens, shape.reader, features, words)
+        expected = () if dialect.api == "chat" else prompt.expected  # there a model talks about the task
+        return Call(dialect.path, body, tokens, output_tokens, shape.reader, features, prompt.words, expected)
 
-    def _prompt(self, draft: Draft, shape: Shape, tokens: int) -> tuple[str, bool]:
-        """Of exactly so many tokens, and whether it has the draft's list."""
+    def _prompt(self, draft: Draft, shape: Shape, tokens: int) -> _Prompt:
+        """Of exactly so many tokens. Most end in a task whose answer is known."""
         writer, shared = self._writer, min(shape.shared_tokens - self.added.get("", 0), tokens)
         opening, shared = (shape.stem.first(shared), shared) if shape.stem and shared > 0 else ("", 0)
-        kind = draft.random.choice(("near", "near", "near", "far", "none"))
-        task = "" if kind == "none" else list_task(draft.words)
-        tail = "\n".join(filter(None, (draft.foreign_text, task)))
+        task = draft.random.choice(("list", "list", "quote", "quote", "quote", ""))
+        tail = "\n".join(filter(None, (draft.foreign_text, list_task(draft.words) * (task == "list"))))
         room = tokens - (writer.count(f"the\n{tail}") - 1 if tail else 0)
-        if not tail or room <= shared:
-            fits = draft.foreign_text and not opening
-            return writer.cut(draft.foreign_text, tokens) if fits else writer.write(
-                tokens, opening, shared
-            ), False
-        if kind == "far" and not (opening or draft.foreign_text):
-            room = tokens - writer.count(list_task(draft.words, "the")) + 1
-            return list_task(draft.words, writer.write(room)), True
-        return f"{writer.write(room, opening, shared)}\n{tail}", bool(task)
+        if tail and room > shared:
+            text = f"{writer.write(room, opening, shared)}\n{tail}"
+            if task != "list":
+                return _Prompt(text)
+            return _Prompt(text, tuple(islice(cycle(draft.words), 2, 2 + shape.output_tokens)), draft.words)
+        if draft.foreign_text and not opening:
+            return _Prompt(writer.cut(draft.foreign_text, tokens))
+        room = tokens - _QUOTED - 1
+        if task and room >= max(shared, 2 * _QUOTED):
+            text = writer.write(room, opening, shared)
+            if quoting := self._quoting(draft.random, text, shared, shape.output_tokens):
+                return quoting
+        return _Prompt(writer.write(tokens, opening, shared))
+
+    def _quoting(self, random: Random, text: str, shared: int, output_tokens: int) -> _Prompt | None:
+        """It begins a passage of the text again, so that the answer needs that part of the cache."""
+        words = text.split()
+        last = max(0, len(words) - 2 * _QUOTED)
+        at = min(last, random.choice((0, random.randint(0, last), max(0, shared - random.randint(0, 12)))))
+        quote = " ".join(words[at : at + _QUOTED])
+        if self._writer.count(f"the\n{quote}") != _QUOTED + 2:  # some words take several tokens
+            return None
+        return _Prompt(f"{text}\n{quote}", tuple(words[at + _QUOTED :][:output_tokens]))

@@ -25,8 +25,8 @@ from tokendyno.measure.stress.tally import Tally
 
 # Shares of the duration.
 _STEP = 1 / 20  # about the longest that a request takes
-_MIX_ENDS, _LEAST_MIX = 0.72, 0.4
-_FOLLOWING = 0.13
+_MIX_ENDS, _LEAST_MIX = 0.7, 0.4
+_FOLLOWING = 0.16
 _LONG_ANSWER = 256  # tokens
 
 
@@ -112,7 +112,7 @@ class StressRun:
         aftermath.time_again()
         if self._depth:
             self._show("following the answers")
-            self._depth.follow(self._suspects.in_order(), _FOLLOWING * self._seconds)
+            self._depth.follow(self._suspects.others, _FOLLOWING * self._seconds, self._suspects.odd)
         self._show("waiting for the engine to be idle")
         aftermath.await_idle()
 

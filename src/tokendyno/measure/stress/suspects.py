@@ -13,16 +13,18 @@ from tokendyno.measure.traffic.greedy import is_greedy
 _RUN = 5  # words of a list in a row, which no chance brings into another answer
 _SHORTEST = 4  # tokens
 _LONG = 64
+_ON_COURSE = 2  # words
 _KEPT = 100  # of each kind
 _MOST_FOREIGN = 20
 
 
 class Suspects:
-    """A trained model repeats its prompt's word list for ever, so an answer with other words stands out."""
+    """Where an answer leaves its known course, the model may be at fault, or the engine."""
 
     def __init__(self) -> None:
         self._owners: dict[tuple[str, ...], int] = {}  # of each run of words, the line that sent it
-        self._astray, self._long, self._others = Reservoir(_KEPT), Reservoir(_KEPT), Reservoir(_KEPT)
+        self._odd_later, self._odd_at_once = Reservoir(_KEPT), Reservoir(_KEPT)
+        self._long, self._short = Reservoir(_KEPT), Reservoir(_KEPT)
         self.foreign: list[str] = []
 
     def read(self, exchanges: Sequence[Exchange]) -> None:
@@ -31,41 +33,50 @@ class Suspects:
         for one in exchanges:
             call = one.call
             # Without a stream, a chat's text may come stripped, and could not be set against a streamed one.
-            checkable = is_greedy(call.body) and not (
-                "unstreamed" in call.features and "messages" in call.body
-            )
+            stripped = "unstreamed" in call.features and "messages" in call.body
             name = f"line {one.line}" + (f" ({', '.join(call.features)})" if call.features else "")
             for answer in () if one.stream.error else answers_in(name, call.path, call.body, one.stream):
-                words = re.findall(r"\w+", "".join(answer.chunks))
-                self._seek_foreign(one, name, words)
-                if checkable and max(len(answer.chunks), len(words)) >= _SHORTEST:
-                    self._kind_of(one, answer, words).offer(answer)
-                elif checkable and answer.stopped and call.body.get("ignore_eos"):
-                    self._astray.offer(answer)
+                self._seek_foreign(one, answer)
+                if is_greedy(call.body) and not stripped:
+                    self._keep(answer, call.expected)
 
-    def _kind_of(self, exchange: Exchange, answer: GivenAnswer, words: Sequence[str]) -> Reservoir:
-        own = exchange.call.words
-        if own and "messages" not in answer.body:
-            strays = sum(word not in own for word in words[:-1])  # the last may be cut off
-            has_lost_its_words = len(words) < len(answer.chunks) / 4
-            if strays >= 3 or has_lost_its_words or answer.stopped:
-                return self._astray
-        return self._long if len(answer.chunks) >= _LONG else self._others
+    def _keep(self, answer: GivenAnswer, expected: Sequence[str]) -> None:
+        text = "".join(answer.chunks)
+        odd_at = _leaves_its_course(text, expected)
+        if odd_at is None and answer.stopped and answer.body.get("ignore_eos"):
+            odd_at = len(text)
+        if odd_at is not None:
+            was_on_course = len(text[:odd_at].split()) >= _ON_COURSE
+            (self._odd_later if was_on_course else self._odd_at_once).offer(answer._replace(odd_at=odd_at))
+        if len(answer.chunks) >= _SHORTEST:
+            (self._long if len(answer.chunks) >= _LONG else self._short).offer(answer)
 
-    def _seek_foreign(self, exchange: Exchange, name: str, words: Sequence[str]) -> None:
-        others = (run for run in _runs(words) if self._owners.get(run, exchange.line) != exchange.line)
-        run = next(others, None)
+    def _seek_foreign(self, exchange: Exchange, answer: GivenAnswer) -> None:
+        runs = _runs(re.findall(r"\w+", "".join(answer.chunks)))
+        run = next((run for run in runs if self._owners.get(run, exchange.line) != exchange.line), None)
         if run and len(self.foreign) < _MOST_FOREIGN and " ".join(run) not in str(exchange.call.body):
-            said = scrub(" ".join(run))
-            self.foreign.append(
-                f"the answer of {name} has '{said}', which only line {self._owners[run]} sent"
-            )
+            said, owner = scrub(" ".join(run)), self._owners[run]
+            self.foreign.append(f"the answer of {answer.name} has '{said}', which only line {owner} sent")
 
-    def in_order(self) -> list[GivenAnswer]:
-        """Half of the time goes to those that went astray."""
-        astray = self._astray.answers
-        turns = zip_longest(astray[::2], self._long.answers, astray[1::2], self._others.answers)
-        return [answer for answer in chain.from_iterable(turns) if answer]
+    @property
+    def odd(self) -> list[GivenAnswer]:
+        return _in_turns(self._odd_later, self._odd_at_once)
+
+    @property
+    def others(self) -> list[GivenAnswer]:
+        return _in_turns(self._short, self._long)
+
+
+def _in_turns(one: Reservoir, other: Reservoir) -> list[GivenAnswer]:
+    return list(filter(None, chain.from_iterable(zip_longest(one.answers, other.answers))))
+
+
+def _leaves_its_course(text: str, expected: Sequence[str]) -> int | None:
+    for word, wanted in zip(re.finditer(r"\S+", text), expected, strict=False):
+        is_cut_off = word.end() == len(text) and wanted.startswith(word[0])
+        if word[0] != wanted and not is_cut_off:
+            return word.start()
+    return None
 
 
 def _runs(words: Sequence[str]) -> list[tuple[str, ...]]:

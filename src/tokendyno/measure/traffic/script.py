@@ -29,7 +29,8 @@ class Call(NamedTuple):
     output_tokens: int  # the most that may come, or 0 for no limit
     reader: Reader | None = None
     features: tuple[str, ...] = ()  # of a stress load's request
-    words: tuple[str, ...] = ()  # a list that it alone holds, and that its answer should go on with
+    words: tuple[str, ...] = ()  # a list that no other request holds
+    expected: tuple[str, ...] = ()  # the words with which a trained model goes on
 
 
 Calls = Generator[Call, str, None]  # is sent each answer's text, and yields the next request
