@@ -6,7 +6,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE  # the tests start hundreds of interpreters
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-slow test-real gpu-wheels test-gpu lint
+.PHONY: run test test-slow test-waiting test-real gpu-wheels test-gpu lint
 
 run: $(VENV)/.cpu
 	$(BIN)/pytest perf_tests -m cpu $(ARGS)
@@ -17,9 +17,13 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -m slow -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
+# Each worker has a cluster of its own. The tests of one `xdist_group` share it, and keep their order.
+test-waiting: $(VENV)/.dev
+	$(BIN)/pytest -m waiting -n 3 --dist loadgroup $(ARGS)
+
 # One at a time, since each engine takes every core.
 test-real: $(VENV)/.dev
-	$(BIN)/pytest -m "real and not slow" $(ARGS)
+	$(BIN)/pytest -m "real and not slow and not waiting" $(ARGS)
 
 # For a GPU host that has torch and no network: `make gpu-wheels` elsewhere, then `make test-gpu` there.
 # docs/hardware.md describes the parts and these variables.

@@ -18,7 +18,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        targets: [lint test, test-slow, test-real]
+        targets: [lint test, test-slow, test-waiting, test-real]
     runs-on: ubuntu-24.04
     timeout-minutes: 90 # a private repository's runner has only 2 cores
     permissions:

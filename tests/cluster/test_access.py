@@ -8,7 +8,7 @@ import yaml
 
 from tests.support.cluster import IMAGE, PYTHON, hardware
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.waiting, pytest.mark.xdist_group("access")]
 VLLM = {"engine": "vllm", "image": IMAGE, "model": "org/m", "hardware": "cpu", "workloads": "chat"}
 
 

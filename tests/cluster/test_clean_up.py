@@ -10,7 +10,7 @@ import yaml
 from tests.support.cluster import IMAGE, NAMESPACE, PYTHON, hardware
 from tests.support.project import CHAT, Project, wait_for
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.waiting, pytest.mark.xdist_group("clean_up")]
 ENDLESS = {"chat": CHAT | {"output_tokens": 100_000}}
 
 

@@ -10,8 +10,10 @@ import pytest
 from tests.support.cluster import GATEWAY, IMAGE, NAMESPACE, REPOSITORY, hardware
 from tests.support.project import CHAT, wait_for
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.waiting, pytest.mark.xdist_group("faults")]
 ENDLESS = CHAT | {"output_tokens": 100_000}
+# The file would be the longest group by far, so these tests are a group of their own.
+BEFORE_THE_START = pytest.mark.xdist_group("before_the_start")
 
 
 def the_case(project):
@@ -19,6 +21,7 @@ def the_case(project):
     return case
 
 
+@BEFORE_THE_START
 @pytest.mark.parametrize(
     ("keys", "settings", "told"),
     [
@@ -44,6 +47,7 @@ def test_a_pod_that_cannot_start_is_the_runners_fault(project, scripted, keys, s
     assert told in the_case(project)["reason"]
 
 
+@BEFORE_THE_START
 def test_a_passing_taint_and_a_failed_first_pull_are_waited_out(project, cluster, scripted):
     def has_event(reason):
         (pod,) = wait_for(lambda: cluster.ours("pods"))

@@ -11,7 +11,7 @@ from tests.support.cluster import GATEWAY, REPOSITORY, hardware
 from tests.support.project import CHAT, wait_for
 from tests.support.real_runs import BURST
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.xdist_group("main_job")]
 
 
 def test_llamacpp_is_accepted_passed_caught_and_bisected(project, cluster, mounted_llamacpp):
@@ -59,6 +59,7 @@ def test_llamacpp_takes_1024_prompts_and_runs_its_offline_benchmark(project, mou
     assert project.cases["smol/cpu/static"]["metrics"]["output_tokens_per_s"] > 0
 
 
+@pytest.mark.waiting
 def test_a_tracked_tag_is_pulled_anew_beside_a_target_that_only_names_it(project, cluster, scripted):
     image = f"{REPOSITORY}:moving"
     targets = {"named": scripted(image=image), "tracked": scripted(image=None, track={"image": image})}
@@ -71,6 +72,7 @@ def test_a_tracked_tag_is_pulled_anew_beside_a_target_that_only_names_it(project
     assert digests[0] != digests[1]
 
 
+@pytest.mark.waiting
 def test_the_node_is_chosen_by_its_device_and_waiting_for_it_is_not_start_up(project, cluster, scripted):
     holder = {"name": "holder", "image": "localhost/busybox:1", "command": ["sleep", "40"]}
     holder["resources"] = {"limits": {"nvidia.com/gpu": 1}}
@@ -82,6 +84,7 @@ def test_the_node_is_chosen_by_its_device_and_waiting_for_it_is_not_start_up(pro
     assert case["metrics"]["startup_s"] < 20
 
 
+@pytest.mark.waiting
 def test_a_shared_gpu_is_avoided_though_it_has_the_same_label_and_is_free(project, cluster, scripted):
     sharing = "cloud.google.com/gke-gpu-sharing-strategy"
     preference = {"matchExpressions": [{"key": sharing, "operator": "Exists"}]}
@@ -102,6 +105,7 @@ def test_a_shared_gpu_is_avoided_though_it_has_the_same_label_and_is_free(projec
     assert (provenance["host"], provenance["device"]) == ("node2", "NVIDIA H100 80GB HBM3")
 
 
+@pytest.mark.waiting
 def test_compared_targets_keep_to_one_node_with_an_image_that_no_registry_has(project, scripted):
     keys = {"image": "localhost/busybox:1", "baseline_starts": 2, "max_rounds": 1}
     claim = {"case": "a/cpu/chat", "against": "b/cpu/chat", "tolerance": "50%"}
@@ -114,6 +118,7 @@ def test_compared_targets_keep_to_one_node_with_an_image_that_no_registry_has(pr
     assert len(set(nodes)) == 1
 
 
+@pytest.mark.waiting
 def test_secrets_stay_in_a_secret_and_the_policy_admits_only_the_harness(project, cluster, scripted):
     project.env["KEY"] = key = "planted-key-0123456789"
     say = ["--say", "$MODE $KEY $(MODE) $$", "--api-key", key]
@@ -138,6 +143,7 @@ def test_secrets_stay_in_a_secret_and_the_policy_admits_only_the_harness(project
     assert policy["ingress"] == [{"from": peers}]
 
 
+@pytest.mark.waiting
 def test_the_cluster_takes_what_list_prints(project, cluster, scripted):
     target = {"engine": "vllm", "image": "vllm/vllm-openai:v0.32.0", "model": "org/m", "nodes": 2}
     project.write({"a": target | {"hardware": "h100", "workloads": "chat"}}, hardware=hardware())
@@ -149,6 +155,7 @@ def test_the_cluster_takes_what_list_prints(project, cluster, scripted):
     cluster.kubectl("create", "--dry-run=server", "--validate=strict", "-f", "-", text=manifests)
 
 
+@pytest.mark.waiting
 def test_doctor_knows_the_cluster(project, cluster, scripted):
     project.write({"a": scripted(hardware="h100")}, hardware=hardware())
     assert "1 x NVIDIA H100 80GB HBM3 on 1 node" in project.tokendyno("doctor")
@@ -168,6 +175,7 @@ def test_doctor_knows_the_cluster(project, cluster, scripted):
     assert "role.yaml" in project.tokendyno("run", expect=4)
 
 
+@pytest.mark.waiting
 def test_two_shards_run_at_once_on_two_nodes(project, cluster, scripted):
     cluster.give_gpus("node1", 1, "NVIDIA-H100-80GB-HBM3")
     entries = hardware()

@@ -12,7 +12,7 @@ from tests.support.workflows import Player
 from tokendyno.cli import main
 
 __all__ = ["git", "github", "project"]
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.waiting, pytest.mark.xdist_group("nightly")]
 
 
 def test_a_night_on_runners_that_have_only_the_role(tmp_path, project, github, git, cluster, scripted):
