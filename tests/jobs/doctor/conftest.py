@@ -1,8 +1,14 @@
+from functools import cache
+
 import pytest
 import yaml
 
 from tokendyno import cli
 from tokendyno.jobs.doctor import host, peaks
+from tokendyno.measure.profilers import perf
+
+# Trying perf takes a second, and ends the same way every time.
+perf_once = cache(perf._perf)
 
 
 @pytest.fixture
@@ -12,6 +18,7 @@ def doctor(tmp_path, monkeypatch, capsys, tokenizer_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-docker.sock")
     monkeypatch.setenv("TOKENDYNO_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(peaks, "processors_are_busy", lambda: True)
+    monkeypatch.setattr(perf, "_perf", perf_once)
     monkeypatch.setattr(host, "find_leftovers", list)
 
     def run(*arguments, prompts=8, **targets):
