@@ -4,6 +4,7 @@ import pytest
 from filelock import FileLock
 
 from tests.support import real
+from tests.support.nights import SimulatedProject
 from tests.support.project import Project
 from tests.support.registry import Registry
 
@@ -44,9 +45,13 @@ def dyno_project(tmp_path, scripted_command, tokenizer_path):
 
 
 @pytest.fixture
-def alone_in_cleaning(tmp_path_factory):
-    """`tokendyno clean` covers the whole host, so it would take the leftovers that another worker staged."""
-    with FileLock(tmp_path_factory.getbasetemp().parent / "clean.lock"):
+def simulated_project(tmp_path, monkeypatch, capfd):
+    return SimulatedProject(tmp_path / "my project", monkeypatch, capfd)
+
+
+@pytest.fixture
+def alone_in_cleaning():
+    with FileLock(real.CLEAN_LOCK):
         yield
 
 

@@ -37,8 +37,8 @@ def test_engine(dyno_engine):
 """
 
 
-def test_one_start_a_target_however_tests_are_selected_or_ordered(dyno_project):
-    project = dyno_project
+def test_one_start_a_target_however_tests_are_selected_or_ordered(simulated_project):
+    project = simulated_project
     workloads = ["burst", "chat", "more"]
     project.write({name: project.scripted(workloads=workloads) for name in "abc"}, {"more": CHAT})
     project.pytest("-k", "first_token and more and not b/cpu", "--dyno-strict", expect=1)

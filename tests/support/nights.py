@@ -1,9 +1,17 @@
-"""A project on the simulated engine, driven through `tokendyno` in this process, at the shipped defaults."""
+"""Projects on the simulated engine, driven in this process, at the shipped defaults."""
 
+import argparse
 import json
+import os
 import shutil
+import sys
+from contextlib import contextmanager
 from pathlib import Path
+from types import MappingProxyType
 
+import pytest
+
+from tests.support.project import Project
 from tests.support.simulated_engine import TPOT_S, Faults, simulate
 from tokendyno.cli import main
 from tokendyno.data.launch import Build
@@ -13,8 +21,9 @@ from tokendyno.data.store.files import write_model
 from tokendyno.data.store.results import read_summary, write_record
 from tokendyno.data.verdicts import Baseline
 from tokendyno.jobs.nightly.merging import merge
-from tokendyno.jobs.run import variants
+from tokendyno.jobs.run import engine_slot, variants
 from tokendyno.jobs.run.selection import open_matrix
+from tokendyno.launch.builds.recipes import with_checkout
 
 CASE = "t/cpu/chat"
 
@@ -143,3 +152,77 @@ class Nights:
     def baseline_pace(self):
         values = self.baseline.values_of("tpot_ms.p50")
         return round(sum(values) / len(values) / 1000 / TPOT_S, 1)
+
+
+class SimulatedProject(Project):
+    """A `Project` that starts no process. Its engines take the scripted server's two options for timing."""
+
+    defaults = MappingProxyType({})
+
+    def __init__(self, folder, monkeypatch, capfd):
+        super().__init__(folder, ["true", "--port", "{port}"], tokenizer="m")
+        self._monkeypatch, self._capfd = monkeypatch, capfd
+        self._started, self._alive = [], 0
+        self._overlapped = False
+        simulate(monkeypatch, _timing_of)
+        monkeypatch.setattr(engine_slot, "start_engine", self._counting(engine_slot.start_engine))
+
+    def _counting(self, start_engine):
+        @contextmanager
+        def counted(pending, *arguments):
+            self._started.append(pending)
+            self._overlapped |= self._alive > 0
+            self._alive += 1
+            try:
+                with start_engine(pending, *arguments) as start:
+                    yield start
+            finally:
+                self._alive -= 1
+
+        return counted
+
+    @property
+    def starts(self):
+        """Those that the last command made, none beside another."""
+        assert not self._overlapped
+        return self._started
+
+    def _finish(self, module, arguments, expect):
+        self._started, self._overlapped = [], False
+        command = {"tokendyno": main, "pytest": _pytest_within_pytest}[module]
+        with self._monkeypatch.context() as patch:
+            patch.chdir(self.folder)
+            for name, value in self.env.items():
+                patch.setenv(name, value)
+            status = command([str(argument) for argument in arguments])
+        output = "".join(self._capfd.readouterr())
+        assert status == expect, output
+        assert "Traceback" not in output, output
+        return output
+
+
+def _timing_of(deployment):
+    """Any other option of the scripted server is an error, so that no test counts on it in vain."""
+    target, build, _ = deployment
+    parser = argparse.ArgumentParser(fromfile_prefix_chars="@")
+    parser.add_argument("--port")
+    parser.add_argument("--starts-file")
+    parser.add_argument("--ttft-ms", type=float, default=40)
+    parser.add_argument("--itl-ms", type=float, default=20)
+    words = [with_checkout(word, target, build) for word in (*target.command[1:], *target.args)]
+    options = parser.parse_args(words)
+    return Faults(ttft_s=options.ttft_ms / 1000, tpot_s=options.itl_ms / 1000)
+
+
+def _pytest_within_pytest(arguments):
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(sys, "path", list(sys.path))
+            for name in [name for name in os.environ if "XDIST" in name]:
+                patch.delenv(name)
+            # That plugin collects all garbage several times, which is slow in a process that has run for long.
+            return pytest.main([*arguments, "-p", "no:unraisableexception"])
+    finally:
+        # The next project has files of the same names.
+        for test in (*Path().glob("conftest.py"), *Path().glob("perf_tests/*.py")):
+            sys.modules.pop(test.stem, None)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from types import MappingProxyType
 
 import psutil
 import yaml
@@ -19,6 +20,9 @@ HARDWARE = {"cpu": {"accelerator": "cpu"}, "h100": {"accelerator": "nvidia", "de
 
 
 class Project:
+    # Wide, since only planted changes of several times may count on a busy machine.
+    defaults = MappingProxyType({"tolerance": "50%", "baseline_starts": 3} | QUICK)
+
     def __init__(self, folder, scripted_command, tokenizer):
         self.folder, self.env = folder, {"CUDA_VISIBLE_DEVICES": ""}
         self._command, self._tokenizer = scripted_command, tokenizer
@@ -41,8 +45,7 @@ class Project:
         return target | {"command": command}
 
     def write(self, targets, workloads=None, **sections):
-        # Wide, since only planted changes of several times may count on a busy machine.
-        defaults = {"tolerance": "50%", "baseline_starts": 3} | QUICK | sections.pop("defaults", {})
+        defaults = self.defaults | sections.pop("defaults", {})
         workloads = {"chat": CHAT, "burst": BURST} | (workloads or {})
         matrix = {"defaults": defaults, "hardware": HARDWARE, "workloads": workloads, "targets": targets}
         (self.folder / "perf_tests/matrix.yaml").write_text(

@@ -14,6 +14,8 @@ from tokendyno.common.folders import cache_folder
 ROOT = Path(__file__).parents[2]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = cache_folder("test-models")
+# `tokendyno clean` covers the whole host, so it would take the leftovers that another worker staged.
+CLEAN_LOCK = cache_folder("test-clean.lock")
 
 # Enough for vLLM's CPU build on a small machine. Two layers of dummy weights keep a load short.
 VLLM_ENV = {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}

@@ -6,6 +6,7 @@ Its timings and answers are made up. Everything from a start's records on is the
 import random
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ class Faults(NamedTuple):
     idle: float = 0  # the share of a load that the engine spends waiting
     length: float = 1  # of its answers, as a share of what was asked for
     busy_cores: float = 0  # in its own turns, side by side; 0 if that is not seen
+    ttft_s: float = TTFT_S  # at a pace of 1
+    tpot_s: float = TPOT_S
 
 
 class Clock:
@@ -73,7 +76,8 @@ class _Engine:
         pace, count = faults.pace * self._noise.gauss(1, faults.noise), workload.prompts
         tokens = round(faults.length * workload.output_tokens)
         lengths = {"input_tokens": workload.input_tokens, "output_tokens": tokens}
-        load = batched(count, workload.concurrency or count, pace * TTFT_S, pace * TPOT_S, **lengths)
+        width = workload.concurrency or count
+        load = batched(count, width, pace * faults.ttft_s, pace * faults.tpot_s, **lengths)
         load.asked_output[:] = workload.output_tokens
         self._load_s = float(load.last.max())
         self._clock.wait(self._load_s)
@@ -114,6 +118,11 @@ class _Engine:
     def after_load(self, *_):
         alone = self.alone()
         return answers(alone.alone) if alone.alone else alone
+
+    def under_load(self, *_):
+        return SimpleNamespace(requests=())
+
+    collect = after_load
 
 
 def simulate(monkeypatch, faults_of, clock=None):

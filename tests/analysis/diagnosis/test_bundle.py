@@ -115,10 +115,9 @@ def test_only_listed_fields_are_packed(tmp_path):
     assert packed["evidence"]["threads"][0]["cores"] == 1
 
 
-@pytest.mark.slow
-def test_a_bundle_reproduces_its_regression_without_the_project(dyno_project, tmp_path):
-    project = dyno_project
-    keys = {"metrics": "ttft_ms.p50", "baseline_starts": 1, "max_rounds": 1, "env": {"MODE": "private"}}
+def test_a_bundle_reproduces_its_regression_without_the_project(simulated_project, tmp_path):
+    project = simulated_project
+    keys = {"metrics": "ttft_ms.p50", "env": {"MODE": "private"}}
     project.write({"a": project.scripted(args=["--ttft-ms=40"], **keys)})
     project.tokendyno("run", "--accept")
     project.write({"a": project.scripted(args=["--ttft-ms=400"], **keys)})

@@ -10,8 +10,8 @@ from tests.support.project import wait_for
 from tokendyno.common import web
 
 
-def test_a_baseline_is_written_only_on_request_and_then_judges(dyno_project):
-    project = dyno_project
+def test_a_baseline_is_written_only_on_request_and_then_judges(simulated_project):
+    project = simulated_project
     project.write({"a": project.scripted(workloads=["burst", "chat"])})
     output = project.pytest()
     assert "--dyno-case=a/cpu/chat --dyno-accept" in output
@@ -22,10 +22,10 @@ def test_a_baseline_is_written_only_on_request_and_then_judges(dyno_project):
     project.tokendyno("run", "--strict", expect=3)
 
     project.pytest("--dyno-accept")
-    assert len(project.starts) == 3
+    assert len(project.starts) == 5
     (stored,) = project.folder.glob("baselines/*/a/cpu/chat.json")
     baseline = stored.read_text()
-    assert len(json.loads(baseline)["starts"]) == 3
+    assert len(json.loads(baseline)["starts"]) == 5
     project.tokendyno("run", "--strict")
     assert set(project.outcomes.values()) == {"pass"}
 
@@ -44,8 +44,8 @@ def test_a_baseline_is_written_only_on_request_and_then_judges(dyno_project):
     assert stored.read_text() == baseline
 
 
-def test_absent_hardware_is_skipped_unless_it_was_asked_for(dyno_project):
-    project = dyno_project
+def test_absent_hardware_is_skipped_unless_it_was_asked_for(simulated_project):
+    project = simulated_project
     project.write({"a": project.scripted(hardware="h100")})
     assert "this runner has no H100 device" in project.pytest()
     assert project.outcomes == {"a/h100/chat": "skipped"}
@@ -72,8 +72,8 @@ def test_on_stand_in_gpus_devices_are_granted_and_a_throttled_start_is_never_acc
     assert "got 0,1" in project.logs
 
 
-def test_a_build_is_judged_against_a_named_reference_with_no_baseline(dyno_project):
-    project = dyno_project
+def test_a_build_is_judged_against_a_named_reference_with_no_baseline(simulated_project):
+    project = simulated_project
     reference = {"command": project.scripted()["command"]}
     project.write({"a": project.scripted("--itl-ms", 200, reference=reference)})
     output = project.tokendyno("run", "--against", "reference", expect=1)
@@ -82,8 +82,8 @@ def test_a_build_is_judged_against_a_named_reference_with_no_baseline(dyno_proje
     assert "--itl-ms" in output
 
 
-def test_the_printed_bisect_finds_a_commit_of_the_users_own_work_tree(dyno_project, tmp_path):
-    project, history = dyno_project, History(tmp_path / "engine")
+def test_the_printed_bisect_finds_a_commit_of_the_users_own_work_tree(simulated_project, tmp_path):
+    project, history = simulated_project, History(tmp_path / "engine")
     project.env["TOKENDYNO_CACHE"] = str(tmp_path / "cache")
     history.commit(flags="--itl-ms=20")
     project.write(
@@ -101,16 +101,16 @@ def test_the_printed_bisect_finds_a_commit_of_the_users_own_work_tree(dyno_proje
     assert culprit in project.tokendyno(*project.cases["a/cpu/chat"]["next_steps"][0].split()[1:])
 
 
-def test_a_reference_that_cannot_be_had_is_an_error_and_costs_no_start(dyno_project):
-    project = dyno_project
+def test_a_reference_that_cannot_be_had_is_an_error_and_costs_no_start(simulated_project):
+    project = simulated_project
     project.env["DOCKER_HOST"] = f"unix://{project.folder.parent}/no.sock"
     project.write({"a": project.scripted(reference={"image": "old:1"})})
     project.tokendyno("run", "--against", "reference", expect=4)
     assert (project.outcomes, project.starts) == ({"a/cpu/chat": "error"}, [])
 
 
-def test_floors_comparisons_and_required_facts_need_no_baseline(dyno_project):
-    project = dyno_project
+def test_floors_comparisons_and_required_facts_need_no_baseline(simulated_project):
+    project = simulated_project
     project.write(
         {
             "quick": project.scripted(at_least={"output_tokens_per_s": 100_000}),

@@ -61,11 +61,11 @@ def test_runs_at_once_share_the_summary(dyno_project):
     assert project.summary["finished"]
 
 
-def test_a_strict_run_that_skipped_everything_is_not_green(dyno_project):
-    dyno_project.write({"a": dyno_project.scripted(hardware="h100")})
-    dyno_project.tokendyno("run")
-    dyno_project.tokendyno("run", "--strict", expect=3)
-    dyno_project.pytest("--dyno-strict", expect=1)
+def test_a_strict_run_that_skipped_everything_is_not_green(simulated_project):
+    simulated_project.write({"a": simulated_project.scripted(hardware="h100")})
+    simulated_project.tokendyno("run")
+    simulated_project.tokendyno("run", "--strict", expect=3)
+    simulated_project.pytest("--dyno-strict", expect=1)
 
 
 def test_a_bug_of_ours_is_not_a_regression(monkeypatch, capsys):

@@ -47,12 +47,12 @@ def test_a_declared_comparison_is_judged_in_pairs(dyno_project):
     assert "side by side" in output
 
 
-def test_where_it_cannot_be_done_it_says_why_and_goes_one_after_the_other(dyno_project):
-    target = paired(dyno_project, ["--ttft-ms", "600"], reference={"args": ["--ttft-ms", "200"]})
-    dyno_project.write({"t": target}, {"chat": CHAT | {"rate": 1000}})
-    output = dyno_project.tokendyno("run", "--against=reference", expect=1)
+def test_where_it_cannot_be_done_it_says_why_and_goes_one_after_the_other(simulated_project):
+    target = paired(simulated_project, ["--ttft-ms", "600"], reference={"args": ["--ttft-ms", "200"]})
+    simulated_project.write({"t": target}, {"chat": CHAT | {"rate": 1000}})
+    output = simulated_project.tokendyno("run", "--against=reference", expect=1)
     assert "not side by side: a `rate` or `duration_s` goes on" in output
-    assert len(dyno_project.starts) >= 5
+    assert len(simulated_project.starts) >= 5
 
 
 def test_a_loss_from_waiting_keeps_its_size(dyno_project):
@@ -126,8 +126,8 @@ def test_nothing_stays_frozen_or_alive_after_a_signal(dyno_project, number):
     assert harness.returncode != 0
 
 
-def test_a_known_regression_costs_one_start_and_points_to_ab(dyno_project):
-    project = dyno_project
+def test_a_known_regression_costs_one_start_and_points_to_ab(simulated_project):
+    project = simulated_project
     project.write({"t": project.scripted(args=["--ttft-ms", "40"])})
     project.tokendyno("run", "--accept")
     project.write({"t": project.scripted(args=["--ttft-ms", "500"])})
