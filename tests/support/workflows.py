@@ -10,12 +10,15 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
+from filelock import FileLock
 
 from tests.support.github import REPOSITORY, TOKEN
+from tests.support.real import CLEAN_LOCK
 
 _EXPRESSION = re.compile(r"\$\{\{(.*?)\}\}")
 _PART = re.compile(r"'[^']*'|[A-Za-z_][\w.*-]*\(?|\]\.\w+|&&|\|\||!(?!=)")
@@ -163,14 +166,15 @@ class Player:
         }
         env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
         wrapper = () if context.get("runs_on") == "ubuntu-latest" else self._self_hosted
-        done = subprocess.run(
-            [*wrapper, "bash", "-e", "-c", step["run"]],
-            cwd=workspace,
-            env=env,
-            capture_output=True,
-            text=True,
-            timeout=600,
-        )
+        with FileLock(CLEAN_LOCK) if "tokendyno clean" in step["run"] else nullcontext():
+            done = subprocess.run(
+                [*wrapper, "bash", "-e", "-c", step["run"]],
+                cwd=workspace,
+                env=env,
+                capture_output=True,
+                text=True,
+                timeout=600,
+            )
         played.log += (
             f"\n[{workspace.name}] $ {step['run']}\n{done.stdout}{done.stderr}[exit {done.returncode}]\n"
         )
