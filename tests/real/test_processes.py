@@ -7,6 +7,9 @@ from tests.support import real
 from tests.support.real_runs import BURST, CHAT, WORKLOADS, assert_measured, signal_under_load
 
 pytestmark = pytest.mark.real
+# Most processors only emulate the model's own bfloat16, which makes a load much longer.
+FLOAT32 = ["--dtype", "float32"]
+VLLM_ARGS = ["--enforce-eager", *FLOAT32]
 
 
 def vllm_target(program):
@@ -17,7 +20,7 @@ def vllm_target(program):
         "dummy_weights": True,
         "answers": True,
         "context_length": 256,
-        "args": [*real.VLLM_ARGS, *real.VLLM_TWO_LAYERS],
+        "args": [*VLLM_ARGS, *real.VLLM_TWO_LAYERS],
         "env": real.VLLM_ENV,
         "hardware": "cpu",
     }
@@ -26,7 +29,8 @@ def vllm_target(program):
 def test_transformers_as_a_process(dyno_project):
     real.hub_files("*.json", "*.safetensors")
     batching = ["--continuous-batching", "--cb-num-blocks", "256", "--cb-max-batch-tokens", "512"]
-    target = {"engine": "transformers", "model": real.MODEL, "args": batching, "hardware": "cpu"}
+    args = [*FLOAT32, *batching]
+    target = {"engine": "transformers", "model": real.MODEL, "args": args, "hardware": "cpu"}
     dyno_project.write({"smol": target | {"workloads": ["chat", "burst"], "answers": True}}, WORKLOADS)
     assert "1 passed, 3 skipped" in dyno_project.pytest("-m", "cpu")
     provenance = assert_measured(dyno_project, "smol/cpu")

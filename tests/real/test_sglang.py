@@ -5,6 +5,7 @@ import gzip
 import psutil
 import pytest
 
+from tests.real.test_processes import FLOAT32
 from tests.real.test_traffic import PAIRS, assert_pairs_timed_as_read
 from tests.support import real
 from tests.support.real_profiles import profiled
@@ -22,7 +23,9 @@ def test_the_shipped_tests_with_a_full_cache_and_then_a_killed_scheduler(dyno_pr
     """One start serves all: the last workload is the one that is shot."""
     project = dyno_project
     workloads = {"chat": CHAT, "crowd": CROWD, "burst": BURST, "doomed": BURST | {"output_tokens": 128}}
-    project.write({"smol": real.sglang_target(cache_tokens=1024) | {"workloads": list(workloads)}}, workloads)
+    target = real.sglang_target(cache_tokens=1024)
+    target["args"] += FLOAT32
+    project.write({"smol": target | {"workloads": list(workloads)}}, workloads)
     with project.begin("pytest", "perf_tests", "-m", "cpu") as harness:
         signal_under_load(project, harness, "sglang::sched", "burst", psutil.Process.kill)
         output = harness.communicate(timeout=300)[0]

@@ -5,8 +5,7 @@ import statistics
 
 import pytest
 
-from tests.real.test_processes import vllm_target
-from tests.support import real
+from tests.real.test_processes import VLLM_ARGS, vllm_target
 from tests.support.relay import relayed, tpots_ms
 from tokendyno.analysis.metrics import input_tokens, values
 from tokendyno.analysis.shares import cached_tokens
@@ -81,7 +80,7 @@ def llamacpp(llamacpp_bin, gguf_model, tokenizer_path):
 @pytest.fixture
 def vllm(vllm_program):
     drafts = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3, "prompt_lookup_min": 1}
-    args = [*real.VLLM_ARGS, "--speculative-config", json.dumps(drafts)]
+    args = [*VLLM_ARGS, "--speculative-config", json.dumps(drafts)]
     return vllm_target(vllm_program) | {"dummy_weights": False, "context_length": 1024, "args": args}
 
 
