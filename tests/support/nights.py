@@ -26,6 +26,7 @@ from tokendyno.jobs.run.selection import open_matrix
 from tokendyno.launch.builds.recipes import with_checkout
 
 CASE = "t/cpu/chat"
+_INTERRUPTED = {"tokendyno": 130, "pytest": pytest.ExitCode.INTERRUPTED}
 
 
 class Nights:
@@ -187,6 +188,24 @@ class SimulatedProject(Project):
         assert not self._overlapped
         return self._started
 
+    def kill(self, *command, when):
+        """Ends the command as SIGKILL would, at the first start at which `when()` holds."""
+        results, as_killed = self.folder / "results", self.folder / "as-killed"
+        start_engine = engine_slot.start_engine
+
+        def start_or_stop(*arguments):
+            if when():
+                shutil.copytree(results, as_killed)
+                raise KeyboardInterrupt
+            return start_engine(*arguments)
+
+        module, *arguments = command
+        with self._monkeypatch.context() as patch:
+            patch.setattr(engine_slot, "start_engine", start_or_stop)
+            self._finish(module, arguments, expect=_INTERRUPTED[module])
+        shutil.rmtree(results)  # SIGKILL leaves no time for a summary
+        as_killed.rename(results)
+
     def _finish(self, module, arguments, expect):
         self._started, self._overlapped = [], False
         command = {"tokendyno": main, "pytest": _pytest_within_pytest}[module]
@@ -220,7 +239,7 @@ def _pytest_within_pytest(arguments):
             patch.setattr(sys, "path", list(sys.path))
             for name in [name for name in os.environ if "XDIST" in name]:
                 patch.delenv(name)
-            # That plugin collects all garbage several times, which is slow in a process that has run for long.
+            # That plugin collects all garbage several times, which is slow in a large process.
             return pytest.main([*arguments, "-p", "no:unraisableexception"])
     finally:
         # The next project has files of the same names.

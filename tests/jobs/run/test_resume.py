@@ -72,16 +72,11 @@ def test_an_interrupted_accept_offers_a_command_that_goes_on(dyno_project, front
 
 
 @pytest.mark.parametrize("side_by_side", [False, True])
-def test_a_confirmation_goes_on_under_pytest_and_says_so(dyno_project, side_by_side):
-    project = dyno_project
-    work = ("--ttft-ms=0", "--itl-ms=0", "--burn-ms=25")  # an engine that waits is not paired
-    target = project.scripted("--startup-s=0.5", *work, **ONE_ROUND, side_by_side=side_by_side)
-    target["reference"] = {"command": [word.replace("-ms=25", "-ms=5") for word in target["command"]]}
-    if side_by_side:  # their starts overlap on purpose
-        for command in (target["command"], target["reference"]["command"]):
-            del command[command.index("--starts-file") : command.index("--starts-file") + 2]
-    project.write({"a": target})
-    kill_after(project, 2, "pytest", "perf_tests", "--dyno-against=reference")
+def test_a_confirmation_goes_on_under_pytest_and_says_so(simulated_project, side_by_side):
+    project = simulated_project
+    reference = {"command": project.scripted()["command"]}
+    project.write({"a": project.scripted("--ttft-ms=200", reference=reference, side_by_side=side_by_side)})
+    project.kill("pytest", "perf_tests", "--dyno-against=reference", when=lambda: finished(project) >= 2)
     made = {path.name for path in project.folder.glob("results/starts/*") if any(path.glob("chat.json"))}
     assert "from before" in project.pytest("--dyno-resume", expect=1)
     resumed = starts_of(project)

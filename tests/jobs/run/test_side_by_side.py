@@ -1,4 +1,4 @@
-"""Rounds, pairs and the memory of earlier runs, through the real commands on the scripted server."""
+"""Rounds, pairs and the memory of earlier runs, through the real commands."""
 
 import json
 import signal
@@ -38,11 +38,12 @@ def test_a_pull_request_is_judged_in_pairs(dyno_project, args, outcome, status):
     assert len(records(dyno_project)) == result["starts"]
 
 
-def test_a_declared_comparison_is_judged_in_pairs(dyno_project):
-    targets = {name: paired(dyno_project, args, metrics=[]) for name, args in {"a": SLOW, "b": FAST}.items()}
-    dyno_project.write(targets, comparisons={"a-keeps-up": {"case": "a/cpu/chat", "against": "b/cpu/chat"}})
-    output = dyno_project.tokendyno("run", expect=1)
-    (comparison,) = dyno_project.summary["comparisons"]
+def test_a_declared_comparison_is_judged_in_pairs(simulated_project):
+    project, keys = simulated_project, {"side_by_side": True, "metrics": []}
+    targets = {"a": project.scripted("--itl-ms=100", **keys), "b": project.scripted(**keys)}
+    project.write(targets, comparisons={"a-keeps-up": {"case": "a/cpu/chat", "against": "b/cpu/chat"}})
+    output = project.tokendyno("run", expect=1)
+    (comparison,) = project.summary["comparisons"]
     assert comparison["outcome"] == "failed"
     assert "side by side" in output
 
