@@ -1,4 +1,4 @@
-"""Rounds, pairs and the memory of earlier runs, through the real commands on the scripted server."""
+"""Rounds, pairs and the memory of earlier runs, through the real commands."""
 
 import json
 import signal
@@ -38,21 +38,22 @@ def test_a_pull_request_is_judged_in_pairs(dyno_project, args, outcome, status):
     assert len(records(dyno_project)) == result["starts"]
 
 
-def test_a_declared_comparison_is_judged_in_pairs(dyno_project):
-    targets = {name: paired(dyno_project, args, metrics=[]) for name, args in {"a": SLOW, "b": FAST}.items()}
-    dyno_project.write(targets, comparisons={"a-keeps-up": {"case": "a/cpu/chat", "against": "b/cpu/chat"}})
-    output = dyno_project.tokendyno("run", expect=1)
-    (comparison,) = dyno_project.summary["comparisons"]
+def test_a_declared_comparison_is_judged_in_pairs(simulated_project):
+    project, keys = simulated_project, {"side_by_side": True, "metrics": []}
+    targets = {"a": project.scripted("--itl-ms=100", **keys), "b": project.scripted(**keys)}
+    project.write(targets, comparisons={"a-keeps-up": {"case": "a/cpu/chat", "against": "b/cpu/chat"}})
+    output = project.tokendyno("run", expect=1)
+    (comparison,) = project.summary["comparisons"]
     assert comparison["outcome"] == "failed"
     assert "side by side" in output
 
 
-def test_where_it_cannot_be_done_it_says_why_and_goes_one_after_the_other(dyno_project):
-    target = paired(dyno_project, ["--ttft-ms", "600"], reference={"args": ["--ttft-ms", "200"]})
-    dyno_project.write({"t": target}, {"chat": CHAT | {"rate": 1000}})
-    output = dyno_project.tokendyno("run", "--against=reference", expect=1)
+def test_where_it_cannot_be_done_it_says_why_and_goes_one_after_the_other(simulated_project):
+    target = paired(simulated_project, ["--ttft-ms", "600"], reference={"args": ["--ttft-ms", "200"]})
+    simulated_project.write({"t": target}, {"chat": CHAT | {"rate": 1000}})
+    output = simulated_project.tokendyno("run", "--against=reference", expect=1)
     assert "not side by side: a `rate` or `duration_s` goes on" in output
-    assert len(dyno_project.starts) >= 5
+    assert len(simulated_project.starts) >= 5
 
 
 def test_a_loss_from_waiting_keeps_its_size(dyno_project):
@@ -126,8 +127,8 @@ def test_nothing_stays_frozen_or_alive_after_a_signal(dyno_project, number):
     assert harness.returncode != 0
 
 
-def test_a_known_regression_costs_one_start_and_points_to_ab(dyno_project):
-    project = dyno_project
+def test_a_known_regression_costs_one_start_and_points_to_ab(simulated_project):
+    project = simulated_project
     project.write({"t": project.scripted(args=["--ttft-ms", "40"])})
     project.tokendyno("run", "--accept")
     project.write({"t": project.scripted(args=["--ttft-ms", "500"])})
