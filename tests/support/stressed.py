@@ -14,6 +14,7 @@ from tests.support import real
 from tests.support.gguf_model import write_tiny_gguf
 
 SUPPORT = real.ROOT / "tests/support"
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 def tokenizer():
@@ -108,3 +109,52 @@ def run(folder, target, *arguments, **workload):
     assert summary.exists(), output
     (case,) = json.loads(summary.read_text())["cases"]
     return Stressed(case, output, time.monotonic() - began)
+
+
+# Each has a context and a cache that two minutes of one core can fill.
+def _vllm():
+    args = ["--enforce-eager", "--dtype", "float32", "--num-gpu-blocks-override", "6"]
+    target = {"engine": "vllm", "command": [str(real.vllm_program())], "model": real.MODEL, "args": args}
+    return target | {
+        "context_length": 256,
+        "env": real.VLLM_ENV | ONE_THREAD | {"VLLM_CPU_OMP_THREADS_BIND": "nobind"},
+    }
+
+
+def _sglang():
+    target = real.sglang_target(cache_tokens=768, real_weights=True)
+    return target | {"context_length": 256, "args": [*target["args"], "--dtype", "float32"]}
+
+
+def _transformers():
+    args = [
+        "--dtype",
+        "float32",
+        "--continuous-batching",
+        "--cb-num-blocks",
+        "256",
+        "--cb-max-batch-tokens",
+        "512",
+    ]
+    return {
+        "engine": "transformers",
+        "model": real.MODEL,
+        "args": args,
+        "context_length": 256,
+        "env": ONE_THREAD,
+    }
+
+
+def _ollama():
+    target = {"engine": "ollama", "command": [str(real.program("ollama", "TOKENDYNO_TEST_OLLAMA"))]}
+    model = {"model": str(real.gguf_model()), "tokenizer": tokenizer(), "context_length": 256}
+    return target | model | {"args": ["--num_thread", "1"]}
+
+
+HEALTHY = {
+    "llamacpp": lambda: llamacpp("-c", "2048", "-np", "4", tiny=True),
+    "vllm": _vllm,
+    "sglang": _sglang,
+    "transformers": _transformers,
+    "ollama": _ollama,
+}

@@ -7,6 +7,8 @@ from tokendyno.data.records import Provenance, Record
 from tokendyno.data.timings import commonest_error, completed_in
 from tokendyno.data.verdicts import Sample
 
+_FEWEST_REPEATED = 40
+
 
 def assess(record: Record) -> Sample:
     completed = completed_in(record.loads)
@@ -36,8 +38,13 @@ def assess(record: Record) -> Sample:
 
 
 def _unchecked(record: Record) -> str | None:
-    why = record.aftermath and record.aftermath.unwatched
-    return f"leaks were not sought: {why}" if why else None
+    if not (after := record.aftermath):
+        return None
+    if after.unwatched:
+        return f"leaks were not sought: {after.unwatched}"
+    if after.repeated < _FEWEST_REPEATED:
+        return f"only a large leak could show, in {after.repeated} repeated requests; raise `duration_s`"
+    return None
 
 
 def _idle_share(record: Record, seconds: float) -> float | None:

@@ -1,6 +1,6 @@
 """The state in which a long load leaves an engine: what it holds on to, how fast it is, what still runs."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
 from tokendyno.data.base import Spec
@@ -14,13 +14,14 @@ class _Least(NamedTuple):
 
 
 _LEAST: dict[Resource, _Least] = {
-    "host memory": _Least(2e3, 8e6),
-    "device memory": _Least(2e3, 64e6),
+    "host memory": _Least(5e3, 5e6),
+    "device memory": _Least(5e3, 64e6),
     "open files": _Least(0.01, 32),
     "threads": _Least(0.01, 32),
 }
 _PARTS = 4
 _STEADY = 0.4  # every part adds at least this much of the mean step: neither one jump nor levelling off
+_SWINGS = 3  # a garbage collector's, which growth must exceed
 FEWEST_READINGS = 2 * _PARTS
 SLOWER = 1.5  # times as long. Heat costs a device less than that
 
@@ -52,16 +53,27 @@ class Growth(Spec):
         return self.grown / max(1, self.requests)
 
     @property
+    def swing(self) -> int:
+        """The most that it ever fell by."""
+        amounts = [amount for _, amount in self.readings]
+        return max(peak - amount for peak, amount in zip(accumulate(amounts, max), amounts, strict=True))
+
+    @property
     def is_suspect(self) -> bool:
         amounts = [amount for _, amount in self.floors]
         late = amounts[-1] > amounts[max(0, len(amounts) - 3)]
-        return late and self.a_request >= _LEAST[self.resource].a_request
+        return late and self.grown > self.swing / 2 and self.a_request >= _LEAST[self.resource].a_request
 
     @property
     def is_steady(self) -> bool:
         steps = [after - before for (_, before), (_, after) in pairwise(self.floors)]
-        enough = len(self.readings) >= FEWEST_READINGS and self.is_suspect
+        enough = (
+            len(self.readings) >= FEWEST_READINGS and self.is_suspect and self.grown > _SWINGS * self.swing
+        )
         return enough and min(steps) >= _STEADY * self.grown / len(steps)
+
+    def could_show_in(self, requests: float) -> bool:
+        return self.is_suspect and self.a_request * requests >= _LEAST[self.resource].in_all
 
     @property
     def is_a_leak(self) -> bool:

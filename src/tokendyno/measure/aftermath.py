@@ -33,8 +33,9 @@ _PACE_TOKENS, _PACE_WAVES = 8, 5
 _RECOVERY_S = 20  # for which a slower engine is tried again
 _LATE_GAUGES_S = 45  # SGLang sets its gauges only every 30 s once it is idle
 _IDLE_GAUGES = {"running": 0, "waiting": 0, "kv_used": 0.005}  # what each may have risen by
+_MOST_S = 30  # for a first look
 _ROUNDS = 16  # in the time for a first look
-_CONFIRMING_S = 60
+_CONFIRMING_S = 90
 _OTHER_CORES = 0.3  # more than before, which others may have used while the engine was timed
 
 Key = tuple[Resource, str]
@@ -42,7 +43,7 @@ Key = tuple[Resource, str]
 
 def share_for_leaks(workload: Workload) -> float:
     """In seconds."""
-    return min((workload.duration_s or 0) / 10, _CONFIRMING_S)
+    return min((workload.duration_s or 0) / 10, _MOST_S)
 
 
 def shortened(call: Call) -> Call:
@@ -69,9 +70,10 @@ class AftermathWatch:
             return
         count(self._caller.send(calls, _STREAMS, seconds=self._seconds / 3))
         seen = [exchange.call for exchange in self._caller.latest]
-        rounds = self._rounds(seen, count)
-        first = self._watch(rounds, self._seconds * 2 / 3, lambda _: False)
-        suspects = {(one.resource, one.owner) for one in first if one.is_suspect}
+        began = perf_counter()
+        first = self._watch(self._rounds(seen, _STREAMS, count), self._seconds * 2 / 3, lambda _: False)
+        in_time = self.found.repeated * _CONFIRMING_S / (perf_counter() - began)
+        suspects = {(one.resource, one.owner) for one in first if one.could_show_in(in_time)}
         if not suspects:
             return
 
@@ -80,7 +82,10 @@ class AftermathWatch:
             enough = all(len(one.readings) >= 2 * FEWEST_READINGS for one in own)
             return enough and (any(one.is_a_leak for one in own) or not any(one.is_suspect for one in own))
 
-        further = self._watch(rounds, _CONFIRMING_S, is_settled)
+        # Requests that meet make batches of ever new shapes, and an engine may keep kernels for each.
+        streams = 1 if any("memory" in resource for resource, _ in suspects) else _STREAMS
+        count(self._caller.send(seen, streams))
+        further = self._watch(self._rounds(seen, streams, count), _CONFIRMING_S, is_settled)
         steady = [one for one in further if (one.resource, one.owner) in suspects and one.is_steady]
         self.found = self.found.replace(growths=steady)
 
@@ -147,13 +152,13 @@ class AftermathWatch:
         return float(seconds)
 
     def _rounds(
-        self, calls: Sequence[Call], count: Callable[[Sequence[Exchange]], object]
+        self, calls: Sequence[Call], streams: int, count: Callable[[Sequence[Exchange]], object]
     ) -> Iterator[dict[Key, int]]:
         """Endless. Each gives the amounts at rest after it."""
         endless, size = cycle(calls), _STREAMS
         while True:
             began = perf_counter()
-            count(self._caller.send(list(islice(endless, size)), _STREAMS))
+            count(self._caller.send(list(islice(endless, size)), streams))
             self.found = self.found.replace(repeated=self.found.repeated + size)
             pace = size / (perf_counter() - began)
             size = max(_STREAMS, min(2 * size, int(pace * self._seconds / 2 / _ROUNDS)))

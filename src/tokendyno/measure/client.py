@@ -31,7 +31,7 @@ from tokendyno.measure.traffic.script import Call
 _NO_SUCH_PATH = {404, 405}
 _FORM_FIELDS = re.compile("ignore_eos|stream_options|use .max_completion_tokens")
 _TRIES = 3
-_FIRST_CALLS = 32
+_FIRST_CALLS = 16
 
 
 def headers_of(target: Target) -> Headers:

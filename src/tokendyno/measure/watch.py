@@ -133,7 +133,8 @@ def placed_in(crash: Crash, loads: Sequence[Timings]) -> Crash:
 def placed_under(crash: Crash, stress: Stress) -> Crash:
     """A hang is placed where it began."""
     after_s = max((one.sent_s for one in stress.open_at_the_end), default=stress.seconds)
-    return crash.replace(finished=stress.served, requests=stress.served + stress.failed, after_s=after_s)
+    requests = stress.served + max(stress.failed, len(stress.open_at_the_end))
+    return crash.replace(finished=stress.served, requests=requests, after_s=after_s)
 
 
 def await_launched(client: EngineClient, server: Server, watch: Watch, progress: Progress) -> Crash | None:

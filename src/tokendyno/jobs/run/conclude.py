@@ -43,10 +43,11 @@ def conclude(measured: MeasuredCase, judgement: Judgement, seconds: float, conte
     elif not outcome.red and (tail := slower_tail(today or stored, now, case.policy)):
         findings = (tail, *findings)
     broken = [sample for sample in judgement.samples if sample.broken and sample.arm == "candidate"]
-    has_served = bool(baseline or references or (judgement.crash and judgement.crash.requests))
+    under_stress = any(sample.stress for sample in judgement.samples)
+    has_served = baseline or references or under_stress or (judgement.crash and judgement.crash.requests)
     searches = commands.searches(case, old, provenance, changes) if has_served else ()
     steps = commands.after(case.id, outcome, searches)
-    if outcome is Outcome.FAILED and broken and broken[0].wrong_output:
+    if outcome is Outcome.FAILED and broken and (broken[0].wrong_output or under_stress):
         steps = commands.after_wrong_output(case.id, searches, changed=judgement.output_changed)
     elif any(finding.kind == NOT_ACCEPTED for finding in findings):
         steps = (f"or have the gate judge it: {commands.run(case.id)}",)

@@ -64,7 +64,9 @@ class Mix:
         if number == 0:
             return self._usual(random, dict.fromkeys(self.features, 0.15), min(16, self._size.streams))
         if number == 1:
-            return self._flood(random, {}, _FLOOD_STEPS) or self._usual(random, {"long_prompt": 1}, streams)
+            return self._flood(random, {"block_border": 0.4}, _FLOOD_STEPS) or self._usual(
+                random, {"long_prompt": 1}, streams
+            )
         if number == 2:
             chosen = {"long_answer": 0.7, "shared_prefix": 0.3, "cancel": 0.2, "stall": 0.4, "logprobs": 0.6}
             chosen = {name: share for name, share in chosen.items() if name in self.features}
@@ -82,7 +84,7 @@ class Mix:
         self._writer.begin(f"{self._seed} repeated")
         brief = [name for name in self.features if name not in SHAPES or name in ("cancel", "shared_prefix")]
         room = _Room(min(self._room(32).input, 128), 4)
-        return [self._call(random, dict.fromkeys(brief, 0.3), room) for _ in range(32)]
+        return [self._call(random, dict.fromkeys(brief, 0.3), room) for _ in range(16)]
 
     def _room(self, streams: int, scale: float = 1) -> _Room:
         """So that all the open requests together take about so many steps."""
@@ -143,7 +145,7 @@ class Mix:
             prompt = random.randint(int(room.least_share * room.input), room.input)
         prompt = max(1, min(prompt, longest - output))
         if "context_limit" in features:
-            return longest - output, output
+            return longest - max(2, output), max(2, output)  # as when it was tried
         if "block_border" in features and random.random() < 0.7:
             prompt = _at_a_border(random, prompt, (-1, 0, 0, 1))
         elif "block_border" in features:

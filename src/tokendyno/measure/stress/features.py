@@ -47,11 +47,9 @@ def _n(draft: Draft) -> None:
 
 
 def _sampling(draft: Draft) -> None:
-    choice = draft.random.choice
-    temperature, top_p = choice(((0.3, 1.0), (0.5, 1.0), (0.7, 0.95), (1.0, 0.9), (1.0, 0.1), (1.2, 0.8)))
+    pairs = ((0.3, 1.0), (0.5, 1.0), (0.7, 0.95), (1.0, 0.9), (1.0, 0.1), (1.2, 0.8))
+    temperature, top_p = draft.random.choice(pairs)
     draft.sampling |= {"temperature": temperature, "top_p": top_p}
-    if choice((True, False)):
-        draft.fields["seed"] = draft.random.randrange(2**31)
 
 
 def _top_k(draft: Draft) -> None:

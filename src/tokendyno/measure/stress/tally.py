@@ -101,7 +101,7 @@ class Tally:
         failed = [one.ended for one in latest if one.stream.error and one.ended >= last_sign]
         moment = min(failed, default=perf_counter())
         earlier = [one for one in latest if one.sent < moment]
-        self._count(earlier, 1)
+        self._count([one for one in earlier if not _was_given_up(one)], 1)
         return [
             OpenRequest(
                 line=one.line,
@@ -127,6 +127,11 @@ class Tally:
         )
 
 
+def _was_given_up(exchange: Exchange) -> bool:
+    """By us, which tells nothing that the crash does not."""
+    return bool(exchange.stream.error and exchange.stream.error_kind.kind == "stopped")
+
+
 def _input_tokens(exchange: Exchange) -> int:
     counted = exchange.stream.input_tokens
     return counted if counted > 0 and choices_in(exchange.call.body) == 1 else exchange.call.input_tokens
@@ -141,6 +146,6 @@ def _most_tokens_held(exchanges: Sequence[Exchange]) -> int:
     changes = []
     for one in exchanges:
         if len(one.stream.times) > 1 and not {"shared_prefix", "stall"} & set(one.call.features):
-            tokens = _input_tokens(one) + len(one.stream.times) // 2
+            tokens = _input_tokens(one) + len(one.stream.times)
             changes += [(one.stream.times[0], tokens), (one.stream.times[-1], -tokens)]
     return max(accumulate(change for _, change in sorted(changes)), default=0)
