@@ -13,6 +13,7 @@ hardware: # each name is a pytest marker
 workloads: # with no concurrency or rate, all prompts are sent at once
   tiny-chat: {prompts: 24, input_tokens: 16, output_tokens: 16, concurrency: 8}
   tiny-burst-1024: {prompts: 1024, input_tokens: 16, output_tokens: 8, stability: true}
+  tiny-stress: {stress: true, duration_s: 30}
 
   one-stream: {prompts: 8, input_tokens: 128, output_tokens: 256, concurrency: 1}
   chat: {prompts: 256, input_tokens: 128, output_tokens: 128, concurrency: 32}
@@ -20,6 +21,7 @@ workloads: # with no concurrency or rate, all prompts are sent at once
   # Its speed rests on the prefix cache, which the others are built to miss.
   conversations: {prompts: 64, turns: 4, shared_prefix_tokens: 1024, lengths: 128/128, concurrency: 32}
   burst-1024: {prompts: 1024, input_tokens: 128, output_tokens: 512, stability: true}
+  stress: {stress: true, duration_s: 180} # a new mix of valid requests in each run; it can kill a server
 
   # The loads of the five field cases. Where a report gives no length or count, we chose one.
   one-answer:
@@ -53,7 +55,7 @@ targets:
     hardware: cpu
     side_by_side: true # for `tokendyno ab`, and for the gate once you name a `reference` such as an older venv
     tolerance: 30% # until then only stored starts can judge it, on a shared CPU; the default is 5%
-    workloads: [tiny-chat, tiny-burst-1024]
+    workloads: [tiny-chat, tiny-burst-1024, tiny-stress]
 
   # Every night, on one device and an ungated model. A base model seldom ends its answer early,
   # which matters for TGI: it cannot be told to go on.
@@ -64,7 +66,7 @@ targets:
     context_length: 8192
     quantization: [none, fp8]
     hardware: [h100, a100, mi300x]
-    workloads: [one-stream, chat, long-prompts, conversations, burst-1024]
+    workloads: [one-stream, chat, long-prompts, conversations, burst-1024, stress]
     overrides:
       mi300x: {image: "vllm/vllm-openai-rocm:v0.32.0"}
     exclude:
@@ -76,7 +78,7 @@ targets:
     model: Qwen/Qwen2.5-7B
     context_length: 8192
     hardware: h100
-    workloads: [one-stream, chat, long-prompts, conversations, burst-1024]
+    workloads: [one-stream, chat, long-prompts, conversations, burst-1024, stress]
 
   qwen-7b-tgi:
     engine: tgi
@@ -85,7 +87,7 @@ targets:
     context_length: 8192
     args: [--dtype, bfloat16] # the model's own, as on the others; TGI would take float16
     hardware: h100
-    workloads: [one-stream, chat, long-prompts, conversations, burst-1024]
+    workloads: [one-stream, chat, long-prompts, conversations, burst-1024, stress]
 
   qwen-7b-trtllm:
     tags: [trtllm]
@@ -94,7 +96,7 @@ targets:
     model: Qwen/Qwen2.5-7B
     context_length: 8192
     hardware: h100
-    workloads: [one-stream, chat, long-prompts, conversations, burst-1024]
+    workloads: [one-stream, chat, long-prompts, conversations, burst-1024, stress]
 
   smol-llamacpp:
     tags: [llamacpp]
@@ -109,7 +111,7 @@ targets:
     hardware: cpu
     side_by_side: true # with the baseline's own image
     tolerance: {default: 5%, ttft_ms.p50: 15%} # median TTFT jumps with the phase of a batch
-    workloads: [tiny-chat]
+    workloads: [tiny-chat, stress]
 
   # The field cases: five bug reports with a bad number and no earlier good one.
   # They take hours, and all but Qwen need HF_TOKEN for a gated model.

@@ -21,6 +21,7 @@ _LEAST: dict[Resource, _Least] = {
 }
 _PARTS = 4
 _STEADY = 0.4  # every part adds at least this much of the mean step: neither one jump nor levelling off
+_JUMPS = 6  # at least. A heap that settles grows in a few, as vLLM's does on a CPU
 _SWINGS = 3  # a garbage collector's, which growth must exceed
 FEWEST_READINGS = 2 * _PARTS
 SLOWER = 1.5  # times as long. Heat costs a device less than that
@@ -70,7 +71,8 @@ class Growth(Spec):
         enough = (
             len(self.readings) >= FEWEST_READINGS and self.is_suspect and self.grown > _SWINGS * self.swing
         )
-        return enough and min(steps) >= _STEADY * self.grown / len(steps)
+        jump = max(after - before for (_, before), (_, after) in pairwise(self.readings))
+        return enough and min(steps) >= _STEADY * self.grown / len(steps) and self.grown >= _JUMPS * jump
 
     def could_show_in(self, requests: float) -> bool:
         return self.is_suspect and self.a_request * requests >= _LEAST[self.resource].in_all

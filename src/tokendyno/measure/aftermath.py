@@ -68,8 +68,9 @@ class AftermathWatch:
         if not self._amounts():
             self.found = self.found.replace(unwatched="the engine's processes are not on this host")
             return
-        count(self._caller.send(calls, _STREAMS, seconds=self._seconds / 3))
-        seen = [exchange.call for exchange in self._caller.latest]
+        warming = self._caller.send(calls, _STREAMS)
+        count(warming)
+        seen = [exchange.call for exchange in warming if not exchange.stream.error] or calls
         began = perf_counter()
         first = self._watch(self._rounds(seen, _STREAMS, count), self._seconds * 2 / 3, lambda _: False)
         in_time = self.found.repeated * _CONFIRMING_S / (perf_counter() - began)

@@ -63,7 +63,7 @@ def target_text(draft: Draft, hardware: str) -> str:
     """Indented to stand under `targets`."""
     keys: dict[str, Any] = {key: draft.keys[key] for key in _KEY_ORDER if key in draft.keys} | draft.keys
     prefix = "tiny-" if hardware == "cpu" else ""
-    keys |= {"hardware": hardware, "workloads": [f"{prefix}chat", f"{prefix}burst-1024"]}
+    keys |= {"hardware": hardware, "workloads": [prefix + name for name in ("chat", "burst-1024", "stress")]}
     stem = str(keys["model"]).rstrip("/").rpartition("/")[2].removesuffix(".gguf")
     name = re.sub(r"[^a-z0-9.]+", "-", stem.lower()).strip("-.")[:60] or "production"
     text = yaml.safe_dump(

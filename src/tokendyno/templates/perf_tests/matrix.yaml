@@ -8,8 +8,10 @@ hardware: # each name is a pytest marker: pytest perf_tests -m h100
 workloads: # with no concurrency or rate, all prompts are sent at once
   tiny-chat: {prompts: 24, input_tokens: 16, output_tokens: 16, concurrency: 8}
   tiny-burst-1024: {prompts: 1024, input_tokens: 16, output_tokens: 8, stability: true}
+  tiny-stress: {stress: true, duration_s: 30}
   chat: {prompts: 256, input_tokens: 128, output_tokens: 128, concurrency: 32}
   burst-1024: {prompts: 1024, input_tokens: 128, output_tokens: 512, stability: true}
+  stress: {stress: true, duration_s: 180} # a new mix of valid requests in each run; it can kill a server
 
 targets:
   smol: # a local process; needs tokendyno's `cpu` extra
@@ -20,7 +22,7 @@ targets:
     hardware: cpu
     side_by_side: true # for `tokendyno ab`, and for the gate once you name a `reference` such as an older venv
     tolerance: 30% # until then only stored starts can judge it, on a shared CPU; the default is 5%
-    workloads: [tiny-chat, tiny-burst-1024]
+    workloads: [tiny-chat, tiny-burst-1024, tiny-stress]
 
   qwen-7b: # a container
     engine: vllm
@@ -29,4 +31,4 @@ targets:
     context_length: 8192
     quantization: [none, fp8] # a list is an axis
     hardware: h100
-    workloads: [chat, burst-1024]
+    workloads: [chat, burst-1024, stress]
