@@ -18,6 +18,8 @@ from tokendyno.plugin.views import ComparisonVerdict, RunningEngine, Verdict
 # What baselines and verdicts are made of; docs/api.md says so.
 INTERNAL = {
     "against",
+    "stress",
+    "unchecked",
     "answers",
     "work",
     "rounds",

@@ -1,4 +1,4 @@
-"""Starts llama-server, and stands before it with one planted fault.
+"""Starts a server, and stands before it with one planted fault.
 
     faulty_proxy.py --fault=NAME llama-server ... --port PORT ...
 
@@ -14,9 +14,11 @@ import sys
 import threading
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
-FAULTS = ("none", "late", "cached", "cancelled", "leak")
+FAULTS = ("none", "late", "cached", "cancelled", "leak", "refuses_n", "breaks_on_n", "sheds", "noisy")
 LATE_TOKENS, SHARED_CHARACTERS, LEAKED_BYTES = 100, 100, 50_000
+WARM = 60  # requests, by when the first questions are over
 
 
 class State:
@@ -24,6 +26,7 @@ class State:
     engine_port = 0
     openings = set()
     kept = []
+    requests = 0
     was_cancelled = False
 
 
@@ -39,6 +42,21 @@ def garbled_from(body):
     if {"cached": is_cached, "cancelled": after_a_cancellation}.get(State.fault):
         return 0
     return LATE_TOKENS if State.fault == "late" else float("inf")
+
+
+def refusal_of(body):
+    """A status and a message."""
+    State.requests += 1
+    if State.fault == "refuses_n" and "n" in body:
+        return 400, "n is not allowed"
+    if State.fault in ("breaks_on_n", "noisy") and State.requests > WARM:
+        if "n" in body and "stop" in body and State.fault == "breaks_on_n":
+            return 500, f"slot {State.requests} lost its choice"
+        if State.requests % 10 == 0:
+            return 500, f"request {State.requests} met an old bug"
+    if State.fault == "sheds" and State.requests > WARM and State.requests % 10 == 0:
+        return 503, "the queue is full"
+    return None
 
 
 def garbled(line):
@@ -57,8 +75,15 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         size = int(self.headers["content-length"])
         content = self.rfile.read(size)
-        if len(content) == size:
-            self.forward(content, garbled_from(json.loads(content)))
+        if len(content) < size:
+            return
+        body = json.loads(content)
+        if refusal := refusal_of(body):
+            self.send_response(refusal[0])
+            self.end_headers()
+            self.wfile.write(json.dumps({"error": refusal[1]}).encode())
+        else:
+            self.forward(content, garbled_from(body))
 
     def forward(self, content, garbage_from):
         with closing(http.client.HTTPConnection("127.0.0.1", State.engine_port)) as engine:
@@ -87,6 +112,8 @@ class Server(ThreadingHTTPServer):
 
 
 def main(fault, *command):
+    """`@FILE` reads the first argument from a file."""
+    fault = Path(fault[1:]).read_text().split()[-1] if fault.startswith("@") else fault
     State.fault, command = fault.removeprefix("--fault="), list(command)
     assert State.fault in FAULTS
     at = command.index("--port") + 1

@@ -47,9 +47,10 @@ def shared_cache():
     return llamacpp("-c", "1024", "-np", "4", "--kv-unified", tiny=True)
 
 
-def behind_a_proxy(fault):
-    target = llamacpp("-c", "1024", "-np", "4")
-    proxy = [sys.executable, str(SUPPORT / "faulty_proxy.py"), f"--fault={fault}"]
+def behind_a_proxy(fault, target=None):
+    """By default before real llama.cpp with the real model."""
+    target = target or llamacpp("-c", "1024", "-np", "4")
+    proxy = [sys.executable, str(SUPPORT / "faulty_proxy.py"), fault if "@" in fault else f"--fault={fault}"]
     return target | {"command": [*proxy, *target["command"]]}
 
 

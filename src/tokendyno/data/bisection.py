@@ -34,6 +34,7 @@ class Probe(Spec):
     skipped: str | None = None  # why nothing could be measured
     served: bool = True  # it got past start-up
     crash: Crash | None = None  # failed requests too
+    faults: tuple[str, ...] = ()  # under stress, all that it showed, whether or not they were sought
     values: dict[str, float] = {}
     disturbed_by: str | None = None  # the kind of a finding
     alone_because: str = ""  # why it was not measured side by side, though the case asks for that

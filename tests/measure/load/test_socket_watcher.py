@@ -14,7 +14,7 @@ TOKEN = b'data: {"choices": [{"text": "a"}]}\n\n'
 
 def test_one_read_is_split_at_what_each_glance_saw():
     ours, theirs = socket.socketpair()
-    watcher, request = SocketWatcher(), Mock(stream=Stream(), asked_output=3)
+    watcher, request = SocketWatcher(), Mock(stream=Stream(), asked_output=3, reader=None)
     connection = Connection(Mock(), watcher)
     connection.connection_made(Mock(get_extra_info={"socket": ours}.get))
     connection.send(request)

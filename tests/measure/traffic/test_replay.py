@@ -314,9 +314,23 @@ def test_a_prompt_file_says_what_it_drops(arguments, notes):
         ([ASK], "--input-tokens 2", "recorded text is sent whole"),
         ([ASK], "--api completions", "is recorded for chat"),
         ([ASK], '--sampling {"temperature":0}', "keep their own settings"),
-        ([ASK], "--duration-s 2 --rate 1", "is cut with --replay-until-s"),
     ],
 )
 def test_a_bad_recording_is_named_before_anything_is_sent(replay, content, options, message, capsys):
     assert not replay(content, options, expect=2)
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("pages", [{}, VLLM], ids=["by new words", "by a salt"])
+def test_a_replay_loops_for_its_duration_and_no_lap_shares_a_prefix(replay, result, pages):
+    lines = [ASK | {"timestamp": 0}, ASK | {"timestamp": 100}]
+    sent = replay(lines, "--duration-s 0.9", pages=pages)
+    assert len(sent) == result()["completed"]
+    assert 4 <= len(sent) <= 9  # one is due each tenth of a second
+    laps = [(one.body["messages"], one.body.get("cache_salt")) for one in sent]
+    assert laps[0][0] == ASK["messages"]
+    assert laps[0] == laps[1] != laps[2] == laps[3]
+
+
+def test_a_replay_without_times_loops_with_all_its_lines_open(replay, result):
+    assert len(replay([ASK, ASK], "--duration-s 0.5")) == result()["completed"] > 4

@@ -49,10 +49,7 @@ def summary_of(result: CaseResult, claims: Sequence[Claim] = ()) -> FaultSummary
     broken = any(sample.broken for sample in own)
     at_fault = [sample for sample in own if sample.fault]
     kinds = [result.crash.kind] if result.crash else []
-    kinds += [_kind(finding) for sample in own for finding in sample.findings if finding.fails]
-    stress = next((sample.stress for sample in own if sample.stress), None)
-    if stress and not result.crash:
-        kinds += [f"an error: {error.gist}" for error in stress.of_kind("fault")]
+    kinds += [kind for sample in own for kind in faults_of(sample)]
     if result.provenance and not result.crash and unmet_requirement(result.provenance):
         kinds.append("unmet_requirement")
     return FaultSummary(
@@ -61,8 +58,15 @@ def summary_of(result: CaseResult, claims: Sequence[Claim] = ()) -> FaultSummary
         losses={loss.name: round(loss.most, 5) for loss in _losses(result, claims)},
         baseline=result.baseline.anchor if result.baseline else "",
         answers=result.trouble.seen.answers if result.trouble else _texts(at_fault, steady_only=True),
-        seed=stress and stress.seed,
+        seed=next((sample.stress.seed for sample in own if sample.stress), None),
     )
+
+
+def faults_of(sample: Sample) -> dict[str, str]:
+    """Its messages, by what tells one fault from another. The errors around a crash only follow from it."""
+    errors = sample.stress.of_kind("fault") if sample.stress and not sample.crash else []
+    found = {f"an error: {error.gist}": str(error) for error in errors}
+    return found | {_kind(finding): finding.message for finding in sample.findings if finding.fails}
 
 
 def summary_of_the_reference(result: CaseResult, claims: Sequence[Claim] = ()) -> FaultSummary:

@@ -3,11 +3,12 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 from tokendyno.analysis.gate.company import crash_in_company, idling, waiting
+from tokendyno.analysis.gate.fault_summary import faults_of
 from tokendyno.analysis.gate.judge import rounds_of_a_baseline
 from tokendyno.analysis.gate.output import Output, judge_output, output_of
 from tokendyno.analysis.gate.samples import breakage
@@ -97,7 +98,8 @@ class Prober:
             start_s=time.monotonic() - built,
             skipped=self._wrong_commit(start),
             served=sample.crash is None or start.startup_s is not None,
-            crash=sample.crash or self._failure(start, sample),
+            crash=sample.crash or self._failure(revision, start, sample),
+            faults=tuple(faults_of(sample)) if sample.stress else (),
             values={name: value for name, value in sample.values.items() if value is not None},
             disturbed_by=next((finding.kind for finding in sample.findings if finding.disturbs), None),
             record=sample.record,
@@ -192,10 +194,12 @@ class Prober:
             return f"the engine says that it is commit {reported[:10]}, so the recipe gave the wrong code"
         return None
 
-    def _failure(self, start: StartInfo, sample: Sample) -> Crash | None:
+    def _failure(self, revision: str, start: StartInfo, sample: Sample) -> Crash | None:
         """A start that lives but fails the test counts like a crash."""
         if unmet := unmet_requirement(start.provenance):
             return Crash(kind="unmet_requirement", line=unmet)
+        if sample.stress:
+            return None if sample.wrong_output else self._sought_fault(revision, faults_of(sample))
         if sample.fault and not (sample.failed or sample.wrong_output):
             return Crash(kind="failed_requests", line=sample.fault.message)
         if not sample.failed:
@@ -204,6 +208,16 @@ class Prober:
         late = any(load.info.stopped == "deadline" for load in loads)
         line = f"{sample.failed} of {sample.failed + sample.completed} requests failed: {sample.error}"
         return Crash(kind="timeout" if late else "failed_requests", line=line)
+
+    def _sought_fault(self, revision: str, faults: Mapping[str, str]) -> Crash | None:
+        """A stress load may meet several. One that the good end has too is old, unless there is no other."""
+        good, sought = self._task.line.names[0], self._task.faults
+        old = {kind for probe in self._earlier if probe.revision == good for kind in probe.faults}
+        old |= faults.keys() if revision == good else set()
+        if sought is not None:
+            new = set(sought) - old or set(sought)
+            faults = {kind: message for kind, message in faults.items() if kind in new}
+        return next((Crash(kind="stress_fault", line=message) for message in faults.values()), None)
 
 
 def _check_runner(sample: Sample) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tokendyno.analysis.gate.fault_summary import faults_of
 from tokendyno.common.errors import InputError, suggest
 from tokendyno.common.progress import Progress
 from tokendyno.common.secret_places import HIDDEN, VARIABLE
@@ -48,6 +49,7 @@ class Failure:
     good: str | None
     bad: str | None
     starts: tuple[str, ...]
+    faults: tuple[str, ...]  # as `faults_of` names them
 
 
 def read_failure(results: Path, case_id: str | None) -> Failure:
@@ -59,8 +61,9 @@ def read_failure(results: Path, case_id: str | None) -> Failure:
     good = _known_good(summary, result, results)
     bad = result.provenance.revision if result.provenance else None
     starts = tuple(sample.start for sample in result.samples)
+    faults = tuple(kind for sample in result.candidate_samples for kind in faults_of(sample))
     return Failure(
-        result.case, summary.matrix, _symptoms_in(result), good.revision if good else None, bad, starts
+        result.case, summary.matrix, _symptoms_in(result), good and good.revision, bad, starts, faults
     )
 
 
@@ -127,6 +130,7 @@ class BisectTask:
     line: RevisionRange
     repository: Repository | None
     from_starts: tuple[str, ...] = ()  # of the failed run
+    faults: tuple[str, ...] | None = None  # that its stress load showed. No other counts, but any crash does
 
     def key(self, device: str) -> str:
         """Probes are shared only by bisects that agree on all of this."""
@@ -144,6 +148,8 @@ class BisectTask:
             names,
             [self.repository.find(name) for name in self.request.revisions] if self.repository else None,
         ]
+        if self.faults is not None:
+            identity.append(self.faults)
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
 
 
@@ -172,7 +178,8 @@ def task_from(request: BisectOptions, progress: Progress) -> BisectTask:
     line = _line(request, repository)
     check_recipe(target)
     starts = failure.starts if failure else ()
-    return BisectTask(request, path, case.replace(target=target), symptoms, line, repository, starts)
+    faults = failure.faults if failure and case.workload.stress else None
+    return BisectTask(request, path, case.replace(target=target), symptoms, line, repository, starts, faults)
 
 
 def _one_case(matrix: Matrix, pattern: str | None) -> Case:
