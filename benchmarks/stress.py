@@ -21,11 +21,6 @@ from tests.support.batching_server.faults import FAULTS
 LIMIT_S = 180
 
 
-def why(run):
-    case = run.case
-    return (case["crash"]["kind"] if case["crash"] else case["reason"])[:110]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("faults", nargs="*", default=list(FAULTS))
@@ -45,10 +40,7 @@ def main():
             folder = (options.keep or Path(scratch)) / f"{fault or 'healthy'}-{seed}"
             run = stressed.run(folder, stressed.scripted(fault), seed=seed)
             symptom = FAULTS[fault][0] if fault else "healthy"
-            print(
-                f"{symptom:<8}{fault or '':<34}{run.case['outcome']:<9}{run.seconds:4.0f} s  {why(run)}",
-                flush=True,
-            )
+            print(f"{symptom:<8}{fault or '':<34}{run}", flush=True)
             return run.case["outcome"] in ("crashed", "failed"), run.seconds
 
         results = list(pool.map(one, *zip(*plan, strict=True)))

@@ -12,11 +12,16 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+from collections import Counter
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-FAULTS = ("none", "late", "cached", "cancelled", "leak", "refuses_n", "breaks_on_n", "sheds", "noisy")
+FAULTS = (
+    "none", "late", "cached", "cancelled", "leak", "refuses_n", "breaks_on_n", "sheds", "noisy",
+    "refuses_long", "lacks_a_kernel", "sheds_most", "sheds_a_while", "breaks_on_repeats",
+)  # fmt: skip
 LATE_TOKENS, SHARED_CHARACTERS, LEAKED_BYTES = 100, 100, 50_000
 WARM = 60  # requests, by when the first questions are over
 
@@ -27,6 +32,8 @@ class State:
     openings = set()
     kept = []
     requests = 0
+    prompts = Counter()
+    sheds_until = 0
     was_cancelled = False
 
 
@@ -56,6 +63,19 @@ def refusal_of(body):
             return 500, f"request {State.requests} met an old bug"
     if State.fault == "sheds" and State.requests > WARM and State.requests % 10 == 0:
         return 503, "the queue is full"
+    prompt = str(body.get("prompt") or body.get("messages"))
+    State.prompts[prompt] += 1
+    if State.fault == "refuses_long" and len(prompt.split()) > 200:
+        return 400, "the prompt is too long"
+    if State.fault == "lacks_a_kernel" and "n" in body:
+        return 500, "NotImplementedError: unsupported head size, kernel not implemented"
+    if State.fault == "sheds_most" and State.requests > WARM and body.get("max_tokens") != 2:
+        return 503, "the queue is full"
+    if State.fault == "sheds_a_while":
+        State.sheds_until = time.monotonic() + 3 if State.requests == 2 * WARM else State.sheds_until
+        return (503, "the queue is full") if time.monotonic() < State.sheds_until else None
+    if State.fault == "breaks_on_repeats" and State.requests > WARM and State.prompts[prompt] > 2:
+        return (500, "a stale entry") if body.get("max_tokens") != 2 else None
     return None
 
 
@@ -96,7 +116,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.end_headers()
                 tokens = 0
                 for line in response:
-                    is_event = line.startswith(b'data: {"choices"')
+                    is_event = line.startswith(b"data: {") and b'"choices"' in line
                     tokens += is_event
                     self.wfile.write(garbled(line) if is_event and tokens > garbage_from else line)
                 return None

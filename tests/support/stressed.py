@@ -78,6 +78,10 @@ class Stressed(NamedTuple):
     def errors(self):
         return [error["message"] for error in self.stress["errors"] if error["kind"] == "fault"]
 
+    def __str__(self):
+        why = self.case["crash"]["kind"] if self.case["crash"] else self.case["reason"]
+        return f"{self.case['outcome']:<9}{self.seconds:4.0f} s  {why[:110]}"
+
 
 def write_matrix(folder, target, workload):
     matrix = {

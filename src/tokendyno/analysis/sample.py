@@ -44,6 +44,10 @@ def _unchecked(record: Record) -> str | None:
         return f"leaks were not sought: {after.unwatched}"
     if after.repeated < _FEWEST_REPEATED:
         return f"only a large leak could show, in {after.repeated} repeated requests; raise `duration_s`"
+    if not (after.before_ms and after.after_ms):
+        return (
+            "whether the load left the engine slower is unknown: the requests for that failed or ended early"
+        )
     return None
 
 

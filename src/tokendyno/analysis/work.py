@@ -72,8 +72,14 @@ class _Mean(NamedTuple):
 
 def work_of(record: Record) -> Work | None:
     if stress := record.stress:
-        features = stress.features
-        return Work(requests=max(1, stress.served), output_tokens=0, output_share=0, features=features)
+        return Work(
+            requests=max(1, stress.served),
+            output_tokens=0,
+            output_share=0,
+            features=stress.features,
+            longest_prompt=stress.longest_prompt,
+            context_tokens=stress.context_tokens,
+        )
     if record.offline and record.offline.requests:
         tokens = record.offline.output_tokens / record.offline.requests
         share = tokens / longest(record.case.workload.output_tokens)
@@ -217,6 +223,9 @@ def _shortfalls(before: Work, after: Work, whole: bool) -> Iterator[Shortfall]:
         yield Shortfall("less_work", "the server took requests as {}, and now only as {}".format(*forms))
     if lost := [name for name in before.features or () if name not in (after.features or ())]:
         yield Shortfall("less_work", f"the engine no longer takes {', '.join(lost)}")
+    if after.context_tokens and after.context_tokens < (1 - _LEAST_SHORTFALL) * (before.longest_prompt or 0):
+        served = f"the engine served prompts of {before.longest_prompt:,} tokens"
+        yield Shortfall("less_work", f"{served}, and now takes only {after.context_tokens:,}")
     if after.output_share < (1 - _LEAST_SHORTFALL) * before.output_share:
         change = f"{number(before.output_tokens)} to {number(after.output_tokens)}"
         shares = (_Mean(one.output_share, one.output_share_sd, one.requests) for one in (before, after))

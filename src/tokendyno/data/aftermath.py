@@ -91,6 +91,7 @@ class Aftermath(Spec):
     slower_excuse: str = ""  # what else may have slowed it
     still_busy: dict[str, float] = {}  # by `Gauge`: those that were 0 before, and stayed above that
     waited_s: float = 0  # for them to fall
+    broke_on: str = ""  # how many of these requests, and how. A stress load counts them with its own
 
     @property
     def is_slower(self) -> bool:

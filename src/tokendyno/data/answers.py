@@ -121,4 +121,7 @@ class Work(Spec):
     degenerate_share: float | None = None
     stuck_share: float | None = None  # like the next, as `LoadInfo` counts them
     stuck_alike_share: float | None = None
-    features: tuple[str, ...] | None = None  # that the engine took, which is all that a stress load has
+    # A stress load has only these.
+    features: tuple[str, ...] | None = None  # that the engine took
+    longest_prompt: int | None = None  # that it served
+    context_tokens: int | None = None  # beyond which it refuses

@@ -188,6 +188,8 @@ class Workload(Spec):
         if other := sorted(workload.model_fields_set - set(_STRESS_KEYS)):
             takes = ", ".join(f"`{key}`" for key in _STRESS_KEYS[2:])
             raise ValueError(f"a stress load chooses its own requests, so no `{other[0]}`; it takes {takes}")
+        if workload.deadlines.first_token_s:
+            raise ValueError("a stress load makes requests queue on purpose, so it takes no `first_token_s`")
         return validate({"duration_s": _STRESS_S, "seed": None, **given, "stability": True})
 
     @model_validator(mode="after")

@@ -29,7 +29,14 @@ from tokendyno.data.specs import Case, Comparison, Workload
 from tokendyno.data.stress import Stress
 
 Values = dict[str, float | None]  # by the names in catalog.METRICS
-_NOT_OF_THE_OUTPUT = ("warm_up_failed", "nothing_served", "memory_leak", "left_running", "left_slower")
+_NOT_OF_THE_OUTPUT = (
+    "warm_up_failed",
+    "nothing_served",
+    "memory_leak",
+    "left_running",
+    "left_failing",
+    "left_slower",
+)
 
 
 class Outcome(StrEnum):

@@ -16,9 +16,10 @@ _SHEDDING = re.compile(
     "|request queue is full"  # SGLang
     "|maximum pending requests exceeded"  # Ollama
 )
-# llama.cpp refuses with HTTP 500, and TGI within a stream.
+# llama.cpp refuses with HTTP 500, and TGI within a stream. A kernel's "unsupported" or "not implemented" is
+# no refusal.
 _REFUSING = re.compile(
-    r"not (?:yet )?(?:supported|implemented)|unsupported|does not support|only one completion choice"
+    r"(?:is|are) not (?:yet )?supported|unsupported param|only one completion choice"
     r"|requires --|input validation error|exceeds the available context",
     re.IGNORECASE,
 )

@@ -20,7 +20,7 @@ from tokendyno.data.launch import Dialect
 from tokendyno.data.specs import Sampling, Workload
 from tokendyno.launch.accelerators import ACCELERATORS
 from tokendyno.launch.runtimes.base import Server
-from tokendyno.measure.caller import Caller, Exchange
+from tokendyno.measure.caller import Caller
 from tokendyno.measure.monitor.sampler import watch_any_engine
 from tokendyno.measure.monitor.usage import family_of
 from tokendyno.measure.traffic.greedy import limit_of, with_limit
@@ -63,16 +63,14 @@ class AftermathWatch:
         before_ms, self._others_before = self._pace()
         self.found = Aftermath(before_ms=before_ms)
 
-    def seek_leaks(self, calls: Sequence[Call], count: Callable[[Sequence[Exchange]], object]) -> None:
-        """`count` is told what came of them."""
+    def seek_leaks(self, calls: Sequence[Call]) -> None:
         if not self._amounts():
             self.found = self.found.replace(unwatched="the engine's processes are not on this host")
             return
         warming = self._caller.send(calls, _STREAMS)
-        count(warming)
         seen = [exchange.call for exchange in warming if not exchange.stream.error] or calls
         began = perf_counter()
-        first = self._watch(self._rounds(seen, _STREAMS, count), self._seconds * 2 / 3, lambda _: False)
+        first = self._watch(self._rounds(seen, _STREAMS), self._seconds * 2 / 3, lambda _: False)
         in_time = self.found.repeated * _CONFIRMING_S / (perf_counter() - began)
         suspects = {(one.resource, one.owner) for one in first if one.could_show_in(in_time)}
         if not suspects:
@@ -85,8 +83,8 @@ class AftermathWatch:
 
         # Requests that meet make batches of ever new shapes, and an engine may keep kernels for each.
         streams = 1 if any("memory" in resource for resource, _ in suspects) else _STREAMS
-        count(self._caller.send(seen, streams))
-        further = self._watch(self._rounds(seen, streams, count), _CONFIRMING_S, is_settled)
+        self._caller.send(seen, streams)
+        further = self._watch(self._rounds(seen, streams), _CONFIRMING_S, is_settled)
         steady = [one for one in further if (one.resource, one.owner) in suspects and one.is_steady]
         self.found = self.found.replace(growths=steady)
 
@@ -134,8 +132,8 @@ class AftermathWatch:
         for wave in range(_PACE_WAVES):
             prompts = [Prompt(self._writer.write(8), 8, _PACE_TOKENS) for _ in range(_STREAMS)]
             sent = self._caller.send([call_for(one, Sampling(), self._dialect) for one in prompts], _STREAMS)
-            if all(one.served and len(one.stream.times) > _PACE_TOKENS / 2 for one in sent):
-                times.append(1e3 * (max(one.stream.times[-1] for one in sent) - sent[0].sent))
+            if all(one.served and one.output_tokens > _PACE_TOKENS / 2 for one in sent):
+                times.append(1e3 * (max(one.ended for one in sent) - sent[0].sent))
             if wave and perf_counter() > began + self._seconds / 8:
                 break
         cores = (self._seconds_of_others() - others_s) / max(perf_counter() - began, 0.2)
@@ -152,14 +150,12 @@ class AftermathWatch:
                 seconds -= sum(process.cpu_times()[:2])
         return float(seconds)
 
-    def _rounds(
-        self, calls: Sequence[Call], streams: int, count: Callable[[Sequence[Exchange]], object]
-    ) -> Iterator[dict[Key, int]]:
+    def _rounds(self, calls: Sequence[Call], streams: int) -> Iterator[dict[Key, int]]:
         """Endless. Each gives the amounts at rest after it."""
         endless, size = cycle(calls), _STREAMS
         while True:
             began = perf_counter()
-            count(self._caller.send(list(islice(endless, size)), streams))
+            self._caller.send(list(islice(endless, size)), streams)
             self.found = self.found.replace(repeated=self.found.repeated + size)
             pace = size / (perf_counter() - began)
             size = max(_STREAMS, min(2 * size, int(pace * self._seconds / 2 / _ROUNDS)))

@@ -9,6 +9,7 @@ from math import inf, isnan
 from time import perf_counter
 
 from tokendyno.data.specs import Deadlines
+from tokendyno.engines.limits import sheds
 from tokendyno.measure.answers.reply_stream import ReplyStream
 from tokendyno.measure.client import EngineClient
 from tokendyno.measure.load.choices import ChoicesStream
@@ -19,6 +20,8 @@ from tokendyno.measure.load.unstreamed import Unstreamed
 from tokendyno.measure.traffic.script import Call, choices_in
 
 _FLOWING_S = 1.0
+_TRIES = 3
+_FEWEST_BROKEN = 3
 
 
 class EngineStopped(Exception):
@@ -34,10 +37,27 @@ class Exchange:
     sent: float
     ended: float
     line: int = 0  # in the log of what was sent
+    shed_when_idle: bool = False  # again and again, which no load explains
 
     @property
     def served(self) -> bool:
         return not (self.stream.error or self.stream.cancelled)
+
+    @property
+    def output_tokens(self) -> int:
+        """A chunk may hold several, and a server may not count them."""
+        return max(self.stream.output_tokens, len(self.stream.times))
+
+    @property
+    def shed(self) -> bool:
+        error = self.stream.error
+        return bool(error and sheds(error, self.stream.error_kind) and not self.shed_when_idle)
+
+    @property
+    def broke(self) -> bool:
+        return self.shed_when_idle or bool(
+            self.stream.error and self.stream.error_kind.broke and not self.shed
+        )
 
 
 class SentLog:
@@ -72,39 +92,61 @@ class Caller:
         self.client, self.deadlines, self._log = client, deadlines, log
         self.stalled = False
         self.latest: list[Exchange] = []  # of the last `send`, also where that raised
+        # A check passes over a request that failed, so these are kept for the verdict.
+        self.broken: list[Exchange] = []
+        self._sent = 0
+        self._tries = _TRIES
 
-    def ask(self, call: Call) -> Exchange:
-        return self.send([call])[0]
+    def ask(self, call: Call, *, on_trial: bool = False) -> Exchange:
+        """On its own. It is sent again if it is shed. One that is `on_trial` may well fail."""
+        for _ in range(self._tries):
+            (exchange,) = self._send([call], 1, 0, inf)
+            if not exchange.shed:
+                break
+        else:
+            exchange.shed_when_idle = exchange.stream.error_kind.status == 503  # 429 may be a rate limit
+            self._tries = 1 if exchange.shed_when_idle else _TRIES  # it is red by then
+        if not on_trial:
+            self._note([exchange])
+        return exchange
 
     def send(
         self, calls: Sequence[Call], streams: int = 1, *, gap_s: float = 0, seconds: float = inf
     ) -> list[Exchange]:
         """In the order in which they went out. Raises EngineStopped.
 
-        None goes out after `seconds`. After twice that, all that are still open are cancelled, but only while
-        tokens come: a hang must not pass for a slow engine.
+        None goes out after `seconds`. After twice that, those that are merely slow are cancelled.
         """
+        self._note(self._send(calls, streams, gap_s, seconds))
+        return self.latest
+
+    def broke_on(self) -> str:
+        """Empty unless it broke on a quarter: llama.cpp fails an answer that is cut within a character."""
+        if len(self.broken) < max(_FEWEST_BROKEN, self._sent / 4):
+            return ""
+        return f"{len(self.broken):,} of {self._sent:,} untimed requests: {self.broken[0].stream.error}"
+
+    def _note(self, exchanges: Sequence[Exchange]) -> None:
+        self._sent += len(exchanges)
+        self.broken += [one for one in exchanges if one.broke]
+
+    def _send(self, calls: Sequence[Call], streams: int, gap_s: float, seconds: float) -> list[Exchange]:
         ended: dict[Request, float] = {}
         requests = [self._request(call, number * gap_s, ended) for number, call in enumerate(calls)]
-        began = heard_at = perf_counter()
-        heard = 0
+        overtime = perf_counter() + 2 * seconds
 
-        def report(_finished: int, tokens: int, _seconds: float) -> None:
-            nonlocal heard, heard_at
-            heard, heard_at = tokens, heard_at if tokens == heard else perf_counter()
-
-        def abort() -> bool:
-            now = perf_counter()
-            is_over = now > began + 2 * seconds and now < heard_at + _FLOWING_S
-            for request in requests if is_over else ():
-                request.stream.cancelled |= request not in ended
-            return is_over or self.client.abort()
+        def patrol() -> bool:
+            if perf_counter() > overtime:
+                for request in _merely_slow(requests):
+                    request.stream.cancelled |= request not in ended
+            return self.client.abort()
 
         assert self.client.working
         endpoint = self.client.endpoint(self.client.working)
         endpoint.narrow = any(call.reader and call.reader.stall_s for call in calls)
+        deadlines = self.client.admitting(min(streams, len(calls)), self.deadlines)
         with room_for_connections(streams):
-            load = run_untimed(endpoint, requests, streams, self.deadlines, abort, report, seconds)
+            load = run_untimed(endpoint, requests, streams, deadlines, patrol, seconds)
         self._keep(calls, requests, ended)
         self.stalled = load.info.stopped in ("no_progress", "deadline")
         if self.stalled or self.client.abort() or self._has_died():
@@ -143,6 +185,18 @@ class Caller:
         last = max(self.latest, key=lambda exchange: exchange.ended, default=None)
         if not (last and last.stream.error) or last.stream.error_kind.of_the_form:
             return False
-        refusal = self.client.lasting_refusal(self.deadlines.progress_s)
-        self.stalled = bool(refusal and refusal.silent)
-        return refusal is not None
+        until = perf_counter() + self.deadlines.progress_s  # it may shed until cancelled work is done
+        while refusal := self.client.lasting_refusal(self.deadlines.progress_s):
+            if not refusal.passing or perf_counter() > until or self.client.abort():
+                self.stalled = refusal.silent
+                return True
+        return False
+
+
+def _merely_slow(requests: Sequence[Request]) -> list[Request]:
+    """Those that are getting tokens, and those that queue behind them. Any other may have hung."""
+    answered = [request for request in requests if request.stream.times]
+    since = perf_counter() - _FLOWING_S
+    flowing = [request for request in answered if request.stream.times[-1] > since]
+    last_taken = max((request.sent for request in answered), default=inf)
+    return flowing and flowing + [request for request in requests if request.sent > last_taken]

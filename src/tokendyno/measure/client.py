@@ -185,11 +185,13 @@ class EngineClient:
         return candidates[0]
 
     def _with_time_to_admit(self, workload: Workload) -> Workload:
-        """An engine that is still taking in a burst has not hung."""
         burst = min(filter(None, (workload.concurrency, workload.prompts)), default=0)
-        seconds = 0 if workload.rate else burst * ENGINES[self.target.engine].admission_s
-        deadlines = workload.deadlines
-        return workload.replace(deadlines=deadlines.replace(progress_s=deadlines.progress_s + seconds))
+        return workload.replace(deadlines=self.admitting(0 if workload.rate else burst, workload.deadlines))
+
+    def admitting(self, burst: int, deadlines: Deadlines) -> Deadlines:
+        """An engine that is still taking in a burst of so many requests has not hung."""
+        seconds = burst * ENGINES[self.target.engine].admission_s
+        return deadlines.replace(progress_s=deadlines.progress_s + seconds)
 
     def _probe(self, dialect: Dialect, limit_s: float) -> Refusal | None:
         deadlines = Deadlines(progress_s=max(1, limit_s), total_s=max(1, limit_s))

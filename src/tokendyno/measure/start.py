@@ -244,10 +244,10 @@ class Start:
             if record.crash:
                 return record
             self.progress.advance(blank.label, "looking for leaks")
-            aftermath.seek_leaks(list(map(shortened, self.client.first_calls(workload))), lambda _: None)
+            aftermath.seek_leaks(list(map(shortened, self.client.first_calls(workload))))
             aftermath.time_again()
             aftermath.await_idle()
-            return record.replace(aftermath=aftermath.found)
+            return record.replace(aftermath=aftermath.found.replace(broke_on=caller.broke_on()))
         except EngineStopped:
             return record.replace(crash=self._crash_in_calls(caller))
 
@@ -263,7 +263,8 @@ class Start:
             depth.follow(given, seconds_to_follow(record.loads))
         except EngineStopped:
             return record.replace(crash=self._crash_in_calls(caller))
-        return record.replace(answers=depth.answers)
+        broke_on = record.answers.broke_on or caller.broke_on()
+        return record.replace(answers=depth.answers.replace(broke_on=broke_on))
 
     def _crash_in_calls(self, caller: Caller) -> Crash:
         crash = self.watch.crash(self._symptom(caller.deadlines, caller.stalled, True), ailing=True)

@@ -9,9 +9,10 @@ from tests.support import factories
 from tests.support.made_answers import answers, lists
 from tests.support.real import ROOT
 from tokendyno.analysis.answers.deep import judge_deep
+from tokendyno.analysis.answers.own import judge_own
 from tokendyno.analysis.sample import assess
 from tokendyno.data.aftermath import Aftermath, Growth
-from tokendyno.data.answers import Followed, Parting
+from tokendyno.data.answers import Answers, Followed, Parting
 from tokendyno.data.specs import Workload
 from tokendyno.data.stress import RequestError, Stress, gist_of
 from tokendyno.engines.limits import told_cache, told_context
@@ -48,6 +49,14 @@ def is_wrong(*partings):
 )
 def test_what_no_rounding_explains(partings):
     assert is_wrong(*partings)
+
+
+def test_symbols_after_a_near_tie_are_not_wrong():
+    assert not is_wrong(*[[near_tie(7).replace(symbols=True)]] * 3)
+
+
+def test_anothers_words_are_wrong_even_where_no_answer_can_be_judged():
+    assert judge_own(Answers(unasked="the questions failed", foreign=["line 2 has line 1's"])).finding.fails
 
 
 def test_a_noisy_engine_is_not_wrong():

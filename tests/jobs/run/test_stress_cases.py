@@ -60,6 +60,11 @@ def test_a_key_that_it_would_ignore_is_refused(cases_of, key):
         cases_of({"engine": "llamacpp"}, key)
 
 
+def test_a_deadline_for_first_tokens_is_refused(cases_of):
+    with pytest.raises(InputError, match="takes no `first_token_s`"):
+        cases_of({"engine": "llamacpp"}, {"deadlines": {"first_token_s": 5}})
+
+
 def night(outcome, seed=None, *, excused=False):
     seen = FaultSummary(severity=Severity.BROKEN, seed=seed)
     trouble = FaultState(seen=seen, excused=excused) if seed else None

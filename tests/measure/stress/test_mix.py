@@ -66,3 +66,5 @@ def test_three_minutes_overfill_a_cache_of_the_size_of_a_gpus(tokenizer):
     flood = mix_of(tokenizer, size=size, step_s=9).episode(1)
     assert flood.streams == len(flood.calls)
     assert sum(call.input_tokens for call in flood.calls) > 1.2 * size.cache
+    rounded = size._replace(reading=16384, best_reading=30_000)
+    assert len(mix_of(tokenizer, size=rounded, step_s=9).episode(1).calls) == len(flood.calls)

@@ -76,8 +76,28 @@ def test_a_rare_error_is_shown_before_a_common_one(tmp_path):
     assert "lost its choice" in result.output
 
 
-def test_shedding_is_only_a_finding(tmp_path):
-    result = run(tmp_path, behind_a_proxy("sheds", scripted()), **SHORT)
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [("lacks_a_kernel", "not implemented"), ("sheds_most", "queue is full"), ("breaks_on_repeats", "stale")],
+)
+def test_an_error_is_not_excused_by_its_words_or_by_the_step_that_meets_it(tmp_path, fault, error):
+    result = run(tmp_path, behind_a_proxy(fault, scripted()), duration_s=3, seed=1)
+    assert result.case["outcome"] == "failed", result.output
+    assert any(error in message for message in result.errors)
+
+
+def test_a_context_that_shrank_is_said_and_is_red_against_a_baseline(tmp_path):
+    refusing = behind_a_proxy("refuses_long", scripted())
+    result = run(tmp_path, refusing, duration_s=8, seed=1)
+    assert "of 2,048 tokens" in result.stress["left_out"]["whole context"], result.output
+    assert run(tmp_path, scripted(), "--accept", duration_s=8).case["outcome"] == "accepted"
+    result = run(tmp_path, refusing, duration_s=8, seed=1)
+    assert (result.case["outcome"], "now takes only" in result.output) == ("failed", True), result.output
+
+
+@pytest.mark.parametrize("fault", ["sheds", "sheds_a_while"])
+def test_shedding_is_only_a_finding(tmp_path, fault):
+    result = run(tmp_path, behind_a_proxy(fault, scripted()), duration_s=6)
     assert (result.case["outcome"], "shed_load" in result.kinds) == ("pass", True), result.output
 
 
@@ -126,6 +146,10 @@ def test_a_soak_and_a_looping_replay_fail_on_a_leak_too(tmp_path):
         result = run(tmp_path, behind_a_proxy("leak", scripted()), **workload, concurrency=4, duration_s=3)
         assert (result.case["outcome"], "memory_leak" in result.kinds) == ("failed", True), result.output
     assert run(tmp_path, scripted(), **soak, concurrency=4, duration_s=3).case["outcome"] == "no_baseline"
+    result = run(
+        tmp_path, behind_a_proxy("breaks_on_repeats", scripted()), **soak, concurrency=4, duration_s=6
+    )
+    assert (result.case["outcome"], "left_failing" in result.kinds) == ("failed", True), result.output
 
 
 def test_cache_blocks_that_are_never_freed_are_red(tmp_path, monkeypatch):

@@ -20,8 +20,12 @@ _ADVICE = "run again without the prefix cache, CUDA graphs or speculation to nar
 
 
 def judge_deep(answers: Answers) -> AnswerVerdict:
-    followed = _followed(answers.followed)
-    return together(_foreign_words(answers), followed, judge_cached(answers), _far_end(answers))
+    return together(judge_known_words(answers), _followed(answers.followed), _far_end(answers))
+
+
+def judge_known_words(answers: Answers) -> AnswerVerdict:
+    """What must or must not be said is known, so this holds even on a server that disagrees with itself."""
+    return together(_foreign_words(answers), _through_the_cache(answers))
 
 
 def _wrong(message: str) -> AnswerVerdict:
@@ -61,9 +65,7 @@ def _wrong_ones(followed: Sequence[Followed]) -> list[Followed]:
         return wrong
     near_ties = [part.gap or 0 for one in followed for part in one.partings if part.is_a_near_tie]
     # An answer that has been followed twice counts once.
-    missed = {
-        one.name: one for one in followed if any(part.is_a_miss or part.symbols for part in one.partings)
-    }
+    missed = {one.name: one for one in followed if any(map(_is_unlikely, one.partings))}
     if len(missed) >= max(_FEWEST, len(near_ties)):
         return list(missed.values())
     unthinkable = max(UNTHINKABLE, _NOISES * mean(near_ties or [0]))
@@ -78,6 +80,10 @@ def _wrong_ones(followed: Sequence[Followed]) -> list[Followed]:
         if count >= max(_AT_ONE_PLACE, got_there * 2 / 3):
             return [one for one in parted if one.partings[0].at == place]
     return []
+
+
+def _is_unlikely(parting: Parting) -> bool:
+    return parting.is_a_miss or (parting.symbols and not parting.is_a_near_tie)
 
 
 def _is_wrong_by_itself(answer: Followed) -> bool:
@@ -96,8 +102,7 @@ def _copied(replies: Replies) -> set[str]:
     return {reply.prompt for reply in replies if reply.is_right}
 
 
-def judge_cached(answers: Answers) -> AnswerVerdict:
-    """The right answer is known, so this holds even on a server that disagrees with itself."""
+def _through_the_cache(answers: Answers) -> AnswerVerdict:
     lost = [
         one for one in answers.far_again if one.prompt in _copied(answers.far) and not one.has_a_right_word
     ]
@@ -130,6 +135,9 @@ def judge_long_against(known: KnownAnswers, answers: Answers, whose: str) -> Ans
         why = "they have none in common" if known.long else f"{whose} lacks them; the next accept adds them"
         return unchecked(why, f"changes from the long answers of {whose}") if own else AnswerVerdict()
     if drift.level(known.noise, _LONG_NOISE) is not Level.WRONG:
-        return AnswerVerdict(checked=f"long answers against {whose} ({drift})")
+        others = len(known.long) - len(drift.pairs)  # a stress load's lengths follow the engine's speed
+        rest = unchecked("they failed, or had other lengths", f"{others} of the long answers of {whose}")
+        checked = f"long answers against {whose} ({drift})"
+        return AnswerVerdict(checked=checked, unchecked=rest.unchecked if others else "")
     shown = "" if answers.is_hashed else example(drift.worst, "before", "now")
     return _wrong(f"the long answers are not those of {whose} ({drift}){shown}")

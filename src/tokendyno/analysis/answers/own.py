@@ -2,7 +2,7 @@
 
 from statistics import mean
 
-from tokendyno.analysis.answers.deep import judge_cached, judge_deep
+from tokendyno.analysis.answers.deep import judge_deep, judge_known_words
 from tokendyno.analysis.answers.drift import WRONG_DISTANCE, Drift, Level, louder
 from tokendyno.analysis.answers.verdict import AnswerVerdict, example, finding_of, lines, together, unchecked
 from tokendyno.data.answers import Answers, Noise, Replies
@@ -54,11 +54,11 @@ def why_unjudged(answers: Answers) -> str:
 
 def judge_own(answers: Answers, usual_in_a_batch: Noise = _LEAST_BATCH_NOISE) -> AnswerVerdict:
     if answers.broke_on:
-        advice = "look for the cause in the log; these are short, greedy requests for log-probabilities"
+        advice = "look for the cause in the log; these are greedy requests for log-probabilities"
         return AnswerVerdict(finding_of(Level.WRONG, f"the server broke on {answers.broke_on}", advice))
     if why := why_unjudged(answers):
         # What differs at a second asking may have come through the prefix cache.
-        deep = judge_deep(answers) if _is_greedy(answers.alone) else judge_cached(answers)
+        deep = judge_deep(answers) if _is_greedy(answers.alone) else judge_known_words(answers)
         return deep if deep.finding else unchecked(why)
     if _no_language(answers.alone):
         shown = lines({"prompt": answers.alone[0].prompt, "answer": answers.alone[0].text})

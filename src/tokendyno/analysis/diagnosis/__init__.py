@@ -25,6 +25,7 @@ FINDINGS = (
     stress.nothing_served,
     soak.memory_leak,
     soak.left_running,
+    soak.left_failing,
     soak.left_slower,
     broken.invalid_answers,
     # The start did not measure the engine.

@@ -167,7 +167,7 @@ def _next_move(unsettled: Sequence[Trial], turns: Iterator[Arm]) -> Move:
 
 def _gets_a_start(trial: Trial, budget: Budget) -> bool:
     """The starts that a verdict needs are granted whatever the budget."""
-    need = max(trial.need("candidate"), trial.need("pair"))
+    need = max(trial.need("candidate"), trial.need("reference"), trial.need("pair"))
     if need is Need.HELPFUL:
         trial.stopped = budget.shortage(2 if trial.need("pair") else 1) or ""
         if not (trial.stopped or trial.within_reach(budget.starts_left())):

@@ -62,9 +62,8 @@ def read_failure(results: Path, case_id: str | None) -> Failure:
     bad = result.provenance.revision if result.provenance else None
     starts = tuple(sample.start for sample in result.samples)
     faults = tuple(kind for sample in result.candidate_samples for kind in faults_of(sample))
-    return Failure(
-        result.case, summary.matrix, _symptoms_in(result), good and good.revision, bad, starts, faults
-    )
+    revision = good.revision if good else None
+    return Failure(result.case, summary.matrix, _symptoms_in(result), revision, bad, starts, faults)
 
 
 def _chosen(summary: Summary, case_id: str | None, results: Path) -> CaseResult:

@@ -139,24 +139,26 @@ class Follower:
         return self._goes_on[like.path]
 
     def _agrees_with_itself(self, trial: GivenAnswer) -> list[bool]:
-        reply, _ = self._ask(trial, "", _TRIAL_TOKENS)
+        reply, _ = self._ask(trial, "", _TRIAL_TOKENS, on_trial=True)
         if not reply:
             return []
         given, agreed = _Text(trial._replace(chunks=(reply.text,)), self._caller.client.tokenizer), []
         for cut in given.cuts[-2:0:-4][:_TRIAL_PLACES]:
-            again, _ = self._ask(trial, given.text[:cut], 2)
+            again, _ = self._ask(trial, given.text[:cut], 2, on_trial=True)
             agreed.append(bool(again and again.text and given.text[cut:].startswith(again.text)))
         return agreed
 
-    def _ask(self, answer: GivenAnswer, begun: str, tokens: int) -> tuple[Reply | None, bool]:
+    def _ask(
+        self, answer: GivenAnswer, begun: str, tokens: int, *, on_trial: bool = False
+    ) -> tuple[Reply | None, bool]:
         """The reply, and whether the limit ended it."""
         scored = self._scored and answer.path not in self._unscored
         body = continued(answer.body, begun, tokens, scored=scored)
-        stream = self._caller.ask(Call(answer.path, body, 0, tokens)).stream
+        stream = self._caller.ask(Call(answer.path, body, 0, tokens), on_trial=on_trial).stream
         assert isinstance(stream, ReplyStream)
         if scored and stream.error and stream.error_kind.of_the_form and not begun:
             self._unscored.add(answer.path)
-            return self._ask(answer, begun, tokens)
+            return self._ask(answer, begun, tokens, on_trial=on_trial)
         return stream.reply(""), stream.ending == "length" or stream.output_tokens >= tokens
 
 

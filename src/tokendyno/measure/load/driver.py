@@ -279,7 +279,9 @@ class Driver:
             self._open_tokens += len(times)
             if times:
                 self._advanced_at, self._on_trial = max(self._advanced_at, times[-1]), False
-            if request.stream.done:
+            if request.stream.cancelled:
+                connection.end()
+            elif request.stream.done:
                 if now - connection.heard_at > _AFTER_DONE_S:
                     connection.end()
             elif request.asked_output and len(times) > 2 * request.asked_output + _RUNAWAY_CHUNKS:

@@ -17,7 +17,7 @@ from tokendyno.common.web import Headers
 from tokendyno.data.launch import Dialect
 from tokendyno.data.specs import Deadlines, Workload, longest
 from tokendyno.data.timings import Timings
-from tokendyno.measure.load.driver import Driver, Report
+from tokendyno.measure.load.driver import Driver
 from tokendyno.measure.load.endpoint import Endpoint, Request
 from tokendyno.measure.load.schedule import Schedule, schedules, steps_of
 from tokendyno.measure.traffic.script import LARGEST_COUNT
@@ -75,7 +75,6 @@ def run_untimed(
     streams: int,
     deadlines: Deadlines,
     abort: Callable[[], bool],
-    report: Report = lambda *_: None,
     seconds: float = inf,
 ) -> Timings:
     """Each request's stream holds its outcome. The timings have no rows, and say only how the load ended.
@@ -85,7 +84,7 @@ def run_untimed(
     shape = Workload(prompts=1, input_tokens=1, output_tokens=1, concurrency=streams, deadlines=deadlines)
     shape = shape.replace(duration_s=None if seconds == inf else seconds)
     driver = Driver(endpoint, Schedule(shape, iter(requests)))
-    return uvloop.run(driver.run(abort, report), debug=False)
+    return uvloop.run(driver.run(abort, lambda *_: None), debug=False)
 
 
 def _mixed(requests: Iterator[Request], count: int, extra: Sequence[Request]) -> Iterator[Request]:

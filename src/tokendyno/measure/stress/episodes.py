@@ -111,7 +111,7 @@ class Mix:
         """More at once than the cache holds, with answers that go on growing once it is full."""
         size = self._size
         cache = size.cache or size.reading * min(steps, 1) * self._step_s / _OVERFILL  # or what time allows
-        if cache / size.reading > steps * self._step_s:
+        if cache / max(size.reading, size.best_reading) > steps * self._step_s:
             return None
         seconds = max(min(steps, 1) * self._step_s, cache / size.reading)
         length = int(min(size.longest, max(64, cache / 4)))

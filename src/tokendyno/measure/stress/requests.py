@@ -97,7 +97,9 @@ class RequestWriter:
                 return _Prompt(text)
             return _Prompt(text, tuple(islice(cycle(draft.words), 2, 2 + shape.output_tokens)), draft.words)
         if draft.foreign_text and not opening:
-            return _Prompt(writer.cut(draft.foreign_text, tokens))
+            cut = writer.cut(draft.foreign_text, tokens)
+            if writer.count(cut) <= tokens:  # a character may take several
+                return _Prompt(cut)
         room = tokens - _QUOTED - 1
         if task and room >= max(shared, 2 * _QUOTED):
             text = writer.write(room, opening, shared)

@@ -1,10 +1,12 @@
 """Learns what an engine takes and how fast it is, so that the load reaches its edges in the time given."""
 
 import math
+from collections.abc import Sequence
 from random import Random
+from time import perf_counter
 from typing import NamedTuple
 
-from tokendyno.engines.limits import LIMIT_PAGES, refuses, sheds, told_cache, told_context
+from tokendyno.engines.limits import LIMIT_PAGES, refuses, told_cache, told_context
 from tokendyno.measure.caller import Caller, Exchange
 from tokendyno.measure.stress.features import FEATURES, IN_CHAT, is_ignored
 from tokendyno.measure.stress.requests import RequestWriter, Shape
@@ -13,6 +15,7 @@ from tokendyno.measure.stress.tally import Tally
 _SHORT = Shape(input_tokens=24, output_tokens=4)
 _FIRST_LENGTH, _MOST_TOKENS = 64, 1 << 20
 _MOST_STREAMS = 1024
+_SEARCH_STEPS = 3  # for the exact limit
 _CUT = 0.9  # of a prompt's tokens; a server that counts fewer has cut it
 
 
@@ -27,6 +30,7 @@ class Size(NamedTuple):
     reading: float
     writing: float  # of one stream
     writing_in_a_batch: float
+    best_reading: float = 0  # not rounded, so it decides no length
 
 
 def rounded_down(value: float) -> int:
@@ -41,7 +45,8 @@ class Sizing:
         """No request is to take much longer than `step_s`."""
         self._caller, self._writer, self._tally, self._step_s = caller, writer, tally, step_s
         self._random = Random(0)
-        self._reading, self._counted_share = 0.0, 1.0
+        self._reading, self._best_reading, self._counted_share = 0.0, 0.0, 1.0
+        self._is_promised = False  # the context, so that breaking below it is a fault
         self.features: list[str] = []
         self.left_out: dict[str, str] = {}
         self.context: int | None = None
@@ -57,9 +62,12 @@ class Sizing:
             else:
                 self.features.append(name)
 
+    def _ask(self, shape: Shape, features: Sequence[str] = ()) -> Exchange:
+        return self._caller.ask(self._writer.call(self._random, shape, features), on_trial=True)
+
     def _try(self, feature: str) -> str | None:
         """Why it is left out."""
-        exchange = self._caller.ask(self._writer.call(self._random, _SHORT, [feature] if feature else []))
+        exchange = self._ask(_SHORT, [feature] if feature else [])
         stream = exchange.stream
         if stream.error:
             if not (feature and _is_turned_away(exchange)):
@@ -72,18 +80,30 @@ class Sizing:
             self._writer.added[feature] = max(0, stream.input_tokens - exchange.call.input_tokens)
         return None
 
-    def size(self, believed_context: int | None, cache: int | None, most_streams: int | None) -> Size:
-        """The `believed_context` is the matrix's or the model's. The engine's own word counts for more."""
+    def size(
+        self, context: int | None, model_context: int | None, cache: int | None, most_streams: int | None
+    ) -> Size:
+        """`context` is the matrix's. The engine's own word counts for more, and the model's for less."""
         pages = self._caller.client.pages(LIMIT_PAGES)
         told = told_context(pages)
-        self.context, self.cache = told or believed_context, cache or told_cache(pages)
+        self._is_promised = bool(told or context)
+        self.context, self.cache = told or context or model_context, cache or told_cache(pages)
         longest = self._longest(told)
+        if told and self.context and self.context < _CUT * told:
+            self.left_out["whole context"] = f"it takes only {self.context:,} of {told:,} tokens"
         (alone,) = self._wave(1, 16)
-        writing = max(1, len(alone.stream.times), alone.stream.output_tokens) / (alone.ended - alone.sent)
+        writing = max(1, alone.output_tokens) / (alone.ended - alone.sent)
         streams, in_a_batch = self._widest(most_streams or _MOST_STREAMS)
-        speeds = map(rounded_down, (self._reading, writing, max(writing, in_a_batch)))
         return Size(
-            longest, longest == self.context, self.cache, most_streams or 2 * _MOST_STREAMS, streams, *speeds
+            longest=longest,
+            at_the_limit=longest == self.context,
+            cache=self.cache,
+            most_streams=most_streams or 2 * _MOST_STREAMS,
+            streams=streams,
+            reading=rounded_down(self._reading),
+            writing=rounded_down(writing),
+            writing_in_a_batch=rounded_down(max(writing, in_a_batch)),
+            best_reading=self._best_reading,
         )
 
     def _longest(self, told: int | None) -> int:
@@ -96,24 +116,24 @@ class Sizing:
             length = min(4 * length, top if top <= in_time else rounded_down(in_time))
             if length <= fits:
                 return fits
-        step, too_much = 1, length
-        while too_much - fits > 1:
+        step, too_much, until = 1, length, perf_counter() + _SEARCH_STEPS * self._step_s
+        while too_much - fits > 1 and perf_counter() < until:
             length = max(too_much - step, (fits + too_much) // 2)
             step *= 2
             if self._fits(length, told):
                 fits = length
             else:
                 too_much = length
-        self.context = fits or None
+        self.context = too_much - 1 if fits else None
         return fits or _SHORT.input_tokens
 
     def _fits(self, length: int, told: int | None) -> bool:
-        """Beyond what the engine told, any failure only shows the limit."""
+        """Where nothing was promised, any failure only shows the limit."""
         self._writer.begin(f"{self._tally.seed} length {length}")
-        exchange = self._caller.ask(self._writer.call(self._random, Shape(length - 2, 2)))
+        exchange = self._ask(Shape(length - 2, 2))
         stream = exchange.stream
         if stream.error:
-            if told and not _is_turned_away(exchange):
+            if self._is_promised and not _is_turned_away(exchange):
                 self._tally.count([exchange])
             return False
         share = stream.input_tokens / max(1, length - 2) if stream.input_tokens > 0 else 1
@@ -126,6 +146,7 @@ class Sizing:
             return False
         self._tally.count([exchange])
         self._reading = length / ((stream.times[0] if stream.times else exchange.ended) - exchange.sent)
+        self._best_reading = max(self._best_reading, self._reading)
         return True
 
     def _widest(self, most: int) -> tuple[int, float]:
@@ -142,10 +163,10 @@ class Sizing:
     def _wave(self, streams: int, output_tokens: int) -> list[Exchange]:
         self._writer.begin(f"{self._tally.seed} width {streams}")
         calls = [self._writer.call(self._random, Shape(4, output_tokens)) for _ in range(streams)]
-        self._tally.count(self._caller.send(calls, streams), streams)
-        return self._caller.latest
+        wave = self._caller.send(calls, streams)
+        self._tally.count(wave, streams)
+        return wave
 
 
 def _is_turned_away(exchange: Exchange) -> bool:
-    stream = exchange.stream
-    return any(test(stream.error or "", stream.error_kind) for test in (refuses, sheds))
+    return exchange.shed or refuses(exchange.stream.error or "", exchange.stream.error_kind)

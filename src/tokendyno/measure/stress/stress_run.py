@@ -75,9 +75,11 @@ class StressRun:
         self._sizing.try_features()
         self._show("finding the context")
         of_the_model = start.model.config.get("max_position_embeddings")
-        context = case.target.context_length or (of_the_model if isinstance(of_the_model, int) else None)
         size = self._sizing.size(
-            context, start.provenance.facts.kv_capacity_tokens, case.workload.concurrency
+            case.target.context_length,
+            of_the_model if isinstance(of_the_model, int) else None,
+            start.provenance.facts.kv_capacity_tokens,
+            case.workload.concurrency,
         )
         self._tally.longest = size.longest
         return size
@@ -108,11 +110,12 @@ class StressRun:
 
     def _look_afterwards(self, mix: Mix, aftermath: AftermathWatch) -> None:
         self._show("looking for leaks")
-        aftermath.seek_leaks(mix.to_repeat(), self._tally.count)
+        aftermath.seek_leaks(mix.to_repeat())
         aftermath.time_again()
         if self._depth:
             self._show("following the answers")
             self._depth.follow(self._suspects.others, _FOLLOWING * self._seconds, self._suspects.odd)
+        self._tally.count(self.caller.broken)
         self._show("waiting for the engine to be idle")
         aftermath.await_idle()
 

@@ -5,7 +5,7 @@ from itertools import accumulate
 from time import perf_counter
 
 from tokendyno.data.stress import ErrorClass, OpenRequest, RequestError, Stress, gist_of
-from tokendyno.engines.limits import refuses, sheds
+from tokendyno.engines.limits import refuses
 from tokendyno.measure.caller import Caller, Exchange
 from tokendyno.measure.stress.features import FEATURES
 from tokendyno.measure.traffic.script import choices_in
@@ -18,29 +18,28 @@ _SLACK_TOKENS = 4  # llama.cpp finishes a character
 class Tally:
     def __init__(self, caller: Caller, seed: int, zero: float) -> None:
         self._caller, self.seed, self._zero = caller, seed, zero
-        self._errors: dict[tuple[ErrorClass, str], RequestError] = {}  # by the class at first sight
+        self._errors: dict[tuple[ErrorClass, str], RequestError] = {}
         self._served = self._cancelled = self._longest_prompt = self._longest_answer = self._most_streams = 0
-        self._counted: Sequence[Exchange] = ()
-        self._asked_alone: set[str] = set()
+        self._counted: set[int] = set()  # lines
+        self._refused_alone: dict[str, bool] = {}  # by gist
         self.longest = 0  # a request that may be so long can end early
         self.most_tokens_held = 0
 
     def count(self, exchanges: Sequence[Exchange], streams: int = 1) -> None:
+        """Each only once."""
+        exchanges = [one for one in exchanges if one.line not in self._counted]
+        for one in filter(_may_be_refused, exchanges):
+            self._ask_alone(one)
         self._count(exchanges, streams)
-        for one in exchanges:
-            error, features = one.stream.error, set(one.call.features)
-            may_be_too_much = features & {*FEATURES, "context_limit"}
-            if error and may_be_too_much and refuses(error, one.stream.error_kind):
-                self._ask_alone(one, error)
 
     def _count(self, exchanges: Sequence[Exchange], streams: int) -> None:
-        self._counted = exchanges
+        self._counted |= {one.line for one in exchanges}
         self._most_streams = max(self._most_streams, min(streams, len(exchanges)))
         self.most_tokens_held = max(self.most_tokens_held, _most_tokens_held(exchanges))
         for one in exchanges:
             stream = one.stream
             if stream.error:
-                self._add("shed" if sheds(stream.error, stream.error_kind) else "fault", one, stream.error)
+                self._add(self._class_of(one), one, stream.error)
             elif stream.cancelled:
                 self._cancelled += 1
             elif why := next(self._breaches(one), None):
@@ -48,17 +47,20 @@ class Tally:
             else:
                 self._served += 1
                 self._longest_prompt = max(self._longest_prompt, _input_tokens(one))
-                self._longest_answer = max(self._longest_answer, _output_tokens(one) // len(stream.choices))
+                self._longest_answer = max(self._longest_answer, one.output_tokens // len(stream.choices))
 
-    def _ask_alone(self, refused: Exchange, error: str) -> None:
+    def _ask_alone(self, refused: Exchange) -> None:
         """An engine may take two features, but not at once. What it refuses only under load is a fault."""
-        gist = gist_of(error)
-        if (earlier := self._errors.get(("fault", gist))) and gist not in self._asked_alone:
-            self._asked_alone.add(gist)
-            again = self._caller.ask(refused.call._replace(reader=None)).stream.error
-            self._counted = self._caller.latest
-            if again and gist_of(again) == gist:
-                self._errors["fault", gist] = earlier.replace(kind="refused")
+        gist = gist_of(refused.stream.error or "")
+        if gist not in self._refused_alone and len(self._refused_alone) < _MOST_ERRORS:
+            again = self._caller.ask(refused.call._replace(reader=None), on_trial=True).stream.error
+            self._refused_alone[gist] = gist_of(again or "") == gist
+
+    def _class_of(self, failed: Exchange) -> ErrorClass:
+        if failed.shed:
+            return "shed"
+        is_refused = _may_be_refused(failed) and self._refused_alone.get(gist_of(failed.stream.error or ""))
+        return "refused" if is_refused else "fault"
 
     def _breaches(self, exchange: Exchange) -> Iterator[str]:
         """Ways in which an answer that ended properly is not what was asked for."""
@@ -95,13 +97,14 @@ class Tally:
 
     def count_the_last(self) -> list[OpenRequest]:
         """Once the engine has died or hung. Gives those that were open; later failures only follow."""
-        latest = () if self._caller.latest is self._counted else self._caller.latest
+        latest = self._caller.latest
         heard = [one.stream.times[-1] for one in latest if one.stream.times]
         last_sign = max(heard, default=0)
         failed = [one.ended for one in latest if one.stream.error and one.ended >= last_sign]
         moment = min(failed, default=perf_counter())
         earlier = [one for one in latest if one.sent < moment]
-        self._count([one for one in earlier if not _was_given_up(one)], 1)
+        uncounted = [one for one in (*self._caller.broken, *earlier) if one.line not in self._counted]
+        self._count([one for one in uncounted if not _was_given_up(one)], 1)
         return [
             OpenRequest(
                 line=one.line,
@@ -127,6 +130,12 @@ class Tally:
         )
 
 
+def _may_be_refused(exchange: Exchange) -> bool:
+    """A plain request that fits never is."""
+    error, asks_much = exchange.stream.error, {*FEATURES, "context_limit"} & set(exchange.call.features)
+    return bool(error and asks_much and refuses(error, exchange.stream.error_kind))
+
+
 def _was_given_up(exchange: Exchange) -> bool:
     """By us, which tells nothing that the crash does not."""
     return bool(exchange.stream.error and exchange.stream.error_kind.kind == "stopped")
@@ -135,10 +144,6 @@ def _was_given_up(exchange: Exchange) -> bool:
 def _input_tokens(exchange: Exchange) -> int:
     counted = exchange.stream.input_tokens
     return counted if counted > 0 and choices_in(exchange.call.body) == 1 else exchange.call.input_tokens
-
-
-def _output_tokens(exchange: Exchange) -> int:
-    return max(exchange.stream.output_tokens, len(exchange.stream.times))
 
 
 def _most_tokens_held(exchanges: Sequence[Exchange]) -> int:

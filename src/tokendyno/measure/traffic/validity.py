@@ -46,7 +46,7 @@ def why_invalid(body: Body, events: Sequence[bytes]) -> str | None:
         for answer in _answers_in(events):
             if answer.ending != "length":
                 _check(demands_in(body), answer)
-    except _Invalid as why:
+    except (_Invalid, _Unjudged) as why:  # the schemas are our own, so only the answer can be at fault
         return str(why)
     return None
 

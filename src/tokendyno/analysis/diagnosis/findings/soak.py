@@ -59,6 +59,17 @@ def left_running(record: Record) -> Finding | None:
     )
 
 
+def left_failing(record: Record) -> Finding | None:
+    if not (record.aftermath and record.aftermath.broke_on):
+        return None
+    return Finding(
+        kind="left_failing",
+        message=f"around the load, the engine broke on {record.aftermath.broke_on}",
+        advice="look for the cause in the log; these are the workload's first requests, with short answers",
+        fails=True,
+    )
+
+
 def left_slower(record: Record) -> Finding | None:
     after = record.aftermath
     if not (after and after.is_slower):
