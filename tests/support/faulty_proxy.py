@@ -65,8 +65,8 @@ def refusal_of(body):
         return 503, "the queue is full"
     prompt = str(body.get("prompt") or body.get("messages"))
     State.prompts[prompt] += 1
-    if State.fault == "refuses_long" and len(prompt.split()) > 200:
-        return 400, "the prompt is too long"
+    if State.fault == "refuses_long" and len(prompt.split()) > 200 and body.get("max_tokens") == 2:
+        return 400, "the prompt is too long"  # only where the limit is sought, since words are not tokens
     if State.fault == "lacks_a_kernel" and "n" in body:
         return 500, "NotImplementedError: unsupported head size, kernel not implemented"
     if State.fault == "sheds_most" and State.requests > WARM and body.get("max_tokens") != 2:

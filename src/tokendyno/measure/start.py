@@ -256,10 +256,12 @@ class Start:
         workload, given = record.case.workload, [one for load in record.loads for one in load.answers]
         if record.crash or not (given and record.answers and record.answers.are_worth_asking):
             return record
-        caller, dialect = Caller(self.client, self._patient(record.case)), self.client.dialect_for(workload)
-        depth = Depth(caller, dialect, record.answers, private=bool(workload.replay))
+        assert self.client.working  # the plainest form: behind a chat template, a model talks about a list
+        caller = Caller(self.client, self._patient(record.case))
+        depth = Depth(caller, self.client.working, record.answers, private=bool(workload.replay))
         try:
             depth.ask_own(self.client.first_calls(workload))
+            depth.ask_far()
             depth.follow(given, seconds_to_follow(record.loads))
         except EngineStopped:
             return record.replace(crash=self._crash_in_calls(caller))

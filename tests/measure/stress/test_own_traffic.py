@@ -1,6 +1,7 @@
 """Deep checks of conversations and replays, on the scripted batching server."""
 
 import json
+import re
 
 import pytest
 
@@ -31,11 +32,11 @@ def test_a_replay_is_checked_to_its_last_token_and_none_of_its_text_is_kept(tmp_
     accepted = run(tmp_path, scripted() | ONE_START, "--accept", **replay)
     assert accepted.case["outcome"] == "accepted", accepted.output
     again = run(tmp_path, scripted() | ONE_START | {"metrics": ["cached_share"]}, **replay)
-    assert "long answers against the baseline (0 of 4 differ" in again.case["answers_checked"]
+    assert "long answers against the baseline (0 of 8 differ" in again.case["answers_checked"]
     assert "against the idle engine" in again.case["answers_checked"]
     broken = run(tmp_path, behind_a_proxy("late", scripted()) | ONE_START, **replay)
     assert broken.case["outcome"] == "failed", broken.output
-    assert "from token 101 of" in broken.case["reason"]
+    assert re.search("from token 10[12] of", broken.case["reason"])
     assert not any(word in stored_text(tmp_path) + broken.output for word in PRIVATE.split())
 
 

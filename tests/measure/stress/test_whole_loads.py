@@ -88,10 +88,9 @@ def test_an_error_is_not_excused_by_its_words_or_by_the_step_that_meets_it(tmp_p
 
 def test_a_context_that_shrank_is_said_and_is_red_against_a_baseline(tmp_path):
     refusing = behind_a_proxy("refuses_long", scripted())
-    result = run(tmp_path, refusing, duration_s=8, seed=1)
-    assert "of 2,048 tokens" in result.stress["left_out"]["whole context"], result.output
     assert run(tmp_path, scripted(), "--accept", duration_s=8).case["outcome"] == "accepted"
     result = run(tmp_path, refusing, duration_s=8, seed=1)
+    assert "of 2,048 tokens" in result.stress["left_out"]["whole context"], result.output
     assert (result.case["outcome"], "now takes only" in result.output) == ("failed", True), result.output
 
 

@@ -31,11 +31,12 @@ def established(by_symptom: Sequence[Observations]) -> Observations | None:
         and min(len(seen.at(0)), len(seen.at(seen.last))) >= 2
         and seen.posterior.unchanged < (_CRASH_DOUBT if seen.symptom in EVENTS else _DOUBT)
     ]
-    return max(
-        clear,
-        key=lambda seen: (seen.symptom in EVENTS, (seen.gap or 0) / (seen.posterior.step.noise + 0.01)),
-        default=None,
-    )
+    return max(clear, key=_clearness, default=None)
+
+
+def _clearness(seen: Observations) -> tuple[bool, float]:
+    ratio = (seen.gap or 0) / (seen.posterior.step.noise + 0.01)
+    return seen.symptom in EVENTS, round(ratio, 6)  # or the CPU's rounding would break a tie
 
 
 def next_end(by_symptom: Sequence[Observations]) -> int | None:

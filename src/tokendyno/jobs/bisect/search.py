@@ -143,7 +143,7 @@ def _nearness(seen: Observations) -> tuple[bool, float]:
     """How much a symptom that was never established has to show."""
     if seen.symptom in EVENTS:
         return any(reading.badness for reading in seen.readings), math.inf
-    return seen.gap is not None, seen.gap or 0
+    return seen.gap is not None, round(seen.gap or 0, 6)  # or the CPU's rounding would break a tie
 
 
 def _status(seen: Observations, costs: Costs) -> SearchStatus:

@@ -37,17 +37,21 @@ class Depth:
         self._given_idle: list[GivenAnswer] = []
         self.answers = answers
 
-    def ask_fixed(self, input_tokens: int, output_tokens: int) -> None:
-        """Before a load. The long answers are followed after it, in case it has ruined the engine."""
+    def ask_long(self, output_tokens: int) -> None:
+        """Before a load. They are followed after it, in case it has ruined the engine."""
         questions = long_questions(output_tokens)
         exchanges = self._send(questions)
         for one in filter(lambda one: one.served, exchanges):
             self._given_idle += answers_in("a long answer", one.call.path, one.call.body, one.stream)
+        self.answers = self.answers.replace(long=_replies(questions, exchanges))
+
+    def ask_far(self) -> None:
+        """For words from the far end of a prompt, and then again through the prefix cache."""
         far, again = list[Reply](), list[Reply]()
-        for question in far_questions(self._caller.client.tokenizer, input_tokens):
+        for question in far_questions(self._caller.client.tokenizer, self.answers.input_tokens):
             far += _replies([question], self._send([question]))
             again += _replies([question], self._send([question]))  # at once, before it can be evicted
-        self.answers = self.answers.replace(long=_replies(questions, exchanges), far=far, far_again=again)
+        self.answers = self.answers.replace(far=far, far_again=again)
 
     def ask_own(self, calls: Sequence[Call]) -> None:
         """The first greedy ones of a workload's `calls`, which are the same in every run."""

@@ -92,7 +92,8 @@ class StressRun:
         input_tokens = max(min(in_time, size.longest - 16), min(64, size.longest // 2))
         output_tokens = min(rounded_down(size.writing * 2 * self._step_s), _LONG_ANSWER, size.longest // 2)
         self._depth = Depth(self.caller, self._writer.plain, lists_at_length(input_tokens))
-        self._depth.ask_fixed(input_tokens, output_tokens)
+        self._depth.ask_long(output_tokens)
+        self._depth.ask_far()
 
     def _send(self, mix: Mix) -> None:
         until = max(self._log.zero + _MIX_ENDS * self._seconds, perf_counter() + _LEAST_MIX * self._seconds)
