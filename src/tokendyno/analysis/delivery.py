@@ -34,9 +34,14 @@ def chunks(timings: Timings) -> Counts:
     return np.diff(timings.chunk_offsets)
 
 
+def read_to_the_end(timings: Timings) -> Flags:
+    """By request, like the rest. A replay's reader may have cancelled one, which then has no count."""
+    return timings.ok & (timings.output_tokens >= 0)
+
+
 def empty(timings: Timings) -> Flags:
-    """By request, like the rest. An end token may be counted, and has no text."""
-    return timings.ok & (chunks(timings) < 1) & (timings.output_tokens <= 1)
+    """An end token may be counted, and has no text."""
+    return read_to_the_end(timings) & (chunks(timings) < 1) & (timings.output_tokens <= 1)
 
 
 def above_limit(timings: Timings) -> Flags:
@@ -45,7 +50,7 @@ def above_limit(timings: Timings) -> Flags:
 
 
 def below_chunks(timings: Timings) -> Flags:
-    return timings.ok & (chunks(timings) > _with_slack(timings.output_tokens))
+    return read_to_the_end(timings) & (chunks(timings) > _with_slack(timings.output_tokens))
 
 
 def is_miscounted(timings: Timings) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokendyno.analysis.delivery import is_miscounted
+from tokendyno.analysis.delivery import is_miscounted, read_to_the_end
 from tokendyno.analysis.diagnosis.findings.other_work import cached_shares
 from tokendyno.analysis.gate.estimate import t_tail
 from tokendyno.common.formatting import number, percent
@@ -86,7 +86,7 @@ def work_of(record: Record) -> Work | None:
         return Work(requests=record.offline.requests, output_tokens=tokens, output_share=share)
     if any(map(is_miscounted, record.loads)):
         return None
-    work = pooled([_work_in(load) for load in record.loads if load.ok.any()])
+    work = pooled([_work_in(load) for load in record.loads if read_to_the_end(load).any()])
     if not work:
         return None
     cached = cached_shares(record)
@@ -97,13 +97,13 @@ def work_of(record: Record) -> Work | None:
 
 
 def _work_in(load: Timings) -> Work:
-    given, inputs = load.output_tokens[load.ok], load.input_tokens[load.ok]
-    asked = load.asked_output[load.ok]
+    served = read_to_the_end(load)
+    given, inputs, asked = load.output_tokens[served], load.input_tokens[served], load.asked_output[served]
     shares = given / np.where(asked > 0, asked, _WITHOUT_A_LIMIT)
     return Work(
         form=(load.info.api, *load.info.optional_fields),
         requests=len(given),
-        asked_input_tokens=load.asked_input[load.ok].mean(),
+        asked_input_tokens=load.asked_input[served].mean(),
         input_tokens=inputs.mean() if inputs.min() > 0 else None,
         output_tokens=given.mean(),
         output_share=shares.mean(),

@@ -21,6 +21,7 @@ COMMANDS = {
     "ab": "rank variants of one case: other arguments, variables or images",
     "bench": "send one load to a running server",
     "bisect": "find the commit behind a regression or crash",
+    "shrink": "find the few requests behind a crash, an error, a wrong answer or a leak",
     "profile": "compare two profiler traces: which kernel, operator or function grew",
     "explain": "say what an engine log shows",
     "expect": "give the speed ceiling of a model on a device, and whether it fits",

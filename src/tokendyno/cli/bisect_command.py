@@ -6,18 +6,10 @@ import shutil
 from dataclasses import fields
 from pathlib import Path
 
+from tokendyno.cli.options import positive
 from tokendyno.common.console import ConsoleProgress, printable
 from tokendyno.common.errors import Exit
 from tokendyno.data.options import DEFAULT_MATRIX
-
-
-def _positive(text: str) -> float:
-    try:
-        if float(text) > 0:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"'{text}' is not a number above 0")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +30,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("budget and output").add_argument
     summary = "begin no probe that would end later"
-    add("--max-minutes", type=_positive, default=math.inf, metavar="N", help=summary)
-    add("--max-starts", type=_positive, default=200, metavar="N", help="default: %(default)s")
+    add("--max-minutes", type=positive, default=math.inf, metavar="N", help=summary)
+    add("--max-starts", type=positive, default=200, metavar="N", help="default: %(default)s")
     add("--profile", action="store_true", help="profile the culprit and the revision before it")
     add("--fresh", action="store_true", help="ignore the probes that this command saved before")
     add("--results", type=Path, metavar="DIR", help="for probes, records and logs; default: in the cache")

@@ -22,3 +22,12 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
 
 def run_options(args: argparse.Namespace) -> RunOptions:
     return RunOptions.given({name: getattr(args, name, None) for name in (*RUN_ARGUMENTS, "marker")})
+
+
+def positive(text: str) -> float:
+    try:
+        if float(text) > 0:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"'{text}' is not a number above 0")

@@ -32,6 +32,8 @@ MIGRATIONS: dict[str, tuple[Callable[[Content], Content], ...]] = {
     "Record": (_to_format_2,),
     "RunRequest": (),
     "SavedProbes": (_to_format_2,),
+    "SavedTries": (),
+    "Shrunk": (),
     "Summary": (_to_format_2,),
 }
 

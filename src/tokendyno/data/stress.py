@@ -24,6 +24,7 @@ class RequestError(Spec):
     count: int = 1
     first_s: float  # from the start of the load
     features: tuple[str, ...] = ()  # that every one of them had
+    shows_in_a_replay: bool = True  # or else only the stress load checks for it
 
     @property
     def gist(self) -> str:

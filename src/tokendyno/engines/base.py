@@ -4,7 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from tokendyno.common.errors import InputError, suggest
 from tokendyno.common.formatting import counted
@@ -19,6 +19,7 @@ from tokendyno.engines.options import given
 from tokendyno.engines.parallelism import Parallelism, ParallelOptions
 from tokendyno.engines.versions import version_in_tag
 
+Switch = tuple[Literal["args", "env", "without"], str]  # as the options of `ab` take them
 TEMPLATE_ROOM = 128  # tokens that a chat template may add to a prompt
 
 _DESCRIPTION_FILES = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py")
@@ -89,6 +90,7 @@ class Engine(ABC):
     counters: Mapping[Counter, tuple[str, ...]] = {}
     gauges: Mapping[Gauge, tuple[str, ...]] = {}
     advice: Mapping[str, str] = {}  # by topic, the engine's own option to try
+    switches: Mapping[str, Switch] = {}  # by topic, what turns off a part that often has faults
     mark: str | None = None  # a pattern that only its logs hold
     clues: tuple[Clue, ...] = ()  # of two clues to one fact, the earlier counts
 
@@ -178,6 +180,9 @@ class Engine(ABC):
             choices={fact: found[fact] for fact in found if not fact.startswith((SLOW, "_"))},
             warnings=tuple(reader.warnings),
         )
+
+    def switches_of(self, version: str | None) -> Mapping[str, Switch]:
+        return self.switches
 
     def dies_of_logprobs(self, ran: Provenance) -> bool:
         """Whether a request for log-probabilities is known to kill it, as it was started."""

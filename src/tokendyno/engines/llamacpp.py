@@ -52,6 +52,13 @@ class LlamaCpp(GgufEngine):
         **GgufEngine.advice,
         "tensor_parallel": "try another --split-mode, or fewer devices",
     }
+    switches = {
+        "graphs": ("env", "GGML_CUDA_DISABLE_GRAPHS=1"),
+        "prefix_cache": ("args", "--no-cache-prompt --cache-ram 0"),
+        "shared_cache": ("without", "--kv-unified"),
+        "speculation": ("without", "--spec-type"),
+        "draft_model": ("without", "--model-draft"),
+    }
     mark = r"\b(?:llama_model|llama_context|ggml)[\w.]*: |GGML_ASSERT|\bsrv +\w+: "
     clues = (
         Clue("version", r"\bbuild: (\d+) \(([0-9a-f]+)\)", r"b\1-\2"),

@@ -8,7 +8,7 @@ from tokendyno.common.secrets import remember
 from tokendyno.data.launch import Build, Command, Dialect, Site
 from tokendyno.data.records import Provenance
 from tokendyno.data.specs import Api, Target
-from tokendyno.engines.base import Engine, as_fetched, json_page, rank_env, refuse, slow_path
+from tokendyno.engines.base import Engine, Switch, as_fetched, json_page, rank_env, refuse, slow_path
 from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect, plain_sampling
 from tokendyno.engines.logs.clues import Clue
 from tokendyno.engines.options import abbreviated, given, written
@@ -76,6 +76,12 @@ class SgLang(Engine):
         "moe": "tune the kernel with SGLang's benchmark/kernels/fused_moe_triton",
         "tensor_parallel": "use fewer devices, or --pp-size over a slow link",
     }
+    switches = {
+        "graphs": ("args", "--disable-decode-cuda-graph --disable-prefill-cuda-graph"),
+        "prefix_cache": ("args", "--disable-radix-cache"),
+        "chunked_prefill": ("args", "--chunked-prefill-size -1"),
+        "speculation": ("without", "--speculative-algorithm"),
+    }
     mark = r"sglang[./]srt|server_args=|fired up and ready to roll"
     clues = (
         Clue("kv_capacity_tokens", r"max_total_num_tokens=(\d+), chunked_prefill_size="),
@@ -136,6 +142,10 @@ class SgLang(Engine):
 
     def torch_profile_request(self, folder: str) -> dict[str, Any]:
         return {"output_dir": folder, "with_stack": False, "record_shapes": False}
+
+    def switches_of(self, version: str | None) -> Mapping[str, Switch]:
+        old: Switch = ("args", "--disable-cuda-graph")
+        return {**self.switches, "graphs": old} if before(version, "1.0") else self.switches
 
     def dies_of_logprobs(self, ran: Provenance) -> bool:
         speculates = "speculation" in ran.facts.choices or given(ran.target, "--speculative-algorithm")

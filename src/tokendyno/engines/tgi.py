@@ -67,6 +67,12 @@ class Tgi(Engine):
         "quantization_kernel": "use TGI 3, where --quantize gptq or awq picks Marlin by itself",
         "tensor_parallel": "lower --num-shard",
     }
+    switches = {
+        "graphs": ("args", "--cuda-graphs 0"),
+        "prefix_cache": ("env", "PREFIX_CACHING=0"),
+        "chunked_prefill": ("env", "PREFILL_CHUNKING=0"),
+        "speculation": ("without", "--speculate"),
+    }
     mark: str | None = r"text_generation_(?:launcher|router)"
     clues = (
         Clue("kv_capacity_tokens", r"Setting max batch total tokens to (\d+)"),

@@ -115,6 +115,12 @@ class Vllm(Engine):
         "moe": "tune the kernel with benchmarks/kernels/benchmark_moe.py; set VLLM_TUNED_CONFIG_FOLDER",
         "tensor_parallel": "use fewer devices, or --pipeline-parallel-size over a slow link",
     }
+    switches = {
+        "graphs": ("args", "--enforce-eager"),
+        "prefix_cache": ("args", "--no-enable-prefix-caching"),
+        "chunked_prefill": ("args", "--no-enable-chunked-prefill"),
+        "speculation": ("without", "--speculative-config"),
+    }
     mark = r"LLM engine \(v|\((?:APIServer|EngineCore|VllmWorker)|\bvllm\.(?:v1|engine)\."
     clues = (
         Clue("version", r"Initializing an? (?:V\d )?LLM engine \(v([^)]+)\)"),

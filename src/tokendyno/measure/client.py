@@ -19,7 +19,7 @@ from tokendyno.common.secrets import remember
 from tokendyno.common.web import Headers
 from tokendyno.data.launch import Dialect, Site
 from tokendyno.data.specs import Api, Deadlines, Sampling, Target, Workload
-from tokendyno.data.timings import ErrorKind, Timings, commonest_error
+from tokendyno.data.timings import ErrorKind, LoadInfo, Timings, commonest_error
 from tokendyno.engines import ENGINES
 from tokendyno.measure.load.endpoint import Endpoint, Request
 from tokendyno.measure.load.schedule import scripts
@@ -183,6 +183,11 @@ class EngineClient:
             if self._taken.get(dialect.form, True):
                 return dialect
         return candidates[0]
+
+    def dialect_of(self, workload: Workload, sent: LoadInfo) -> Dialect:
+        """The one in which an earlier load went out."""
+        candidates, form = self._candidates_for(workload), (sent.api, sent.optional_fields)
+        return next((one for one in candidates if (one.api, one.optional_fields) == form), candidates[0])
 
     def _with_time_to_admit(self, workload: Workload) -> Workload:
         burst = min(filter(None, (workload.concurrency, workload.prompts)), default=0)

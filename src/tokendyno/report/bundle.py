@@ -109,7 +109,7 @@ def _issue(result: CaseResult, records: list[Record]) -> Iterator[str]:
     provenances = {record.start.arm: record.start.provenance for record in records}
     if provenance := provenances.get("candidate", result.provenance):
         interconnect = next((record.start.interconnect for record in records), None)
-        yield from ("## Environment", _aligned(_environment(provenance, interconnect)))
+        yield from ("## Environment", environment(provenance, interconnect))
         if provenance.launch:
             yield from ("## Launch", fenced(shared_launch(provenance)))
     reference = provenances.get("reference")
@@ -127,9 +127,9 @@ def _issue(result: CaseResult, records: list[Record]) -> Iterator[str]:
     yield f"Measured by tokendyno {__version__}. `record.json` has the packages and the device samples.\n"
 
 
-def _environment(provenance: Provenance, interconnect: str | None) -> dict[str, str | None]:
+def environment(provenance: Provenance, interconnect: str | None = None) -> str:
     target, facts = provenance.target, provenance.facts
-    return {
+    rows = {
         "engine": f"{target.engine} {facts.version or provenance.build.version or ''}",
         "image": provenance.build.image,
         "digest": provenance.build.digest,
@@ -144,6 +144,7 @@ def _environment(provenance: Provenance, interconnect: str | None) -> dict[str, 
         **facts.choices,
         **{name: facts.packages.get(name) for name in ("torch", "triton", "transformers")},
     }
+    return _aligned(rows)
 
 
 def _workload(workload: Workload) -> dict[str, str | None]:

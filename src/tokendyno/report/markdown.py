@@ -16,7 +16,7 @@ from tokendyno.report.text import describe, describe_comparison, describe_test
 STEP_SUMMARY_BYTES = 1 << 20  # GitHub drops a larger summary without a word
 COMMENT_BYTES = 65_536
 _ROOM_FOR_CALLERS = 4096  # they add links and a heading
-_LONGEST_BLOCK = 12_000  # characters, so at most 48 kB: one case always fits in a comment
+LONGEST_BLOCK = 12_000  # characters, so at most 48 kB: one case always fits in a comment
 _RECENT_NIGHTS = 14
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]|:(?=//)|(?<=www)\.|(?<=\d)[.)](?= )")
@@ -29,13 +29,13 @@ def escape(text: str) -> str:
     return _REFERENCE.sub("\\g<0>\N{WORD JOINER}", line)  # a backslash does not stop a mention
 
 
-def fenced(text: str) -> str:
+def fenced(text: str, language: str = "text") -> str:
     """A code block that nothing in the text can close."""
     text = printable(text).strip("\n")
-    if len(text) > _LONGEST_BLOCK:
-        text = f"{text[:_LONGEST_BLOCK]}\n[{len(text) - _LONGEST_BLOCK:,} more characters]"
+    if len(text) > LONGEST_BLOCK:
+        text = f"{text[:LONGEST_BLOCK]}\n[{len(text) - LONGEST_BLOCK:,} more characters]"
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def case_markdown(result: CaseResult) -> str:

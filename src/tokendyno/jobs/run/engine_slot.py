@@ -115,7 +115,7 @@ class EngineSlot:
         """The live start, made if need be. A failed one is remembered until `stop`, not tried again."""
         if self._start is None or self._holds != (target, build, arm):
             self.stop()
-            tokenizer = self._tokenizer(target, build)
+            tokenizer = self.tokenizer_of(target, build)
             pending = self._announce(target, build, arm, side_by_side=side_by_side)
             start = start_engine(pending, tokenizer, self._progress, meanwhile)
             self._start, self._holds = self._held.enter_context(start), (target, build, arm)
@@ -214,7 +214,7 @@ class EngineSlot:
             self._weights[key] = runtime.weights(target.replace(model=model), self._progress)
         return self._weights[key]
 
-    def _tokenizer(self, target: Target, build: Build) -> Tokenizer:
+    def tokenizer_of(self, target: Target, build: Build) -> Tokenizer:
         name = with_checkout(target.tokenizer or target.model, target, build)
         key = (name, None if target.tokenizer else self.weights_of(target, build).revision)
         if key not in self._tokenizers:

@@ -11,6 +11,7 @@ from tokendyno.common.text import encodable
 from tokendyno.data.timings import ErrorKind, LoadInfo, Times, Timings
 from tokendyno.measure.load.endpoint import UNTIMED, Request
 from tokendyno.measure.load.stream import Stream
+from tokendyno.measure.load.unstreamed import Unstreamed
 
 _SHORTEST_JUDGED = 16  # a few tokens may well be all punctuation
 _LONGEST_LOOP = 3  # tokens
@@ -44,6 +45,10 @@ class Recorder:
         if stream.error:
             self._errors[request.index] = stream.error
             self._error_kinds[request.index] = stream.error_kind
+        elif request.reader or isinstance(stream, Unstreamed):  # its times would be the client's doing
+            stream.output_tokens = -1
+            for choice in (stream, *stream.choices):
+                choice.times = array("d")
         else:
             self._totals["draft_tokens"] += stream.drafts
             self._totals["accepted_draft_tokens"] += stream.accepted_drafts

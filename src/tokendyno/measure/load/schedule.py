@@ -16,8 +16,9 @@ from tokendyno.measure.load.choices import ChoicesStream
 from tokendyno.measure.load.endpoint import Endpoint, Request
 from tokendyno.measure.load.kept_answers import Reservoir, answers_in
 from tokendyno.measure.load.stream import KeptStream
+from tokendyno.measure.load.unstreamed import Unstreamed
 from tokendyno.measure.traffic.conversations import Conversations
-from tokendyno.measure.traffic.greedy import is_greedy
+from tokendyno.measure.traffic.greedy import is_checkable
 from tokendyno.measure.traffic.prompts import Prompts, call_for
 from tokendyno.measure.traffic.replay import Replay
 from tokendyno.measure.traffic.script import Body, Call, Script, choices_in, prompts_in, single
@@ -81,11 +82,13 @@ class Scripted(Schedule):
     def _request(self, script: Script, call: Call, index: int, turn: int) -> Request:
         request, demands = self._endpoint.request(call, index), demands_in(call.body)
         request.turn = turn
-        if choices_in(call.body) > 1:
+        if call.body.get("stream") is False:
+            request.stream = Unstreamed()
+        elif choices_in(call.body) > 1:
             request.stream = ChoicesStream(prompts_in(call.body), keeps_events=bool(demands))
         elif demands:
             request.stream = KeptStream()
-        checkable = self.step.shares_prefixes and is_greedy(call.body)
+        checkable = self.step.shares_prefixes and is_checkable(call.body)
         if demands or checkable or turn + 1 < script.turns:
             request.then = partial(self._after, script, demands, _as_it_is(call) if checkable else None)
         return request
@@ -97,7 +100,7 @@ class Scripted(Schedule):
         if checkable and not stream.error:
             for given in answers_in(f"request {request.index + 1}", checkable.path, checkable.body, stream):
                 self._kept.offer(given)
-        if demands and isinstance(stream, KeptStream) and not stream.error:
+        if demands and isinstance(stream, KeptStream) and not (stream.error or stream.cancelled):
             self._checks.add(demands, stream.events)
             stream.events = []
         if request.turn + 1 == script.turns:
@@ -164,6 +167,7 @@ def schedules(
         for number, step in enumerate(steps):
             used = cache_used or number > 0
             replay = Replay(step, tokenizer, dialect, seed and f"{seed}-{number}", cache_used=used)
+            endpoint.narrow = replay.recording.stalls
             yield Replayed(step, endpoint, replay)
     elif workload.turns:
         conversations = Conversations(workload, tokenizer, dialect, seed)

@@ -8,7 +8,7 @@ from tokendyno.common.secrets import scrub
 from tokendyno.data.timings import GivenAnswer
 from tokendyno.measure.caller import Exchange
 from tokendyno.measure.load.kept_answers import Reservoir, answers_in
-from tokendyno.measure.traffic.greedy import is_greedy
+from tokendyno.measure.traffic.greedy import is_checkable
 
 _RUN = 5  # words of a list in a row, which no chance brings into another answer
 _SHORTEST = 4  # tokens
@@ -32,12 +32,10 @@ class Suspects:
             self._owners |= dict.fromkeys(_runs(one.call.words), one.line)
         for one in exchanges:
             call = one.call
-            # Without a stream, a chat's text may come stripped, and could not be set against a streamed one.
-            stripped = "unstreamed" in call.features and "messages" in call.body
             name = f"line {one.line}" + (f" ({', '.join(call.features)})" if call.features else "")
             for answer in () if one.stream.error else answers_in(name, call.path, call.body, one.stream):
                 self._seek_foreign(one, answer)
-                if is_greedy(call.body) and not stripped:
+                if is_checkable(call.body):
                     self._keep(answer, call.expected)
 
     def _keep(self, answer: GivenAnswer, expected: Sequence[str]) -> None:

@@ -78,7 +78,7 @@ class Tally:
             and 0 < tokens < call.output_tokens / 2 - 2
         ):
             yield f"an answer ended for its length after {tokens:,} of {call.output_tokens:,} tokens"
-        if "schema" in call.features and (why := why_invalid(call.body, stream.events)):
+        if why := _why_invalid(exchange):
             yield why
 
     def add_fault(self, exchange: Exchange, message: str) -> None:
@@ -93,7 +93,10 @@ class Tally:
             self._errors[key] = earlier.replace(count=earlier.count + 1, features=shared)
         else:
             first_s = round(exchange.ended - self._zero, 1)
-            self._errors[key] = RequestError(kind=kind, message=message, first_s=first_s, features=features)
+            shows = bool(exchange.stream.error) or message == _why_invalid(exchange)
+            self._errors[key] = RequestError(
+                kind=kind, message=message, first_s=first_s, features=features, shows_in_a_replay=shows
+            )
 
     def count_the_last(self) -> list[OpenRequest]:
         """Once the engine has died or hung. Gives those that were open; later failures only follow."""
@@ -128,6 +131,11 @@ class Tally:
             most_streams=self._most_streams,
             seconds=round(perf_counter() - self._zero, 1),
         )
+
+
+def _why_invalid(exchange: Exchange) -> str | None:
+    call = exchange.call
+    return why_invalid(call.body, exchange.stream.events) if "schema" in call.features else None
 
 
 def _may_be_refused(exchange: Exchange) -> bool:

@@ -11,7 +11,7 @@ from tokendyno.common.errors import InputError
 from tokendyno.common.text import encodable, open_text
 from tokendyno.data.specs import Api
 from tokendyno.measure.traffic.file_rows import as_object, csv_rows, json_rows, shown
-from tokendyno.measure.traffic.script import LARGEST_COUNT, LIMIT_FIELDS, Body
+from tokendyno.measure.traffic.script import LARGEST_COUNT, LIMIT_FIELDS, Body, Reader
 
 BLOCK_TOKENS = 512  # for which one of Mooncake's hashes stands
 
@@ -43,6 +43,8 @@ class RecordedRequest(NamedTuple):
     api: Api
     body: Body
     input_tokens: int = 0  # counted later
+    reader: Reader | None = None
+    as_is: bool = False  # no words are put before it, and it is streamed only if it says so
 
 
 class Message(NamedTuple):
@@ -173,10 +175,27 @@ def _batch_request(row: _Row) -> RecordedRequest | None:
     if not url.rstrip("/").endswith("/completions"):
         row.not_sent[f"a request to {url[:40]}"] += 1
         return None
-    return _request(row, as_object(row.place, body, _FORMATS))
+    request = _request(row, as_object(row.place, body, _FORMATS), as_is=row.take("as_is") is True)
+    return request._replace(reader=_reader(row.place, row.take("reader")))
 
 
-def _request(row: _Row, body: Body) -> RecordedRequest:
+def _reader(place: str, given: Any) -> Reader | None:
+    if not given:
+        return None
+    numbers = {name: _number(value) for name, value in as_object(place, given, _FORMATS).items()}
+    fields: dict[str, Any] = {}
+    for name, number in numbers.items():
+        if name not in Reader._fields or number is None or not 0 <= number <= LARGEST_COUNT:
+            raise InputError(
+                f"{place}: a `reader` has only {', '.join(Reader._fields)}, each a number from 0 on"
+            )
+        fields[name] = number if name.endswith("_s") else int(number)
+    if fields.get("unsent_bytes") and "cancel_s" not in fields:
+        raise InputError(f"{place}: with `unsent_bytes` no answer can come, so the `reader` needs `cancel_s`")
+    return Reader(**fields)
+
+
+def _request(row: _Row, body: Body, *, as_is: bool = False) -> RecordedRequest:
     if body is row.rest:
         if row.has("output_tokens", "output_length") and not any(map(body.get, LIMIT_FIELDS)):
             body["max_tokens"] = row.length(_OUTPUT)  # as a prompt file has it
@@ -189,9 +208,9 @@ def _request(row: _Row, body: Body) -> RecordedRequest:
         api = "completions"
     else:
         raise InputError(f"{row.place}: a request needs `messages`, a list of objects, or a `prompt`")
-    if body.get("stream") is False:
+    if body.get("stream") is False and not as_is:
         row.not_sent["`stream: false`, since only a stream can be timed"] += 1
-    return RecordedRequest(api, body)
+    return RecordedRequest(api, body, as_is=as_is)
 
 
 def _sharegpt(row: _Row) -> RecordedConversation | None:

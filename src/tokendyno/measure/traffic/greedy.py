@@ -52,6 +52,11 @@ def is_greedy(body: Body) -> bool:
     return isinstance(prompt_of(body), str)
 
 
+def is_checkable(body: Body) -> bool:
+    """Without a stream, a chat's text may come stripped, and could not be set against a streamed one."""
+    return is_greedy(body) and not (body.get("stream") is False and "messages" in body)
+
+
 def with_prompt(body: Body, prompt: str) -> Body:
     """The same kind of request, without the stop strings that were meant for its own prompt."""
     body = {name: value for name, value in body.items() if name != "stop"}

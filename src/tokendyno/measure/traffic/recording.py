@@ -44,7 +44,7 @@ class Selection:
         self._workload = workload
         self.not_sent = NotSent()
         self.apis: set[Api] = set()  # that its text needs
-        self.timed = False
+        self.timed = self.stalls = self.may_change = False  # the last: some text is not to be sent `as_is`
 
     def __iter__(self) -> Iterator[tuple[float, Content]]:
         workload, content = self._workload, None
@@ -97,8 +97,10 @@ class Selection:
             return content
         if most_input:
             raise InputError(f"{place}: recorded text is sent whole", "take `input_tokens` out")
+        self.may_change |= not (isinstance(content, RecordedRequest) and content.as_is)
         if isinstance(content, RecordedRequest):
             self.apis.add(content.api)
+            self.stalls |= bool(content.reader and content.reader.stall_s)
             for field in LIMIT_FIELDS:
                 given = content.body.get(field)
                 if most_output and given is not None and not 0 < as_count(given) <= most_output:
@@ -137,6 +139,7 @@ class Recording:
         self._order = np.argsort(times, kind="stable")  # a log has each request where it ended
         self.times: Times | None = np.asarray(times)[self._order] - min(times) if selection.timed else None
         self.not_sent, self.apis = selection.not_sent.notes, selection.apis
+        self.stalls, self.may_change = selection.stalls, selection.may_change
 
     @property
     def api(self) -> Api | None:

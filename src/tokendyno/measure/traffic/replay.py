@@ -52,7 +52,7 @@ class Replay:
     @property
     def _needs_openings(self) -> bool:
         """To be kept apart from an earlier load or lap."""
-        return bool(self.recording.apis) and not self._dialect.takes_salt
+        return self.recording.may_change and not self._dialect.takes_salt
 
     def laps(self) -> Iterator[Script]:
         """Endless. A lap shares no more with the one before than two loads do."""
@@ -93,14 +93,16 @@ class Replay:
         return call._replace(body=self._with_extra(call.body, sampling))
 
     def _as_written(self, request: RecordedRequest, sampling: Sampling) -> Call:
-        body = self._with_extra(request.body, sampling) | {"stream": True}
-        if usage := self._own_fields.get("stream_options"):
+        body = self._with_extra(request.body, sampling)
+        body["stream"] = not (request.as_is and body.get("stream") is False)
+        if body["stream"] and (usage := self._own_fields.get("stream_options")):
             given = body.get("stream_options")
             body["stream_options"] = (given if isinstance(given, dict) else {}) | usage
         if self._most_output and not output_limit(body, 0):
             body[self._dialect.limit_field] = self._most_output
         path = self._dialect.path if request.api == self._dialect.api else PATHS[request.api]
-        return Call(path, self._kept_apart(body), request.input_tokens, output_limit(body, 0))
+        body = body if request.as_is and self._needs_openings else self._kept_apart(body)
+        return Call(path, body, request.input_tokens, output_limit(body, 0), request.reader)
 
     def _of_conversation(self, conversation: RecordedConversation, sampling: Sampling) -> Calls:
         messages: list[Body] = []

@@ -33,15 +33,15 @@ class Writer:
     def __init__(self, tokenizer: Tokenizer, seed: str | None = None) -> None:
         self._tokenizer = tokenizer
         single = [word for word in WORDS if self.count(f"{word} {word}") == 2]
-        self._words = np.array(single if len(single) >= _ENOUGH_WORDS else WORDS, dtype=object)
+        self.words = np.array(single if len(single) >= _ENOUGH_WORDS else WORDS, dtype=object)
         self.reseed(seed)
         # Where a word is always one token, nothing need be encoded, which saves as much CPU as a load takes.
-        trials = (" ".join(self._random.choice(self._words, 1024)) for _ in range(4))
+        trials = (" ".join(self._random.choice(self.words, 1024)) for _ in range(4))
         self._word_is_token = all(self.count(trial) == 1024 for trial in trials)
 
     def reseed(self, seed: str | None) -> None:
         self._random = np.random.default_rng(None if seed is None else list(seed.encode()))
-        self._openers = self._random.permutation(self._words)
+        self._openers = self._random.permutation(self.words)
         self._written = 0
 
     def count(self, text: str) -> int:
@@ -57,7 +57,7 @@ class Writer:
             return after
         lead = f"{after} " if after else ""
         for _ in range(_ATTEMPTS):
-            words = self._words[self._random.integers(len(self._words), size=tokens - after_tokens)]
+            words = self.words[self._random.integers(len(self.words), size=tokens - after_tokens)]
             words[0] = self._openers[self._written % len(self._openers)]
             self._written += 1
             text = lead + " ".join(words.tolist())

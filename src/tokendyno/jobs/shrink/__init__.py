@@ -1,0 +1,1 @@
+"""`tokendyno shrink`: from a load that fails to the few requests that make it fail."""

@@ -1,0 +1,169 @@
+"""Carries out the search's tries, each as a replay. The engine lives on for as long as it shows no fault."""
+
+import hashlib
+import json
+import math
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tokendyno.analysis.sample import assess
+from tokendyno.common.errors import InputError
+from tokendyno.data.records import Record
+from tokendyno.data.shrinking import Fault, Tried
+from tokendyno.data.specs import Case, Target, Workload
+from tokendyno.data.store.files import write_bytes
+from tokendyno.data.timings import Timings, commonest_error
+from tokendyno.engines import ENGINES
+from tokendyno.engines.options import without
+from tokendyno.jobs.run.engine_slot import EngineSlot
+from tokendyno.jobs.run.variants import Variant
+from tokendyno.jobs.shrink.fault import AFTER_A_SOAK, LEAK, WRONG_ANSWERS, requests_showing
+from tokendyno.jobs.shrink.original import Original
+from tokendyno.jobs.shrink.parts import Rewriter
+from tokendyno.jobs.shrink.search import CORE_DUMP, Load, Try, times_of
+
+_LEAK_SOAK_S = 10  # a tenth of it is the first look for a leak
+
+
+class Sender:
+    def __init__(
+        self,
+        case: Case,
+        variant: Variant,
+        fault: Fault,
+        original: Original,
+        rewriter: Rewriter,
+        changed: Mapping[str, Target],
+        slot: EngineSlot,
+        folder: Path,
+    ) -> None:
+        """`changed` has the target of each change that may be asked for."""
+        self._case, self._variant, self._fault, self._original = case, variant, fault, original
+        self._rewriter, self._changed, self._slot, self._folder = rewriter, changed, slot, folder
+        self._live: Target | None = None
+        self._had: set[Load] = set()  # by the live engine
+        self.start_s = 0.0  # the latest start's
+        self.late_s = 0.0  # for which an idle engine is watched after each load
+
+    def lines_of(self, load: Load) -> dict[int, dict[str, Any]]:
+        """Of its replay, in the order of their times."""
+        requests, calls = self._original.requests, self._original.calls
+        lines = {}
+        for line, at_s in sorted(times_of(load, requests).items(), key=lambda item: item[1]):
+            parts = {part for part in requests[line].parts if (line, part) not in load.kept}
+            call = self._rewriter.without(calls[line], parts, line, load)
+            lines[line] = {
+                "timestamp": round(1e3 * at_s, 1),
+                "url": call.path,
+                "body": call.body,
+                "as_is": True,
+            }
+            lines[line] |= {"reader": call.reader.written()} if call.reader else {}
+        return lines
+
+    def span_s(self, load: Load) -> float:
+        return max(times_of(load, self._original.requests).values())
+
+    def target_of(self, asked: Try) -> Target:
+        target = self._changed[asked.change] if asked.change else self._variant.target
+        return target.replace(args=without(target.args, " ".join(asked.without)))
+
+    def send(self, asked: Try, deadline: float) -> Tried | None:
+        """None if there is no time for all of it."""
+        target, lines = self.target_of(asked), self.lines_of(asked.load)
+        try:
+            ENGINES[target.engine].check(target, ())
+        except InputError as error:
+            return Tried(sends=0, trouble=error.problem)
+        if target != self._live or (asked.fresh and self._had - {asked.load}):
+            self._stop()
+        replay = self._folder / f"{key_of(asked)}.jsonl"
+        write_bytes(replay, as_jsonl(lines))
+        tried, each_s = Tried(sends=0), self.span_s(asked.load)
+        case = self._case_for(target, replay, each_s, len(lines))
+        try:
+            while tried.sends < asked.sends and not (tried.shown or tried.trouble):
+                if time.monotonic() + each_s + (0 if self._live else self.start_s) > deadline:
+                    return None
+                tried = self._send_once(case, asked, list(lines), tried)
+                each_s = tried.seconds / tried.sends
+        finally:
+            with suppress(OSError):
+                replay.unlink()
+        return tried
+
+    def _case_for(self, target: Target, replay: Path, span_s: float, requests: int) -> Case:
+        workload = Workload(replay=replay, stability=True, deadlines=self._case.workload.deadlines)
+        if self._fault.name == LEAK:
+            workload = workload.replace(duration_s=_LEAK_SOAK_S, concurrency=requests)
+        elif self._fault.name in AFTER_A_SOAK:
+            workload = workload.replace(duration_s=span_s + 0.1, concurrency=requests)
+        policy = self._case.policy.replace(answers=self._fault.name == WRONG_ANSWERS, linger_s=0)
+        return self._case.replace(target=target, workload=workload, policy=policy)
+
+    def _send_once(self, case: Case, asked: Try, lines: list[int], before: Tried) -> Tried:
+        began, is_new = time.monotonic(), not self._live
+        start = self._slot.serve(case.target, self._variant.build)
+        self._live, ready = case.target, time.monotonic()
+        self.start_s = ready - began if is_new else self.start_s
+        record = self._slot.measure(case, self._variant.build)
+        if not record.crash:
+            start.look(self.late_s)
+            record = record.replace(crash=start.late_crash)
+        showing = requests_showing(self._fault, assess(record), record)
+        if asked.change == CORE_DUMP and record.crash and record.loads:  # it ends in other words then
+            showing = []
+        tried = Tried(
+            shown=showing is not None,
+            sends=before.sends + 1,
+            alone=before.alone and not self._had - {asked.load},
+            seconds=before.seconds + time.monotonic() - ready,
+            starts=before.starts + is_new,
+            start_s=self.start_s,
+            trouble="" if showing is not None else _trouble(record),
+        )
+        self._had.add(asked.load)
+        if tried.shown or record.crash:  # after a fault that it lived through, nothing that it does counts
+            self._stop()
+        if showing is None:
+            return tried
+        return tried.replace(
+            failing=sorted({lines[at % len(lines)] for at in showing}),
+            streams=_most_open(record.loads[-1]),
+            crash=record.crash,
+            provenance=record.start.provenance,
+        )
+
+    def _stop(self) -> None:
+        self._slot.skip_lingering()
+        self._slot.stop()
+        self._live, self._had = None, set()
+
+
+def key_of(asked: Try) -> str:
+    load = asked.load._replace(kept=sorted(asked.load.kept))  # type: ignore[arg-type]
+    return hashlib.sha256(json.dumps(asked._replace(load=load)).encode()).hexdigest()[:16]
+
+
+def as_jsonl(lines: Mapping[int, Mapping[str, Any]]) -> bytes:
+    return "".join(json.dumps(line) + "\n" for line in lines.values()).encode()
+
+
+def _trouble(record: Record) -> str:
+    if record.crash:
+        return record.crash.headline
+    served = any(load.ok.any() for load in record.loads)
+    return "" if served else f"every request failed: {commonest_error(record.loads)}"
+
+
+def _most_open(load: Timings) -> int:
+    """One whose end is not known stays open."""
+    sent = ~np.isnan(load.sent)
+    ends = np.sort(np.where(load.ok & ~np.isnan(load.last), load.last, math.inf)[sent])
+    begins = np.sort(load.sent[sent])
+    return int(max(np.arange(1, begins.size + 1) - np.searchsorted(ends, begins), default=0))

@@ -1,0 +1,139 @@
+"""Sends a few requests to an OpenAI-compatible server, again and again, until they show a fault.
+
+    python reproduce.py URL [MODEL]
+
+The exit status is 1 if the fault showed, 0 if it did not, and 2 if the server cannot be reached.
+A key is taken from the variable API_KEY.
+"""
+
+import http.client
+import json
+import os
+import socket
+import sys
+import threading
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from urllib.parse import urlsplit
+
+FAULT = ""
+KIND = ""
+WORDS = ""  # of the error. Without any, every broken answer counts
+ROUNDS = 1
+PATIENCE_S = 120  # after which a silent server has hung
+SALTED = False  # whether `cache_salt` keeps a round apart from the last
+# A timestamp is in milliseconds. A reader breaks its request off, or waits before it reads.
+REQUESTS = []
+
+
+def connect():
+    url = urlsplit(sys.argv[1])
+    kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+    return kind(url.netloc, timeout=PATIENCE_S), url.path.rstrip("/").removesuffix("/v1")
+
+
+def headers():
+    key = os.environ.get("API_KEY")
+    return {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+
+
+def served_model():
+    connection, root = connect()
+    with closing(connection), suppress(ValueError, LookupError, TypeError):
+        connection.request("GET", f"{root}/v1/models", headers=headers())
+        return json.load(connection.getresponse())["data"][0]["id"]
+    return "model"
+
+
+def read(response, most_events):
+    """The error, if there was one, and the text of the first choice."""
+    if response.status != 200:
+        return f"HTTP {response.status}: {response.read().decode(errors='replace')}", ""
+    text, events, ended = "", 0, False
+    for line in response:
+        line = line.decode(errors="replace").strip()
+        event = line.removeprefix("data:").strip()
+        ended = ended or event == "[DONE]"
+        event = json.loads(event) if event.startswith("{") and event.endswith("}") else {}
+        if line.startswith("error:") or event.get("error"):
+            return line, text
+        for choice in event.get("choices") or ():
+            said = choice.get("delta") or choice.get("message") or {"content": choice.get("text")}
+            text += "" if choice.get("index") else str(said.get("content") or "")
+            events, ended = events + 1, ended or bool(choice.get("finish_reason"))
+        if most_events and events >= most_events:
+            return None, text
+    return None if ended else "the answer broke off", text
+
+
+def send(request, fields, began=0):
+    reader, body = request.get("reader", {}), json.dumps(fields | request["body"]).encode()
+    connection, root = connect()
+    cancelled = threading.Event()
+
+    def cancel(open_socket):
+        cancelled.set()
+        with suppress(OSError):
+            open_socket.shutdown(socket.SHUT_RDWR)
+
+    time.sleep(max(0, began + request["timestamp"] / 1000 - time.monotonic()))
+    try:
+        with closing(connection):
+            connection.connect()
+            if reader.get("stall_s"):
+                connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+            sent = body[: len(body) - reader.get("unsent_bytes", 0)]
+            connection.request("POST", root + request["url"], sent, headers() | {"Content-Length": len(body)})
+            if "cancel_s" in reader:
+                threading.Timer(reader["cancel_s"], cancel, [connection.sock]).start()
+            time.sleep(reader.get("stall_s", 0))
+            with connection.getresponse() as response:
+                error, text = read(response, reader.get("cancel_tokens"))
+    except (OSError, http.client.HTTPException) as problem:
+        error, text = f"{type(problem).__name__}: {problem}", ""
+    return None if cancelled.is_set() else error, text
+
+
+def one_round(model):
+    """What it showed of the fault, or None."""
+    fields = {"model": model} | ({"cache_salt": uuid.uuid4().hex} if SALTED else {})
+    began = time.monotonic() + 0.05 + len(REQUESTS) / 1000  # by then every thread is ready
+    with ThreadPoolExecutor(len(REQUESTS)) as pool:
+        answers = list(pool.map(lambda request: send(request, fields, began), REQUESTS))
+    errors = [error for error, _ in answers if error]
+    if KIND == "error":
+        return next((error for error in errors if WORDS in error), None)
+    if KIND == "wrong_answers":
+        for request, (_, together) in zip(REQUESTS, answers):  # noqa: B905
+            _, alone = send(request | {"reader": {}}, fields)
+            print(f"together {together!r}\n   alone {alone!r}")
+            if not alone.startswith(together):
+                return "these two differ, though a near tie can do that too"
+    probe = {"timestamp": 0, "url": "/v1/completions", "body": {"prompt": "Hello", "max_tokens": 1}}
+    hung = next((error for error in errors if "timed out" in error), None)
+    dead, _ = (None, "") if hung else send(probe, fields)
+    return hung or (dead if dead and not dead.startswith("HTTP 4") else None)
+
+
+def main():
+    try:
+        served = served_model()
+    except (IndexError, OSError, http.client.HTTPException) as problem:
+        print(f"{__doc__}\nThe server cannot be reached: {problem}")
+        return 2
+    print(f"Looking for: {FAULT}")
+    is_seen_here = KIND in ("crash", "error", "wrong_answers")
+    for number in range(1, (ROUNDS if is_seen_here else 1000) + 1):
+        if shown := one_round(sys.argv[2] if sys.argv[2:] else served):
+            print(f"Round {number} showed it: {shown}")
+            return 1
+    print(
+        "It did not show." if is_seen_here else "Done. Only the server's process and metrics can show this."
+    )
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
