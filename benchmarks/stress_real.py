@@ -61,10 +61,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--seeds", type=int, help="for each part")
+    parser.add_argument("--first-seed", type=int, default=1)
     parser.add_argument("--at-once", type=int, default=2, help="each engine takes one core")
     parser.add_argument("--keep", type=Path, help="a folder for the results")
     options = parser.parse_args()
-    seeds = {name: range(1, 1 + (options.seeds or PARTS[name].seeds)) for name in options.parts}
+    seeds = {
+        name: range(options.first_seed, 1 + (options.seeds or PARTS[name].seeds)) for name in options.parts
+    }
     plan = [(name, seed) for name in options.parts for seed in seeds[name]]
 
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.at_once) as pool:

@@ -47,6 +47,12 @@ def launches(matrix, name):
     return list(found)
 
 
+def with_switches(commands, name):
+    """And the first once more with each that the shrinker tries."""
+    added = [text.split() for kind, text in ENGINES[name].switches.values() if kind == "args"]
+    return [*commands, *((*commands[0], *words) for words in added)]
+
+
 def test_every_case_is_one_that_its_engine_can_run(matrix):
     for case in matrix.cases:
         ENGINES[case.target.engine].check(case.target, [case.workload])
@@ -73,7 +79,7 @@ def test_options_are_those_in_the_engines_source(matrix, name):
 @pytest.mark.real
 @pytest.mark.slow
 def test_real_vllm_parses_every_shipped_entry(matrix, vllm_program):
-    shipped = launches(matrix, "vllm")
+    shipped = with_switches(launches(matrix, "vllm"), "vllm")
     wrong = [("serve", "m", "--no-such-option"), ("serve", "m", "--quantization", "no-such-method")]
     parser = [vllm_program.with_name("python"), Path(__file__).with_name("vllm_parser.py")]
     done = subprocess.run(
@@ -92,7 +98,7 @@ def test_real_sglang_parses_every_shipped_command_and_request(matrix):
     target = next(case.target for case in matrix.cases if case.target.engine == "sglang")
     splits = [(), ("--pipeline-parallel-size", "2"), ("--dp", "4"), ("--attn-dp-size", "8")]
     large = target.replace(devices=8, quantization="fp8", dummy_weights=True)
-    shipped = launches(matrix, "sglang")
+    shipped = with_switches(launches(matrix, "sglang"), "sglang")
     commands = [*shipped, *(engine.command(large.replace(args=args), site).argv for args in splits)]
     commands.append(engine.command(large.replace(nodes=2), site.replace(rank="1")).argv)
     settings = {one.model_dump_json(): one for case in matrix.cases for one in case.workload.sampling}

@@ -55,6 +55,8 @@ def make_parser():
     add("--line-when-idle", type=float, help="log it this many seconds after the last request")
     add("--line-at-stop", action="store_true", help="log it on SIGTERM")
     add("--die-on", help="a word in the prompt")
+    add("--die-above", type=int, help="with more streams open than this")
+    add("--die-on-field", help="of a request, while another stream is open")
     add("--die-on-logprobs", action="store_true")
     add("--echo", help="log this as an answer")
     add("--flood-mb", type=int, default=0, help="log this much at the second request")
@@ -98,6 +100,16 @@ def event_of(options, body, step, finish):
     return {"choices": [{"index": 0, **choice, "finish_reason": finish}]}
 
 
+def die(options):
+    if os.environ.get("CUDA_ENABLE_COREDUMP_ON_EXCEPTION"):  # in the words that vLLM's blog quotes
+        print(
+            "[01:02:03.4] coredump: Detected an exception of type CUDBG_EXCEPTION_WARP_ILLEGAL_ADDRESS (14)"
+        )
+        print("[01:02:03.6] coredump:   #0\t0x7f00\t_Z9my_kernelPi")
+    print(options.crash_line, flush=True)
+    os._exit(1)
+
+
 def log_faults(options, words, number):
     if options.echo:
         print(f"INFO Generated response cmpl-{number}: output: {options.echo!r}", flush=True)
@@ -107,9 +119,8 @@ def log_faults(options, words, number):
     if number == options.line_at:
         print(options.crash_line, flush=True)
     crashes = options.crash_after is not None and number > options.crash_after
-    if crashes or options.die_on in words:
-        print(options.crash_line, flush=True)
-        os._exit(1)
+    if crashes or options.die_on in words or State.streams >= (options.die_above or float("inf")):
+        die(options)
     if options.line_when_idle:
         if State.idle_timer:
             State.idle_timer.cancel()
@@ -149,6 +160,8 @@ def framed(event):
 async def generate(options, writer, body, number):
     words = (body["messages"][-1]["content"] if "messages" in body else body["prompt"]).split()
     log_faults(options, words, number)
+    if options.die_on_field in body and State.streams:
+        die(options)
     if options.die_on_logprobs and body.get("logprobs"):
         print("AssertionError: return_log_probs not implemented for speculative decoding", flush=True)
         os._exit(1)

@@ -12,6 +12,9 @@ from filelock import FileLock
 
 from tests.support import real
 from tests.support.gguf_model import write_tiny_gguf
+from tests.support.ports import free_port
+from tests.support.project import wait_for
+from tokendyno.common import web
 
 SUPPORT = real.ROOT / "tests/support"
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
@@ -45,6 +48,25 @@ def llamacpp(*args, tiny=False):
 def shared_cache():
     """Four slots in one cache, as llama-server has them by default."""
     return llamacpp("-c", "1024", "-np", "4", "--kv-unified", tiny=True)
+
+
+def script_on(command, script):
+    """Whether a shrinker's script shows its fault on a server that tokendyno did not start."""
+    port = free_port()
+    url, command = f"http://127.0.0.1:{port}", [str(word).replace("{port}", str(port)) for word in command]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_for(lambda: (reply := web.get(f"{url}/health")) and reply.status == 200)
+            done = subprocess.run([sys.executable, "-I", "-S", script, url], capture_output=True, text=True)
+        finally:
+            server.kill()
+    assert (done.returncode in (0, 1), done.stderr) == (True, ""), done.stdout
+    return done.returncode == 1
+
+
+def script_on_plain_llamacpp(script):
+    server = [real.llamacpp_bin() / "llama-server", "-m", tiny_model(), "--port", "{port}"]
+    return script_on([*server, "-t", 1, "-c", 1024], script)
 
 
 def behind_a_proxy(fault, target=None):
@@ -96,6 +118,7 @@ def write_matrix(folder, target, workload):
 def tokendyno(folder, *arguments):
     command = [sys.executable, "-m", "tokendyno", *map(str, arguments)]
     env = os.environ | {"TOKENDYNO_LOCKS": str(folder / "locks")}  # so that several can run at once
+    env |= {"TOKENDYNO_CACHE": str(folder / "cache")} if arguments[0] == "shrink" else {}
     return subprocess.run(
         command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )

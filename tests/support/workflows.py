@@ -146,7 +146,7 @@ class Player:
             if _should_run(step, context, all_well) and step.get("name") != "Install":
                 act = self._run if "run" in step else self._use
                 state["outcome"] = "success" if act(step, context, workspace, played) else "failure"
-                all_well &= state["outcome"] == "success"
+                all_well &= state["outcome"] == "success" or step.get("continue-on-error", False)
         return all_well
 
     def _run(self, step, context, workspace, played):

@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--matrix", type=Path, metavar="FILE", help=f"default: {DEFAULT_MATRIX}")
     add("--case", metavar="ID", help="optional when the matrix has one")
     add("--metric", metavar="NAME", help="a metric, `crash` or `answers`; default: what differs most")
+    add("--shrunk", type=Path, metavar="DIR", help="a crash's small case, if `shrink` was given --into")
 
     add = parser.add_argument_group("where to look").add_argument
     add("--repo", metavar="PATH", help="a git clone or URL; default: the target's `build.repo`")

@@ -15,7 +15,7 @@ from tokendyno.data.store.history import read_history
 from tokendyno.data.store.results import read_summary
 from tokendyno.data.verdicts import Summary
 from tokendyno.jobs.nightly import job, webhook
-from tokendyno.jobs.nightly.bisects import order_bisects, post_answers, read_orders
+from tokendyno.jobs.nightly.bisects import order_bisects, post_answers, read_orders, with_shrinks
 from tokendyno.jobs.nightly.branches import history_folder, record_night
 from tokendyno.jobs.nightly.github import GitHub
 from tokendyno.jobs.nightly.issues import Tracker, subjects_of
@@ -53,12 +53,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_matrix_option(join)
     join.add_argument("--results", type=Path, default=DEFAULT_RESULTS, metavar="DIR", help=_DEFAULT)
     add_run_options(join, "strict")
-    for one in (plan, join):
-        one.add_argument("--plan", type=Path, default=Path("plan.json"), metavar="FILE", help=_DEFAULT)
 
     publish = step(_publish, "add the night to the history, bring the issues up to date, and order bisects")
     summary = f"for each; 0 for none; {_DEFAULT}"
     publish.add_argument("--bisect-minutes", type=_minutes, default=120, metavar="N", help=summary)
+    publish.add_argument("--shrink-minutes", type=_minutes, default=0, metavar="N", help=summary)
+    for one in (plan, join, publish):
+        one.add_argument("--plan", type=Path, default=Path("plan.json"), metavar="FILE", help=_DEFAULT)
 
     offer = step(_propose, "open a pull request with the baselines that a run accepted")
     offer.add_argument("--baselines", type=Path, default=DEFAULT_BASELINES, metavar="DIR", help=_DEFAULT)
@@ -137,8 +138,11 @@ def _publish(args: argparse.Namespace) -> int:
         tracker = Tracker(github, job.run_url(), subjects_of(summary, history))
         tracker.sync()
         issues = {case: issue.number for case, issue in tracker.open.items()}
-        if args.bisect_minutes:
-            orders = order_bisects(summary, history, tracker, args.bisect_minutes)
+        orders = order_bisects(summary, history, tracker, args.bisect_minutes) if args.bisect_minutes else []
+        if args.shrink_minutes:
+            plan = read_model(args.plan, Plan, "plan")
+            orders = with_shrinks(orders, summary, plan, tracker, args.shrink_minutes)
+        if args.bisect_minutes or args.shrink_minutes:
             job.set_output("bisects", [order.model_dump(mode="json") for order in orders])
     finally:
         outbox.send(webhook.message_of(summary, earlier, issues), summary.started_at)

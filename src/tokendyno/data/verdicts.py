@@ -133,6 +133,11 @@ class Sample(Spec):
         return self.crash is not None or self.failed > 0 or self.fault is not None
 
     @property
+    def broke_under_load(self) -> bool:
+        """In a way that a few of its requests may bring about again."""
+        return bool(self.crash.requests) if self.crash else self.broken and bool(self.stress)
+
+    @property
     def disturbed(self) -> bool:
         return any(finding.disturbs for finding in self.findings)
 

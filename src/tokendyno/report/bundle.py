@@ -10,12 +10,13 @@ from pathlib import Path
 from tokendyno import __version__
 from tokendyno.common.errors import InputError, suggest
 from tokendyno.common.secrets import scrub
-from tokendyno.common.text import MIB
+from tokendyno.common.text import MIB, read_text
 from tokendyno.data.catalog import METRICS, format_value
 from tokendyno.data.records import Provenance, Record
 from tokendyno.data.redaction import redacted
+from tokendyno.data.shrinking import REPLAY, REPORT, SCRIPT, SHRUNK, Shrunk, folder_for
 from tokendyno.data.specs import Case, Workload
-from tokendyno.data.store.files import write_bytes
+from tokendyno.data.store.files import LARGEST_FILE, read_model, write_bytes
 from tokendyno.data.store.results import folder_of, inside, read_record
 from tokendyno.data.verdicts import CaseResult, Outcome, Sample, Summary
 from tokendyno.engines.logs.lines import read_lines
@@ -61,6 +62,7 @@ def write_bundle(path: Path, results: Path, result: CaseResult) -> list[str]:
     for arm, log in logs.items():
         if log and inside(folder, log).is_file():
             files[f"{arm}/engine.log"] = scrub("\n".join(_log_ends(inside(folder, log)))) + "\n"
+    files |= _small_case(folder_for(folder, result.id), result)
     files = {name: text for name, text in files.items() if text}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -71,6 +73,16 @@ def write_bundle(path: Path, results: Path, result: CaseResult) -> list[str]:
         names = archive.namelist()
     write_bytes(path, buffer.getvalue())
     return names
+
+
+def _small_case(folder: Path, result: CaseResult) -> dict[str, str]:
+    """One with the user's own text never lies among the results."""
+    if not (folder / SHRUNK).is_file():
+        return {}
+    if read_model(folder / SHRUNK, Shrunk, "small case").start not in {one.start for one in result.samples}:
+        return {}
+    paths = filter(Path.is_file, (inside(folder, name) for name in (REPORT, SCRIPT, REPLAY)))
+    return {f"shrunk/{path.name}": scrub(read_text(path, "small case", LARGEST_FILE)) for path in paths}
 
 
 def _traces(folder: Path, result: CaseResult) -> Iterator[tuple[str, Path]]:

@@ -61,7 +61,11 @@ def upstream_report(answer: Shrunk, shown: Tried, script: str) -> str:
             fenced(script, "python") if len(script) <= LONGEST_BLOCK else f"Attach `{SCRIPT}` and `{REPLAY}`."
         )
         parts += ["#### Reproduce", how, whole]
-        parts += ["#### End of the log", fenced("\n".join(shown.crash.log_tail))] if shown.crash else []
+        parts += (
+            ["#### End of the log", fenced("\n".join(shown.crash.log_tail))]
+            if shown.crash and shown.alone
+            else []
+        )
     return "\n\n".join(parts) + "\n"
 
 

@@ -132,6 +132,31 @@ def test_from_the_first_night_to_a_culprit_and_recovery(tmp_path, project, githu
     assert "`tracked/left/chat` passes again" in mended
 
 
+def test_a_new_crash_is_shrunk_and_bisected_with_its_small_case(project, github, git, commit, player):
+    path = project / "perf_tests/matrix.yaml"
+    matrix = yaml.safe_load(path.read_text().replace("scripted_engine", "faulty_engine"))
+    matrix["workloads"]["chat"] = {"prompts": 64, "lengths": "8/2", "stability": True}
+    del matrix["targets"]["steady"], matrix["hardware"]["right"], matrix["defaults"]["metrics"]
+    path.write_text(yaml.safe_dump(matrix))
+    git(project, "commit", "-q", "-a", "-m", "Send a burst")
+    git(project, "push", "-q", "origin", "main")
+    nightly = project / ".github/workflows/nightly.yml"
+    commit("Serve", FAST)
+    assert failed_jobs(player.play(nightly)) == []
+    culprit = commit("Drop a lock", f"{FAST}\n--die-above=2")
+    commit("Tidy", f"{FAST}\n--die-above=2")
+
+    played = player.play(nightly)
+    assert failed_jobs(played) == ["left-1", "report"]
+    *_, small, answer = github.issues[0]["comments"]
+    assert "3 of 64, with 3 open at once" in small
+    assert "REQUESTS = [" in small
+    assert culprit in answer
+    assert "sending the small case" in played.log
+    assert (played.artifacts / "bisect-1/bisect-1/reproduce.py").exists()
+    assert "bisect-1" not in player.play(nightly).results
+
+
 def test_accepting_as_a_pull_request(project, github, git, player):
     played = player.play(project / ".github/workflows/accept.yml", cases="steady", replace=True)
     assert failed_jobs(played) == []

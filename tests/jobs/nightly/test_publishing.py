@@ -12,7 +12,9 @@ from tokendyno.cli import main
 from tokendyno.data.evidence import Crash
 from tokendyno.data.known import FaultState, FaultSummary, Known
 from tokendyno.data.launch import Build
+from tokendyno.data.nights import Plan, Shard
 from tokendyno.data.specs import Comparison, Recipe
+from tokendyno.data.store.files import write_model
 from tokendyno.data.store.history import read_history
 from tokendyno.data.store.results import write_summary
 from tokendyno.data.verdicts import (
@@ -60,6 +62,24 @@ def night(project, tmp_path, monkeypatch):
         return json.loads(output.read_text().removeprefix("bisects=") or "[]")
 
     return night
+
+
+def test_a_crash_with_no_good_build_is_shrunk_once_and_only_if_the_workflow_asks(night, github, tmp_path):
+    names = [f"t{number}" for number in range(5)]
+    shard = Shard(name="cpu-1", hardware="cpu", runs_on=["cpu"], cases=[f"{name}/chat" for name in names])
+    write_model(tmp_path / "plan.json", Plan(shards=[shard]))
+    crashes = [Crash(kind="hang", line="", requests=count) for count in (None, 9, 9, 9, 9)]
+    crashed = [result(name, "crashed", crash=crash) for name, crash in zip(names, crashes, strict=True)]
+    assert night(*crashed) == []
+    publish = f"publish --shrink-minutes=30 --plan={tmp_path}/plan.json"
+    orders = night(*crashed, step=publish)
+    assert [(one["case"], one["good"], one["shard"]) for one in orders] == [
+        (f"{name}/chat", "", "cpu-1") for name in names[1:4]
+    ]
+    assert [one["case"] for one in night(*crashed, step=publish)] == ["t4/chat"]
+    assert night(*crashed, step=publish) == []
+    assert main(["nightly", "answer", str(tmp_path), f"--orders={json.dumps(orders[:1])}"]) == 0
+    assert "Shrinking ended without an answer" in github.issues[1]["comments"][-1]
 
 
 def stored_outcomes():

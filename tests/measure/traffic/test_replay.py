@@ -54,6 +54,23 @@ def notes(result):
     return lambda: "".join(one["message"] for one in result()["findings"] if one["kind"] == "not_as_written")
 
 
+def test_a_reader_cancels_and_a_line_as_is_goes_unstreamed_and_neither_is_timed(replay, result, notes):
+    body = {"prompt": "a b c", "max_tokens": 200}
+    lines = [
+        {"body": body, "as_is": True, "reader": {"cancel_tokens": 2}},
+        {"body": body | {"max_tokens": 2, "stream": False}, "as_is": True},
+    ]
+    for _ in range(2):  # the second time, other lines would get new words
+        sent = replay(lines, "--concurrency 1")
+    assert [(one.body["prompt"], one.body["stream"]) for one in sent] == [("a b c", True), ("a b c", False)]
+    assert (result()["failed"], result()["ttft_ms"]["p50"], result()["findings"]) == (0, None, [])
+
+
+@pytest.mark.parametrize("reader", [{"cancel": 1}, {"cancel_s": -1}, {"unsent_bytes": 3}, "soon"])
+def test_a_reader_that_makes_no_sense_is_refused(replay, reader):
+    assert replay([{"body": {"prompt": "a"}, "reader": reader}], expect=2) == []
+
+
 def trace(*rows):
     keys = ("timestamp", "input_length", "output_length", "hash_ids")
     return [dict(zip(keys, row, strict=False)) for row in rows]

@@ -134,7 +134,7 @@ KINDS = {
         causes=(r"address already in use", r"EADDRINUSE", r"couldn't bind HTTP server socket"),
     ),
     "illegal_memory_access": Kind(
-        "a kernel bug: bisect; a CUDA core dump names the kernel, as docs/crashes.md shows",
+        "a kernel bug: `tokendyno shrink` finds a small case, and names the kernel by a core dump",
         causes=(
             r"illegal memory access",
             rf"{_RUNTIME_ERROR}.*(?:misaligned address|an illegal instruction)",
@@ -145,7 +145,7 @@ KINDS = {
         ),
     ),
     "device_assert": Kind(
-        "often an index or token id out of range; a core dump names the kernel, as docs/crashes.md shows",
+        "often an index or token id out of range; `tokendyno shrink` names the kernel",
         # Without "triggered" this would match a hint that follows every CUDA error.
         causes=(
             r"device-side assert triggered",

@@ -198,7 +198,7 @@ class Prober:
         """A start that lives but fails the test counts like a crash."""
         if unmet := unmet_requirement(start.provenance):
             return Crash(kind="unmet_requirement", line=unmet)
-        if sample.stress:
+        if sample.stress or self._task.faults is not None:
             return None if sample.wrong_output else self._sought_fault(revision, faults_of(sample))
         if sample.fault and not (sample.failed or sample.wrong_output):
             return Crash(kind="failed_requests", line=sample.fault.message)

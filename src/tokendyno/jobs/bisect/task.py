@@ -19,8 +19,10 @@ from tokendyno.data.catalog import DEFINITIONS_VERSION, METRICS
 from tokendyno.data.options import DEFAULT_MATRIX
 from tokendyno.data.records import Provenance
 from tokendyno.data.scripts import told_to_start
-from tokendyno.data.specs import Case, Matrix, Recipe, Target
-from tokendyno.data.store.results import read_record, read_summary
+from tokendyno.data.shrinking import REPLAY, SHRUNK, Shrunk, folder_for
+from tokendyno.data.specs import Case, Matrix, Recipe, Target, Workload
+from tokendyno.data.store.files import read_model
+from tokendyno.data.store.results import folder_of, read_record, read_summary
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
 from tokendyno.jobs.bisect.revisions import RevisionRange, git_range, listed
 from tokendyno.jobs.run.accepting import prompt_file_sha256
@@ -112,6 +114,7 @@ class BisectOptions:
     revisions: tuple[str, ...] = ()
     good: str | None = None
     bad: str | None = None
+    shrunk: Path | None = None
 
     def command(self) -> list[str]:
         options = {"from": self.failed_run, **vars(self)}
@@ -129,7 +132,7 @@ class BisectTask:
     line: RevisionRange
     repository: Repository | None
     from_starts: tuple[str, ...] = ()  # of the failed run
-    faults: tuple[str, ...] | None = None  # that its stress load showed. No other counts, but any crash does
+    faults: tuple[str, ...] | None = None  # of a stress load or a small case. Only these count, and any crash
 
     def key(self, device: str) -> str:
         """Probes are shared only by bisects that agree on all of this."""
@@ -178,7 +181,25 @@ def task_from(request: BisectOptions, progress: Progress) -> BisectTask:
     check_recipe(target)
     starts = failure.starts if failure else ()
     faults = failure.faults if failure and case.workload.stress else None
+    if failure and symptoms == (CRASH,) and (small := _small_workload(request, failure)):
+        progress.note(f"{case.id}: sending the small case {small.replay} in place of the whole load")
+        case, faults = case.replace(workload=small.replace(deadlines=case.workload.deadlines)), ()
     return BisectTask(request, path, case.replace(target=target), symptoms, line, repository, starts, faults)
+
+
+def _small_workload(request: BisectOptions, failure: Failure) -> Workload | None:
+    """Of the crash, if `shrink` has made one that showed it on an engine of its own."""
+    assert request.failed_run
+    folder = request.shrunk or folder_for(folder_of(request.failed_run), failure.case.id)
+    if not (folder / SHRUNK).exists():
+        return None
+    shrunk = read_model(folder / SHRUNK, Shrunk, "small case")
+    replay = Path(shrunk.replay or "") if shrunk.private else folder / REPLAY
+    is_of_it = (shrunk.case, shrunk.fault.kind) == (
+        failure.case.id,
+        "crash",
+    ) and shrunk.start in failure.starts
+    return shrunk.workload(replay.absolute()) if is_of_it and shrunk.reproduced and replay.is_file() else None
 
 
 def _one_case(matrix: Matrix, pattern: str | None) -> Case:

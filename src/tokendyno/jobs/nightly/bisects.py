@@ -1,7 +1,8 @@
-"""Decides which bisects a night starts, and posts their answers where people are looking."""
+"""Decides what a night shrinks and bisects, and posts the answers where people are looking."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -11,27 +12,32 @@ from tokendyno.common.errors import InputError
 from tokendyno.common.text import MIB, read_text
 from tokendyno.data.base import Spec
 from tokendyno.data.catalog import METRICS
-from tokendyno.data.nights import History, Point
+from tokendyno.data.nights import History, Plan, Point
+from tokendyno.data.shrinking import REPORT
 from tokendyno.data.store.results import inside
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
 from tokendyno.jobs.nightly import job
 from tokendyno.jobs.nightly.github import GitHub
 from tokendyno.jobs.nightly.issues import Tracker
 from tokendyno.jobs.nightly.planning import expected_seconds, extras_for, runner_labels
+from tokendyno.launch.runtimes import runtime_of
 from tokendyno.report.markdown import COMMENT_BYTES, escape, fenced
 
 ANSWER = "answer.md"
+_MOST_SHRINKS = 3  # in one night: one bad build may crash every target
 
 
 class BisectJob(Spec):
     name: str
     case: str
-    good: str
+    good: str  # empty, like the next, where a crash is only shrunk
     bad: str
     minutes: int
     runs_on: tuple[str, ...]
     issues: tuple[int, ...]  # of every case that went bad in this range
     extras: str = ""  # as in a shard
+    shrink_minutes: int = 0  # before the bisect
+    shard: str = ""  # whose records that needs
 
 
 def order_bisects(summary: Summary, history: History, tracker: Tracker, minutes: int) -> list[BisectJob]:
@@ -67,6 +73,31 @@ def order_bisects(summary: Summary, history: History, tracker: Tracker, minutes:
                 tracker.rewrite(issue)
                 tracker.comment(issue, news)
     return orders
+
+
+def with_shrinks(
+    orders: Sequence[BisectJob], summary: Summary, plan: Plan, tracker: Tracker, minutes: int
+) -> list[BisectJob]:
+    """One in the life of an issue. Where its case is bisected, that job shrinks it first."""
+    run, by_case = job.variable("GITHUB_RUN_ID"), {order.case: order for order in orders}
+    shards = {case: shard.name for shard in plan.shards for case in shard.cases}
+    chosen: dict[int, CaseResult] = {}
+    for result in sorted(summary.cases, key=lambda result: result.id not in by_case):
+        issue, target = tracker.open.get(result.id), result.case and result.case.target
+        is_new = issue and issue.memory.shrunk_in in ("", run) and not result.excused
+        can_be_shrunk = result.crash and result.crash.requests and target and runtime_of(target).launches
+        if issue and is_new and can_be_shrunk and result.id in shards:
+            chosen.setdefault(issue.number, result)
+    for result in list(chosen.values())[:_MOST_SHRINKS]:
+        issue, name = tracker.open[result.id], f"bisect-{len(by_case) + 1}"
+        order = by_case.get(result.id) or _order(name, [result], {}, ("", ""), 0, (issue.number,))
+        by_case[result.id] = order.replace(shrink_minutes=minutes, shard=shards[result.id])
+        if not issue.memory.shrunk_in:
+            issue.memory.shrunk_in = run
+            tracker.rewrite(issue)
+            news = f"Shrinking the crash of {escape(result.id)}, for at most {minutes} minutes."
+            tracker.comment(issue, f"{news} The small case will be posted here.")
+    return list(by_case.values())
 
 
 def _order(
@@ -128,14 +159,21 @@ def read_orders(text: str) -> list[BisectJob]:
 def post_answers(github: GitHub, orders: Sequence[BisectJob], bisects: Path) -> None:
     """`bisects` holds a folder for each order, under its name."""
     for order in orders:
-        path = inside(bisects, f"{order.name}/{ANSWER}")
-        if path.is_file():
-            answer = read_text(path, "answer", MIB).encode()[: COMMENT_BYTES - 1000].decode(errors="ignore")
-        else:
+        answers = []
+        if order.shrink_minutes:
+            command = f"tokendyno shrink shards/{order.shard} --case {order.case}"
+            answers.append(_answer_in(bisects, order, REPORT, "Shrinking", command))
+        if order.good:
             command = f"tokendyno bisect --case {order.case} --good {order.good} --bad {order.bad}"
-            why = f"the log of {order.name} says why"
-            answer = f"The bisect ended without an answer; {why}. To try again:\n\n"
-            answer += fenced(command)
-        for number in order.issues:
+            answers.append(_answer_in(bisects, order, ANSWER, "The bisect", command))
+        for number, answer in product(order.issues, answers):
             github.comment(number, f"{answer}\n\nFrom [this run]({job.run_url()}).\n")
             job.say(f"posted the answer of {order.name} on #{number}")
+
+
+def _answer_in(bisects: Path, order: BisectJob, name: str, what: str, command: str) -> str:
+    path = inside(bisects, f"{order.name}/{name}")
+    if path.is_file():
+        return read_text(path, "answer", MIB).encode()[: COMMENT_BYTES - 1000].decode(errors="ignore")
+    why = f"the log of {order.name} says why"
+    return f"{what} ended without an answer; {why}. To try again:\n\n{fenced(command)}"

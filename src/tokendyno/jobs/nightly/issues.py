@@ -75,6 +75,7 @@ class Memory(BaseModel, extra="allow"):
     fault: Outcome | None = None  # the latest red outcome, once undecided nights have followed it
     bisected: str = ""  # the range of builds
     bisected_in: str = ""  # the run
+    shrunk_in: str = ""  # likewise
 
     @property
     def cases(self) -> list[str]:

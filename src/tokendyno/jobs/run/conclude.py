@@ -12,6 +12,7 @@ from tokendyno.data.verdicts import CaseResult, Finding, Outcome, Values, median
 from tokendyno.jobs.run.next_steps import shown_path
 from tokendyno.jobs.run.prepare import RunContext
 from tokendyno.jobs.run.screening import MeasuredCase
+from tokendyno.launch.runtimes import runtime_of
 
 
 def conclude(measured: MeasuredCase, judgement: Judgement, seconds: float, context: RunContext) -> CaseResult:
@@ -51,6 +52,8 @@ def conclude(measured: MeasuredCase, judgement: Judgement, seconds: float, conte
         steps = commands.after_wrong_output(case.id, searches, changed=judgement.output_changed)
     elif any(finding.kind == NOT_ACCEPTED for finding in findings):
         steps = (f"or have the gate judge it: {commands.run(case.id)}",)
+    if broken and broken[0].broke_under_load and runtime_of(case.target).launches:
+        steps = (commands.shrink(case.id), *steps)
     seed = [f"seed={case.workload.seed}"] if case.workload.stress else []
     sound = [sample.answers for sample in usable(judgement.samples) if sample.answers]
     return CaseResult(

@@ -78,6 +78,10 @@ class Commands:
         program = ["tools/bisect.py"] if os.access("tools/bisect.py", os.X_OK) else ["tokendyno", "bisect"]
         return shlex.join([*program, "--from", shown_path(self.options.results), "--case", case_id, *more])
 
+    def shrink(self, case_id: str) -> str:
+        command = shlex.join(["tokendyno", "shrink", shown_path(self.options.results), "--case", case_id])
+        return f"find the few requests that cause it: {command}"
+
     def searches(
         self, case: Case, old: Provenance | None, new: Provenance, changes: Sequence[Difference]
     ) -> tuple[str, ...]:

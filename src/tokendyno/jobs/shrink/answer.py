@@ -12,7 +12,7 @@ from tokendyno.data.shrinking import REPLAY, REPORT, SCRIPT, SHRUNK, Shrunk
 from tokendyno.data.specs import Case
 from tokendyno.data.store.files import write_model, write_text
 from tokendyno.jobs.run.next_steps import shown_path
-from tokendyno.jobs.shrink.parts import SHARED_PREFIX
+from tokendyno.jobs.shrink.parts import SHARED_PREFIX, shares_its_opening
 from tokendyno.jobs.shrink.search import CORE_DUMP, OWN_TEXT, PAUSES, TIMING, Load, Search, Try
 from tokendyno.jobs.shrink.tries import Sender, as_jsonl
 from tokendyno.report.shrinking import script_for, upstream_report
@@ -54,7 +54,9 @@ def _with_the_small_case(answer: Shrunk, search: Search, best: Load, sender: Sen
     switches = {name: one for name, one in search.changed.items() if name != CORE_DUMP and not one.trouble}
     dumped = search.changed.get(CORE_DUMP)
     kernel = _KERNEL.search(dumped.crash.line) if dumped and dumped.crash else None
-    of_several = (TIMING, PAUSES, SHARED_PREFIX) if len(best.lines) == 1 else ()
+    bodies = [line["body"] for line in sender.lines_of(best).values()]
+    of_several = {TIMING, PAUSES} if len(bodies) == 1 else set()  # which then say nothing
+    of_several |= set() if any(shares_its_opening(bodies)) else {SHARED_PREFIX}
     send_s = search.shown.seconds / search.shown.sends
     return answer.replace(
         requests=len(best.lines),

@@ -18,7 +18,7 @@ from tokendyno.data.store.results import inside
 from tokendyno.data.stress import gist_of
 from tokendyno.data.verdicts import Sample
 from tokendyno.jobs.shrink.fault import LEAK, requests_showing
-from tokendyno.jobs.shrink.parts import SHARED_PREFIX, parts_of, text_of
+from tokendyno.jobs.shrink.parts import SHARED_PREFIX, parts_of, shares_its_opening
 from tokendyno.jobs.shrink.search import OWN_TEXT, PAUSES, TIMING, Request
 from tokendyno.measure.client import EngineClient
 from tokendyno.measure.load.schedule import scripts
@@ -27,7 +27,6 @@ from tokendyno.measure.traffic.script import Body, Call, Reader, Script
 from tokendyno.measure.traffic.words import Writer
 
 _MOMENTS = 4  # at which the fault showed, of those that there are
-_OPENING = 64  # characters, which two prompts share only on purpose
 _REPEATED = 16  # requests, with which a leak is sought
 _NAMED = re.compile(r"\b(?:line|request) (\d+)")
 
@@ -68,19 +67,10 @@ def read_original(
     is_private = bool(
         record.case.workload.prompt_file or (record.loads and record.loads[-1].info.recorded_text)
     )
-    openings = [text_of(call.body)[:_OPENING] for call in calls]
-    shared = {
-        opening for opening, times in Counter(openings).items() if times > 1 and len(opening) == _OPENING
-    }
+    of_all = {TIMING, PAUSES, OWN_TEXT} if is_private else {TIMING, PAUSES}
     requests = []
-    for one, call, opening in zip(sent, calls, openings, strict=True):
-        parts = [
-            *parts_of(call),
-            TIMING,
-            PAUSES,
-            *[SHARED_PREFIX] * (opening in shared),
-            *[OWN_TEXT] * is_private,
-        ]
+    for one, call, shares in zip(sent, calls, shares_its_opening([call.body for call in calls]), strict=True):
+        parts = {*parts_of(call), *of_all} | ({SHARED_PREFIX} if shares else set())
         requests.append(Request(one.at_s, one.ended_s, frozenset(parts)))
     return Original(calls, requests, _moments(sent, fault))
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +19,7 @@ from tokendyno.measure.traffic.words import Writer
 SHARED_PREFIX = "shared_prefix"
 _SHORT_PROMPT, _SHORT_ANSWER = 16, 4  # tokens
 _LONG_TEXT = 120  # characters
+_OPENING = 64  # characters, which two prompts share only on purpose
 _TEXTS = ("prompt", "messages")
 _NEVER_TAKEN_OUT = (*_TEXTS, *LIMIT_FIELDS, "stream", "stream_options", "ignore_eos", "temperature")
 _NEUTRAL = NO_PENALTIES | WHOLE_VOCABULARY | {"repeat_penalty": 1, "n": 1}
@@ -38,6 +40,10 @@ _API_WORDS = {
     *("json_schema", "json_object", "object", "array", "string", "number", "integer", "boolean", "null"),
     *("low", "medium", "high"),
 }
+_WITH_THE_APIS_KEYS = (
+    "messages", "tools", "tool_choice", "response_format", "stream_options", "json_schema", "guided_json",
+    "structured_outputs", "chat_template_kwargs",
+)  # fmt: skip
 _OWN_KEYS_IN = ("properties", "$defs", "definitions", "metadata", "arguments", "default", "examples", "const")
 
 
@@ -68,6 +74,12 @@ def text_of(body: Body) -> str:
     texts: list[str] = []
     _with_texts(body, lambda text: texts.append(str(text)))
     return "\n".join(texts)
+
+
+def shares_its_opening(bodies: Sequence[Body]) -> list[bool]:
+    openings = [text_of(body)[:_OPENING] for body in bodies]
+    counts = Counter(openings)
+    return [len(opening) == _OPENING and counts[opening] > 1 for opening in openings]
 
 
 def _pieces_of(body: Body) -> Iterator[Any]:
@@ -108,7 +120,10 @@ class Rewriter:
             body = _as_a_prompt(body)
         body = self._shortened(body, parts, load)
         if OWN_TEXT in parts:
-            body = {field: self._all_made_up(value, field) for field, value in body.items()}
+            body = {
+                field: self._all_made_up(value, field, own_keys=field not in _WITH_THE_APIS_KEYS)
+                for field, value in body.items()
+            }
         if SHARED_PREFIX in parts or "other_scripts" in parts:
             body = _with_texts(body, lambda text: self._made_up(text, line if SHARED_PREFIX in parts else -1))
         reader = call.reader or Reader()
@@ -161,7 +176,11 @@ class Rewriter:
             }
         if isinstance(value, list):
             is_ids = key == "prompt" and value and isinstance(value[0], int)
-            return self._made_up(value) if is_ids else [self._all_made_up(one, key) for one in value]
+            return (
+                self._made_up(value)
+                if is_ids
+                else [self._all_made_up(one, key, own_keys=own_keys) for one in value]
+            )
         if (
             not isinstance(value, str)
             or key == "model"

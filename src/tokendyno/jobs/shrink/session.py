@@ -153,7 +153,8 @@ class _Quiet(Progress):
         self._progress = progress
 
     def advance(self, label: str, state: str, share: float | None = None, least_s: float = 0) -> None:
-        self._progress.advance(label, state, share, least_s)
+        if share is None:  # a pull or a start, which takes long
+            self._progress.advance(label, state, share, least_s)
 
 
 def _saved_in(folder: Path, *, fresh: bool) -> SavedTries:

@@ -5,7 +5,8 @@ request draws from all of them.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import count
 from random import Random
 from typing import NamedTuple
 
@@ -54,8 +55,20 @@ class Mix:
         self._lasting_stems = [writer.stem(size.longest) for _ in range(2)]  # evicted, and then wanted again
         self._stems = self._lasting_stems
 
+    def __iter__(self) -> Iterator[Episode]:
+        """Endless. The first few make sure of what a slow engine might never get to."""
+        yield from map(self.episode, range(3))
+        yield self._after_cancellations()
+        yield from map(self.episode, count(3))
+
+    def _after_cancellations(self) -> Episode:
+        """Every other request is broken off, and the next has an answer that is long enough to be checked."""
+        random = Random(f"{self._seed} cancellations")
+        self._writer.begin(f"{self._seed} cancellations")
+        shares = [{"cancel": 1 - number % 2, "long_answer": 1.0} for number in range(24)]
+        return Episode([self._call(random, one, _Room(64, 12)) for one in shares], 2, self._step_s)
+
     def episode(self, number: int) -> Episode:
-        """The first few make sure of what a slow engine might never get to."""
         random = Random(f"{self._seed} {number}")
         self._writer.begin(f"{self._seed} {number}")
         self._stems = [*self._lasting_stems, self._writer.stem(self._size.longest)]
@@ -115,13 +128,13 @@ class Mix:
             return None
         seconds = max(min(steps, 1) * self._step_s, cache / size.reading)
         length = int(min(size.longest, max(64, cache / 4)))
-        count = min(max(4, math.ceil(_OVERFILL * cache / length)), size.most_streams)
-        in_time = min(size.writing * seconds / 2, size.writing_in_a_batch * seconds / count)
+        streams = min(max(4, math.ceil(_OVERFILL * cache / length)), size.most_streams)
+        in_time = min(size.writing * seconds / 2, size.writing_in_a_batch * seconds / streams)
         output = max(8, int(min(length / 2, in_time)))
         room = _Room(length - output, output, least_share=0.9)
         shares = shares | {"long_prompt": 1, "long_answer": 1, "context_limit": 0}
         return Episode(
-            [self._call(random, shares, room) for _ in range(count)], count, max(seconds, self._step_s)
+            [self._call(random, shares, room) for _ in range(streams)], streams, max(seconds, self._step_s)
         )
 
     def _call(self, random: Random, shares: dict[str, float], room: _Room) -> Call:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from itertools import count
 from time import perf_counter
 
 from tokendyno.common.progress import Progress
@@ -97,9 +96,8 @@ class StressRun:
 
     def _send(self, mix: Mix) -> None:
         until = max(self._log.zero + _MIX_ENDS * self._seconds, perf_counter() + _LEAST_MIX * self._seconds)
-        for number in count():
-            self._show(f"episode {number + 1}")
-            episode = mix.episode(number)
+        for number, episode in enumerate(mix, 1):
+            self._show(f"episode {number}")
             sent = self.caller.send(
                 episode.calls, episode.streams, gap_s=episode.gap_s, seconds=episode.seconds
             )

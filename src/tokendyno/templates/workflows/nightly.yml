@@ -1,4 +1,4 @@
-# Measures the matrix every night, keeps the history and the issues, and bisects what went red.
+# Measures the matrix every night, keeps the history and the issues, shrinks new crashes, and bisects what went red.
 # Never add a pull_request trigger: it would run a stranger's code on the GPU runners. See pull-request.yml.
 name: nightly
 
@@ -154,7 +154,7 @@ jobs:
         env:
           GITHUB_TOKEN: ${{ github.token }}
           TOKENDYNO_WEBHOOK: ${{ secrets.TOKENDYNO_WEBHOOK }} # optional: Slack's, or one like it
-        run: tokendyno nightly publish results --bisect-minutes 120
+        run: tokendyno nightly publish results --bisect-minutes 120 --shrink-minutes 90
       - name: Propose the missing baselines
         if: ${{ !cancelled() && env.PUBLISH == 'true' }}
         env:
@@ -185,7 +185,23 @@ jobs:
         with:
           name: report
           path: results
+      - if: ${{ matrix.order.shard }}
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: shard-${{ matrix.order.shard }}
+          path: shards
+      - name: Shrink
+        if: ${{ matrix.order.shard }}
+        continue-on-error: true # the bisect then takes the whole load
+        env:
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}
+          CASE: ${{ matrix.order.case }}
+          SHARD: ${{ matrix.order.shard }}
+          MINUTES: ${{ matrix.order.shrink_minutes }}
+          FOLDER: bisects/${{ matrix.order.name }}
+        run: exec tokendyno shrink "shards/$SHARD" --case="$CASE" --max-minutes="$MINUTES" --into="$FOLDER"
       - name: Bisect
+        if: ${{ matrix.order.good }}
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
           CASE: ${{ matrix.order.case }}
@@ -195,7 +211,7 @@ jobs:
           FOLDER: bisects/${{ matrix.order.name }}
         run: >-
           exec tokendyno bisect --from results --case="$CASE" --good="$GOOD" --bad="$BAD" --profile
-          --max-minutes="$MINUTES" --results="$FOLDER" --markdown="$FOLDER/answer.md"
+          --max-minutes="$MINUTES" --shrunk="$FOLDER" --results="$FOLDER" --markdown="$FOLDER/answer.md"
       - *clean
       - if: always()
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
