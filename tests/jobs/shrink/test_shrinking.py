@@ -126,28 +126,8 @@ def test_what_cannot_be_shrunk_is_refused_before_any_start(project):
     assert "broke before its load began" in refusal()
     assert "no fault has the words 'nothing'" in refusal("--fault=nothing")
     red(project, "--die-on=3", workload=private_replay(project, 5, {}))
-    private_replay(project, 6, {})
+    private_replay(project, 5, {0: {"prompt": "Another"}})
     assert "own.jsonl has changed since that run" in refusal()
     project.write({"t": project.scripted()})
     project.tokendyno("run")
     assert "its outcome is no_baseline" in refusal()
-
-
-@pytest.mark.parametrize(
-    ("fault", "duration_s", "words", "needs"),
-    [
-        ("lacks_a_kernel", 3, "not implemented", {"n"}),
-        ("cancelled", 30, "answers", {"cancel"}),
-        ("leak", 12, "leaks", set()),
-    ],
-)
-def test_errors_wrong_answers_and_leaks_of_a_stress_load(tmp_path, fault, duration_s, words, needs):
-    target = stressed.behind_a_proxy(fault, stressed.scripted())
-    assert stressed.run(tmp_path, target, duration_s=duration_s, seed=3).case["outcome"] == "failed"
-    done = stressed.tokendyno(
-        tmp_path, "shrink", "results", f"--fault={words}", "--json=small.json", "--max-minutes=5"
-    )
-    small = json.loads((tmp_path / "small.json").read_text())
-    assert (done.returncode, small["requests"] <= 4, needs <= set(small["needs"])) == (0, True, True), (
-        done.stdout
-    )

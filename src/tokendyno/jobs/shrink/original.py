@@ -106,7 +106,10 @@ def _written_again(sample: Sample, record: Record, fault: Fault, client: EngineC
         set(requests_showing(fault, sample, record) or ()),
     )
     laps = (scripts(workload, dialect, client.tokenizer, f"shrink {lap}") for lap in count())
-    calls = islice(_each_turn(chain.from_iterable(laps), writer), load.ok.size)
+    calls = list(islice(_each_turn(chain.from_iterable(laps), writer), load.ok.size))
+    is_other = np.array([call.input_tokens for call in calls]) != load.asked_input
+    if workload.file and (is_other & (load.turn == 0) & ~np.isnan(load.sent)).any():
+        raise InputError(f"{workload.file} has changed since that run", "put it back, or run the case again")
     over_s = np.nanmax([*load.sent, *load.last, 0]) if record.crash else 0
     ended = np.fmax(np.fmax(load.last, load.sent), np.where(load.ok, 0, over_s))
     return [

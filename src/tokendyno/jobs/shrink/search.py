@@ -22,7 +22,8 @@ _SENDS = 7  # without the fault, by which one that shows in 30% of them is ruled
 _WHOLE_SENDS = 12  # before a fault is said not to come again
 _FEW = 12  # of which each is left out in turn
 _QUICK_START_S = 15
-_LEAST_EFFORT_S = 4  # at one size
+_LEAST_EFFORT_S = 2  # at one size
+_COUNTING_S = 30  # beyond the two starts that a count takes in any case
 _SHORTER = (1 / 8, 1 / 4, 1 / 2, 3 / 4)
 _SUSPECT = 4  # times as likely to be needed
 
@@ -270,7 +271,7 @@ class Search:
     def _count(self) -> Trying[None]:
         self.stage = "counting how often it shows"
         assert self.best
-        wanted = 10 if self._start_s < _QUICK_START_S else 2
+        wanted = min(max(2, _COUNTING_S // (self._start_s + self.shown.seconds + 0.1)), 10)
         while self.rate()[0] < wanted and (left := 2 * _WHOLE_SENDS - self.rate()[1]) > 0:
             yield from self._send(Try(self.best, left, fresh=True, without=self.without))
 

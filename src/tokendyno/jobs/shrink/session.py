@@ -25,7 +25,6 @@ from tokendyno.data.verdicts import CaseResult, Sample, Summary
 from tokendyno.engines import ENGINES
 from tokendyno.engines.options import flags_in
 from tokendyno.jobs.ab.changes import Change
-from tokendyno.jobs.run.accepting import prompt_file_sha256
 from tokendyno.jobs.run.engine_slot import EngineSlot
 from tokendyno.jobs.run.prepare import HardwareAbsent, device_for
 from tokendyno.jobs.run.selection import open_matrix
@@ -92,10 +91,6 @@ def _as_it_ran(summary: Summary, result: CaseResult, record: Record, progress: P
         workload = case.workload.replace(sampling=now.workload.sampling)
         case = case.replace(target=with_secrets_of(now.target, case.target, progress), workload=workload)
     hide_secrets_of([case])
-    if case.workload.file and prompt_file_sha256(case.workload) != result.prompt_file_sha256:
-        raise InputError(
-            f"{case.workload.file} has changed since that run", "put it back, or run the case again"
-        )
     return case
 
 
