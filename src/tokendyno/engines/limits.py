@@ -10,8 +10,9 @@ from tokendyno.data.timings import ErrorKind
 from tokendyno.engines.base import json_page
 
 LIMIT_PAGES = ("/v1/models", "/props", "/info", "/metrics")
+CACHE_IS_FULL = "Context size has been exceeded"  # llama.cpp's words, where its slots share one
 _SHEDDING = re.compile(
-    "Context size has been exceeded"  # llama.cpp, when the cache that its slots share is full
+    f"{CACHE_IS_FULL}"
     "|Model is overloaded"  # TGI
     "|request queue is full"  # SGLang
     "|maximum pending requests exceeded"  # Ollama

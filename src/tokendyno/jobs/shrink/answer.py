@@ -90,7 +90,7 @@ def _caveats(answer: Shrunk, search: Search) -> Iterator[str]:
         yield "it may need fewer of the arguments"
     for name, tried in search.changed.items():
         if tried.trouble:
-            yield f"{name} could not be tried: {tried.trouble}"
+            yield f"{name} brings another fault: {tried.trouble}"
         elif name == CORE_DUMP and not answer.kernel:
             yield "no kernel is named: " + (
                 "the core dump has no frame" if tried.shown else "with core dumps on, it did not show"

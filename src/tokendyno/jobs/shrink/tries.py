@@ -17,8 +17,9 @@ from tokendyno.data.records import Record
 from tokendyno.data.shrinking import Fault, Tried
 from tokendyno.data.specs import Case, Target, Workload
 from tokendyno.data.store.files import write_bytes
-from tokendyno.data.timings import Timings, commonest_error
+from tokendyno.data.timings import Timings
 from tokendyno.engines import ENGINES
+from tokendyno.engines.limits import sheds
 from tokendyno.engines.options import without
 from tokendyno.jobs.run.engine_slot import EngineSlot
 from tokendyno.jobs.run.variants import Variant
@@ -125,7 +126,7 @@ class Sender:
             seconds=before.seconds + time.monotonic() - ready,
             starts=before.starts + is_new,
             start_s=self.start_s,
-            trouble="" if showing is not None else _trouble(record),
+            trouble="" if showing is not None else _trouble(record, asked),
         )
         self._had.add(asked.load)
         if tried.shown or record.crash:  # after a fault that it lived through, nothing that it does counts
@@ -154,11 +155,13 @@ def as_jsonl(lines: Mapping[int, Mapping[str, Any]]) -> bytes:
     return "".join(json.dumps(line) + "\n" for line in lines.values()).encode()
 
 
-def _trouble(record: Record) -> str:
+def _trouble(record: Record, asked: Try) -> str:
+    """A switch is no way round if the engine then refuses what it takes to show the fault."""
     if record.crash:
         return record.crash.headline
-    served = any(load.ok.any() for load in record.loads)
-    return "" if served else f"every request failed: {commonest_error(record.loads)}"
+    load = record.loads[-1]
+    errors = [error for at, error in load.info.errors.items() if not sheds(error, load.info.error_kinds[at])]
+    return errors[0] if errors and (asked.change or len(errors) == load.ok.size) else ""
 
 
 def _most_open(load: Timings) -> int:

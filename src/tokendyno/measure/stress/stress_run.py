@@ -10,6 +10,7 @@ from tokendyno.data.records import Record
 from tokendyno.data.specs import Deadlines
 from tokendyno.data.stress import OpenRequest
 from tokendyno.engines import ENGINES
+from tokendyno.engines.limits import CACHE_IS_FULL
 from tokendyno.launch.runtimes.base import Server
 from tokendyno.measure.aftermath import AftermathWatch, share_for_leaks
 from tokendyno.measure.answers.depth import Depth
@@ -127,8 +128,10 @@ class StressRun:
         cache = self._sizing.cache
         used = [sample.gauges["kv_used"] for sample in record.evidence.server if "kv_used" in sample.gauges]
         used += [min(1, self._tally.most_tokens_held / cache)] if cache else []
+        stress = self._tally.result()
+        used += [1 for error in stress.errors if CACHE_IS_FULL in error.message]
         preemptions = self._counters.growth().get("preemptions")
-        stress = self._tally.result().replace(
+        stress = stress.replace(
             features=self._sizing.features,
             left_out=self._sizing.left_out,
             context_tokens=self._sizing.context,

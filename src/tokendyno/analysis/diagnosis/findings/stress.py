@@ -53,8 +53,6 @@ def cache_not_filled(record: Record) -> Finding | None:
     stress = record.stress
     if not stress or record.crash or stress.preemptions or (stress.cache_share or 0) >= _FULL:
         return None
-    if any("Context size" in error.message for error in stress.of_kind("shed")):
-        return None
     if stress.cache_share is None:
         message = "the load may never have filled the KV cache, whose size the engine does not tell"
         return Finding(kind="cache_not_filled", message=message)
