@@ -44,7 +44,8 @@ def classic(simulation):
     requests = simulation.requests
 
     def shows(kept):
-        return simulation.send(Try(Load(frozenset(kept)), REPEATS)).shown
+        asked = Try(Load(frozenset(kept)))
+        return any(simulation.send(asked).shown for _ in range(REPEATS))
 
     def whole(lines):
         return [(line, part) for line in lines for part in (LINE, *sorted(requests[line].parts))]

@@ -10,6 +10,7 @@ from tokendyno.analysis.sample import assess
 from tokendyno.data.bisection import Answer
 from tokendyno.data.nights import Plan
 from tokendyno.data.records import Record
+from tokendyno.data.shrinking import SavedTries, Shrunk
 from tokendyno.data.store.bisection import SavedProbes
 from tokendyno.data.store.files import read_model
 from tokendyno.data.store.finished_starts import FinishedStart, RunRequest
@@ -36,6 +37,8 @@ FORMATS = {
     "explanation": Explanation,
     "run-request": RunRequest,
     "finished-start": FinishedStart,
+    "shrunk": Shrunk,
+    "tries": SavedTries,
 }
 
 

@@ -72,18 +72,16 @@ class Simulation:
         if starts:
             self.had, self.setup = set(), setup
         had, times = self.had, times_of(load, self.requests)
-        each_s = 0.5 + max(
+        seconds = 0.5 + max(
             at + self.requests[line].ended_s - self.requests[line].at_s for line, at in times.items()
         )
-        sends = next((count for count in range(1, asked.sends + 1) if self.shows(asked, had)), 0)
-        self.had = None if sends else had | {load}
-        seconds = each_s * (sends or asked.sends)
+        shown = self.shows(asked, had)
+        self.had = None if shown else had | {load}
         self.starts += starts
         self.seconds += seconds + starts * self.start_s
         return Tried(
-            shown=bool(sends),
-            sends=sends or asked.sends,
-            failing=self.open_at_the_crash(load) if sends else (),
+            shown=shown,
+            failing=self.open_at_the_crash(load) if shown else (),
             alone=not had - {load},
             seconds=seconds,
             starts=starts,

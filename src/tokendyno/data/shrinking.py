@@ -27,7 +27,7 @@ class Fault(Spec):
 
 
 class Tried(Spec):
-    """What came of sending one load, until it showed the fault or had been sent as often as was asked."""
+    """What came of sending one load."""
 
     key: str = ""  # a hash of what was asked
     shown: bool = False
@@ -38,6 +38,7 @@ class Tried(Spec):
     start_s: float = 0  # of each
     failing: tuple[int, ...] = ()  # the lines that met the fault
     streams: int = 0  # the most that were open at once
+    message: str = ""  # of the fault, this time
     trouble: str = ""  # what went wrong instead, so that the fault had no chance to show
     crash: Crash | None = None
     provenance: Provenance | None = None  # where it was shown

@@ -131,14 +131,19 @@ def _piece(name: str, paths: list[Path], kept_for: str = "") -> Piece:
 
 
 def pieces_in(results: Path, baselines: Path) -> list[Piece]:
-    """With the bisects of this machine that were given no folder of their own."""
+    """With what this machine's cache holds of bisects and of shrinking."""
     bisects = list(bisects_in(results))
     if not ((results / SUMMARY).is_file() or (results / RUNS).is_dir() or bisects):
         raise InputError(f"{results} is not a results folder: it has no {SUMMARY}")
     cached = bisects_in(cache_folder("bisects"))
     bisects += [(piece._replace(in_results=False), saved) for piece, saved in cached]
     of_bisects = {name for piece, saved in bisects if saved and piece.kept_for for name in saved.from_starts}
-    return [*runs_in(results, starts_of_baselines(baselines), of_bisects), *(piece for piece, _ in bisects)]
+    shrinks = (_piece(f"shrinks/{path.name}", [path]) for path in sorted(cache_folder("shrinks").glob("*")))
+    return [
+        *runs_in(results, starts_of_baselines(baselines), of_bisects),
+        *(piece for piece, _ in bisects),
+        *(one._replace(in_results=False) for one in shrinks if time.time() - one.changed_at > _IN_PROGRESS_S),
+    ]
 
 
 def size_in_results(pieces: Sequence[Piece]) -> int:

@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Any
 
 from tokendyno.common.formatting import counted
-from tokendyno.data.shrinking import REPLAY, SCRIPT, Fault, Shrunk, Tried
+from tokendyno.data.shrinking import SCRIPT, Fault, Shrunk, Tried
 from tokendyno.report.bundle import environment
 from tokendyno.report.bundle_fields import shared_launch
 from tokendyno.report.markdown import LONGEST_BLOCK, escape, fenced
@@ -16,7 +16,7 @@ from tokendyno.report.text import Row, block
 
 _EXACT = 20  # requests. Of more, the last twentieth is not searched
 _FROM_THE_ENGINE = re.compile(r"(?:HTTP \d+|error event): ")
-_PRIVATE = "the fault did not show with made-up text, so its files hold your own prompts. Do not share them"
+_PRIVATE = "it has not shown with made-up text, so the script and the replay hold your own. Do not share them"
 
 
 def shrunk_text(answer: Shrunk) -> str:
@@ -35,7 +35,7 @@ def _rows(answer: Shrunk) -> Iterator[Row]:
         about = "about " if answer.requests > _EXACT else ""
         at_once = f", with {about}{answer.streams:,} open at once" if answer.requests > 1 else ""
         yield "requests", f"{about}{answer.requests:,} of {answer.original_requests:,}{at_once}"
-        yield "needs", ", ".join(answer.needs) or "no feature"
+        yield "needs" if answer.outcome == "shrunk" else "has", ", ".join(answer.needs) or "no feature"
         yield "arguments", shlex.join(answer.args) or "none of the target's"
         yield "shows", f"in {answer.reproduced} of {counted(answer.tried, 'send')}" if answer.tried else ""
     else:
@@ -58,7 +58,9 @@ def upstream_report(answer: Shrunk, shown: Tried, script: str) -> str:
     if script and not answer.private:
         how = f"Run `python {SCRIPT} URL`, which needs only the standard library."
         whole = (
-            fenced(script, "python") if len(script) <= LONGEST_BLOCK else f"Attach `{SCRIPT}` and `{REPLAY}`."
+            fenced(script, "python")
+            if len(script) <= LONGEST_BLOCK
+            else f"It is too long to show here. `{SCRIPT}` lies beside this report."
         )
         parts += ["#### Reproduce", how, whole]
         parts += (
@@ -70,12 +72,18 @@ def upstream_report(answer: Shrunk, shown: Tried, script: str) -> str:
 
 
 def script_for(
-    fault: Fault, lines: Sequence[Mapping[str, Any]], rounds: int, patience_s: float, *, salted: bool
+    fault: Fault,
+    shown: Tried,
+    lines: Sequence[Mapping[str, Any]],
+    rounds: int,
+    patience_s: float,
+    *,
+    salted: bool,
 ) -> str:
     requests = "".join(f"    { {key: line[key] for key in line if key != 'as_is'}!a},\n" for line in lines)
     values = {
         "FAULT": ascii(str(fault)),
-        "KIND": ascii(fault.name if fault.kind == "finding" else fault.kind),
+        "KIND": ascii(_kind_of(fault, shown)),
         "WORDS": ascii(_telling_words(fault)),
         "ROUNDS": str(rounds),
         "PATIENCE_S": f"{patience_s:g}",
@@ -86,6 +94,12 @@ def script_for(
     return re.sub(
         rf"^({'|'.join(values)}) = \S+", lambda name: f"{name[1]} = {values[name[1]]}", template, flags=re.M
     )
+
+
+def _kind_of(fault: Fault, shown: Tried) -> str:
+    if fault.kind == "error" and not shown.failing:  # no request failed, but one broke its schema
+        return "invalid_answers"
+    return fault.name if fault.kind == "finding" else fault.kind
 
 
 def _telling_words(fault: Fault) -> str:

@@ -2,7 +2,7 @@
 
     python reproduce.py URL [MODEL]
 
-The exit status is 1 if the fault showed, 0 if it did not, and 2 if the server cannot be reached.
+The exit status is 1 if the fault showed, 0 if it did not, and 2 if the server does not generate.
 A key is taken from the variable API_KEY.
 """
 
@@ -96,6 +96,12 @@ def send(request, fields, began=0):
     return None if cancelled.is_set() else error, text
 
 
+def greet(model):
+    """Its error, if any. Such a short request also came before each round when the fault was found."""
+    body = {"prompt": "one two three four five six seven eight", "max_tokens": 2, "temperature": 0}
+    return send({"timestamp": 0, "url": "/v1/completions", "body": body}, {"model": model})[0]
+
+
 def one_round(model):
     """What it showed of the fault, or None."""
     fields = {"model": model} | ({"cache_salt": uuid.uuid4().hex} if SALTED else {})
@@ -103,34 +109,34 @@ def one_round(model):
     with ThreadPoolExecutor(len(REQUESTS)) as pool:
         answers = list(pool.map(lambda request: send(request, fields, began), REQUESTS))
     errors = [error for error, _ in answers if error]
-    if KIND == "error":
-        return next((error for error in errors if WORDS in error), None)
-    if KIND == "wrong_answers":
-        for request, (_, together) in zip(REQUESTS, answers):  # noqa: B905
-            _, alone = send(request | {"reader": {}}, fields)
-            print(f"together {together!r}\n   alone {alone!r}")
-            if not alone.startswith(together):
-                return "these two differ, though a near tie can do that too"
-    probe = {"timestamp": 0, "url": "/v1/completions", "body": {"prompt": "Hello", "max_tokens": 1}}
-    hung = next((error for error in errors if "timed out" in error), None)
-    dead, _ = (None, "") if hung else send(probe, fields)
-    return hung or (dead if dead and not dead.startswith("HTTP 4") else None)
+    if KIND == "error" and (error := next((error for error in errors if WORDS in error), None)):
+        return error
+    for request, (_, text) in zip(REQUESTS, answers) if KIND.endswith("_answers") else ():  # noqa: B905
+        _, alone = send(request | {"reader": {}}, fields)
+        print(f"together {text!r}\n   alone {alone!r}")
+        if KIND == "wrong_answers" and not alone.startswith(text):
+            return "these two differ, though a near tie can do that too"
+    dead = next((error for error in errors if "timed out" in error), None) or greet(model)
+    return dead if dead and not dead.startswith("HTTP 4") else None
 
 
 def main():
     try:
-        served = served_model()
+        model = sys.argv[2] if sys.argv[2:] else served_model()
+        refusal = greet(model)
     except (IndexError, OSError, http.client.HTTPException) as problem:
-        print(f"{__doc__}\nThe server cannot be reached: {problem}")
+        refusal = str(problem)
+    if refusal and not refusal.startswith(("HTTP 400", "HTTP 404")):  # it may serve only chat
+        print(f"{__doc__}\nThe server does not generate: {refusal}")
         return 2
     print(f"Looking for: {FAULT}")
-    is_seen_here = KIND in ("crash", "error", "wrong_answers")
-    for number in range(1, (ROUNDS if is_seen_here else 1000) + 1):
-        if shown := one_round(sys.argv[2] if sys.argv[2:] else served):
+    for number in range(1, (1000 if KIND == "memory_leak" else ROUNDS) + 1):
+        if shown := one_round(model):
             print(f"Round {number} showed it: {shown}")
             return 1
     print(
-        "It did not show." if is_seen_here else "Done. Only the server's process and metrics can show this."
+        "It did not show here."
+        + ("" if KIND == "error" else " Read any answers above, and the server's log.")
     )
     return 0
 

@@ -73,6 +73,19 @@ def test_it_keeps_only_the_arguments_that_are_needed_and_tells_the_switches_apar
     assert {name: tried.shown for name, tried in search.changed.items()} == {"helps": False, "does not": True}
 
 
+def test_a_switch_is_seldom_a_way_round_by_luck():
+    fault = fault_of(1, rate=0.3)
+    searches = [Simulation(fault, seed).shrink([], ["a", "b"])[1] for seed in range(100)]
+    assert sum(not tried.shown for search in searches for tried in search.changed.values()) <= 0.05 * 200
+
+
+def test_time_that_ends_just_after_the_first_hit_still_gives_a_case():
+    simulation = Simulation(fault_of(1), start_s=1, most_s=0)
+    simulation.shows = lambda *_: True
+    ending, search = simulation.shrink()
+    assert (ending, len(search.best.lines)) == ("out_of_budget", 1)
+
+
 def test_quiet_spells_go_and_overlaps_stay():
     requests = [Request(at_s, ended_s, frozenset()) for at_s, ended_s in ((10, 12), (11, 11.5), (60, 61))]
     whole = Load(frozenset((line, part) for line in range(3) for part in (LINE, TIMING, PAUSES)))

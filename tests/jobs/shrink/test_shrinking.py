@@ -77,11 +77,18 @@ def test_a_crash_among_10_000_private_lines_gives_a_case_with_none_of_their_text
 
 
 def test_text_that_the_fault_needs_is_said_to_be_private_and_kept_apart(project):
-    red(project, "--die-on=41", workload=private_replay(project, 60, {41: {"prompt": f"{PRIVATE} 41"}}))
+    quoting = f"--crash-line=CUDA error: an illegal memory access at {PRIVATE}"
+    (project.folder / "flags").write_text(f"--die-on=41\n{quoting}\n")
+    red(
+        project,
+        f"@{project.folder}/flags",
+        workload=private_replay(project, 60, {41: {"prompt": f"{PRIVATE} 41"}}),
+    )
     small, output = shrunk(project)
     assert (small["requests"], small["private"], "Do not share" in output) == (1, True, True), output
     assert PRIVATE in (project.folder / small["script"]).read_text()
-    assert not any(word in shared_text(project) for word in PRIVATE.split())
+    shared = "".join(path.read_text() for path in project.folder.glob("results/shrunk/*/*"))
+    assert ("illegal_memory_access" in shared, "quokka" in shared) == (True, False)
 
 
 def test_it_keeps_to_its_minutes_and_goes_on_where_it_was(project):
@@ -107,7 +114,14 @@ def test_another_crash_is_not_taken_for_it(project):
     assert "another fault came instead: device_out_of_memory" in output
 
 
-def test_a_devices_fault_gets_a_core_dump_and_the_engines_switches(project, tmp_path):
+def test_an_engine_that_no_longer_starts_is_the_runners_fault(project):
+    (project.folder / "flags").write_text("--die-above=1\n--ttft-ms=100\n")
+    red(project, f"@{project.folder}/flags", workload={"prompts": 8, "lengths": "8/2"})
+    (project.folder / "flags").write_text("--exit-at-startup\n")
+    assert "see that the engine starts" in project.tokendyno("shrink", "results", expect=4)
+
+
+def test_a_devices_fault_gets_a_core_dump(project, tmp_path):
     project.env = {"TOKENDYNO_CACHE": project.env["TOKENDYNO_CACHE"]} | StandInGpus(tmp_path, 1).env
     red(project, "--die-above=1", "--ttft-ms=100", workload={"prompts": 4, "lengths": "8/2"}, hardware="h100")
     small, output = shrunk(project)

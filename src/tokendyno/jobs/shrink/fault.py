@@ -63,6 +63,14 @@ def is_the_crash(fault: Fault, crash: Crash) -> bool:
     return fault.kind == "crash" and crash.kind == fault.name and same_line
 
 
+def message_of(fault: Fault, record: Record) -> str:
+    """As a record that shows the fault words it. Empty where only a finding does."""
+    errors = (error for load in record.loads for error in load.info.errors.values())
+    return (
+        record.crash.line if record.crash else next((one for one in errors if gist_of(one) == fault.name), "")
+    )
+
+
 def requests_showing(fault: Fault, sample: Sample, record: Record) -> list[int] | None:
     """Of the record's last load, as far as they are known. None if it does not show the fault."""
     load = record.loads[-1] if record.loads else None

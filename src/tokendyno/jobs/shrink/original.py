@@ -42,6 +42,7 @@ class Original(NamedTuple):
     calls: list[Call]
     requests: list[Request]  # the same, as the search knows them
     moments: list[float]
+    is_private: bool  # its text is the user's own
 
 
 def read_original(
@@ -72,7 +73,7 @@ def read_original(
     for one, call, shares in zip(sent, calls, shares_its_opening([call.body for call in calls]), strict=True):
         parts = {*parts_of(call), *of_all} | ({SHARED_PREFIX} if shares else set())
         requests.append(Request(one.at_s, one.ended_s, frozenset(parts)))
-    return Original(calls, requests, _moments(sent, fault))
+    return Original(calls, requests, _moments(sent, fault), is_private)
 
 
 def _moments(sent: Sequence[_Sent], fault: Fault) -> list[float]:

@@ -25,6 +25,7 @@ _QUICK_START_S = 15
 _LEAST_EFFORT_S = 2  # at one size
 _COUNTING_S = 30  # beyond the two starts that a count takes in any case
 _SHORTER = (1 / 8, 1 / 4, 1 / 2, 3 / 4)
+_DOUBT, _MOST_SENDS = 0.02, 100
 _SUSPECT = 4  # times as likely to be needed
 
 
@@ -62,10 +63,9 @@ class Load(NamedTuple):
 
 
 class Try(NamedTuple):
-    """Asks for a load to be sent until it shows the fault, at most `sends` times."""
+    """Asks for a load to be sent once."""
 
     load: Load
-    sends: int = 1
     fresh: bool = False  # to an engine that has had no other load
     without: tuple[str, ...] = ()  # options of the target
     change: str = ""  # the name of a switch, or CORE_DUMP
@@ -96,11 +96,13 @@ class Search:
         self._start_s = 0.0
         self._missed: list[Load] = []
         self._sure: Load | None = None  # the latest best that showed it on an engine of its own
+        self._unconfirmed: tuple[Load, Tried] | None = None
+        self._chosen_at = 0  # in the history: when the best load or its arguments last changed
         self.stage = "making it come again"
         self.best: Load | None = None
         self.shown = Tried()  # the latest time that the best did
         self.without: tuple[str, ...] = ()
-        self.options_tried = False
+        self.load_is_least = self.options_tried = False
         self.restarts = False  # before every load, since what one leaves in the engine has misled
         self.changed: dict[str, Tried] = {}
         self.history: list[tuple[Try, Tried]] = []
@@ -109,30 +111,38 @@ class Search:
         try:
             if not (yield from self._smallest()):
                 return "does_not_reproduce"
+            self.load_is_least = True
             yield from self._count()
             yield from self._try_changes()
             self.stage = "arguments"
-            yield from self._drop(self._options)
+            yield from self._drop(self._options, self.sends_to_be_sure())
             self.options_tried = True
             yield from self._count()
         except _OutOfTime:
+            if self._unconfirmed and not self.best:
+                self._accept(*self._unconfirmed)
             return "out_of_budget"
         return "shrunk"
 
     def rate(self) -> tuple[int, int]:
-        """How often the best load has shown the fault on engines of its own, and how often it was sent."""
+        """How often the best load has shown the fault on engines of its own, and how often it was sent.
+
+        The hit for which it was chosen is left out, since it would flatter the count.
+        """
         own = [
             tried
-            for asked, tried in self.history
+            for asked, tried in self.history[self._chosen_at :]
             if (asked.load, asked.without, asked.change) == (self.best, self.without, "") and tried.alone
         ]
-        return sum(tried.shown for tried in own), sum(tried.sends for tried in own)
+        return sum(tried.shown for tried in own), len(own)
 
     def sends_to_be_sure(self) -> int:
-        """After so many, a fault as frequent as the best load's has shown 49 times in 50."""
-        shown, sends = self.rate()
-        low = min(max(shown / (sends + 2), 0.1), 0.7)
-        return math.ceil(math.log(0.02) / math.log(1 - low))
+        """After so many without the fault, it is gone. This is Laplace's rule of succession."""
+        (shown, sends), chance, count = self.rate(), 1.0, 0
+        while chance > _DOUBT and count < _MOST_SENDS:
+            chance *= 1 - (shown + 1) / (sends + count + 2)
+            count += 1
+        return count
 
     def _smallest(self) -> Trying[bool]:
         """What earlier loads leave in an engine can cause the fault, or hide it. Then it all begins again."""
@@ -142,9 +152,9 @@ class Search:
         assert self.best
         self.stage = "confirming"
         may_be_hidden = len(self.best.lines) > 4
-        is_hidden = may_be_hidden and not (yield from self._send(Try(self.best, _SENDS))).shown
+        is_hidden = may_be_hidden and not (yield from self._send(Try(self.best), _SENDS)).shown
         if self._sure != self.best:
-            yield from self._send(Try(self.best, _WHOLE_SENDS, fresh=True))
+            yield from self._send(Try(self.best, fresh=True), _WHOLE_SENDS)
         if self._sure == self.best and not is_hidden:
             return True
         self.restarts, self.best, self._missed = True, self._sure, []
@@ -167,11 +177,10 @@ class Search:
             if (yield from self._sample(cycle(windows), max(2, len(orders)), _SENDS * len(orders))):
                 return True
             size *= 4 if self._is_dear else 2
-        for _ in range(2):
-            if (tried := (yield from self._send(Try(whole, _WHOLE_SENDS // 2, fresh=True)))).shown:
-                self._accept(whole, tried)
-                return True
-        return False
+        tried = yield from self._send(Try(whole, fresh=True), _WHOLE_SENDS)
+        if tried.shown:
+            self._accept(whole, tried)
+        return tried.shown
 
     def _nearest_first(self, moment: float) -> list[int]:
         def distance(line: int) -> tuple[bool, float, float]:
@@ -248,10 +257,11 @@ class Search:
                 break
             if sum(map(load.is_within, self._missed)) >= _SENDS:
                 continue
-            tried = yield from self._send(Try(load, 3 if self._is_dear else 1, self.restarts))
+            tried = yield from self._send(Try(load, self.restarts), 3 if self._is_dear else 1)
             spent_s += tried.seconds + tried.starts * tried.start_s * self.restarts
             if tried.shown and self._start_s < _QUICK_START_S:  # or a lucky try would make the fault rarer
-                tried = yield from self._send(Try(load, 3, fresh=True))
+                self._unconfirmed = load, tried
+                tried = yield from self._send(Try(load, fresh=True), 3)
             if tried.shown:
                 self._accept(load, tried)
                 return True
@@ -264,6 +274,7 @@ class Search:
         return self.restarts and self._start_s >= _QUICK_START_S
 
     def _accept(self, load: Load, tried: Tried) -> None:
+        self._chosen_at = self._chosen_at if load == self.best else len(self.history)
         self.best, self.shown = load, tried
         self._sure = load if tried.alone else self._sure
         self._missed = [one for one in self._missed if not load.is_within(one)]
@@ -273,34 +284,40 @@ class Search:
         assert self.best
         wanted = min(max(2, _COUNTING_S // (self._start_s + self.shown.seconds + 0.1)), 10)
         while self.rate()[0] < wanted and (left := 2 * _WHOLE_SENDS - self.rate()[1]) > 0:
-            yield from self._send(Try(self.best, left, fresh=True, without=self.without))
+            yield from self._send(Try(self.best, fresh=True, without=self.without), left)
 
     def _try_changes(self) -> Trying[None]:
         assert self.best
         for change in self._changes:
             self.stage = change
-            asked = Try(self.best, self.sends_to_be_sure(), fresh=True, change=change)
-            self.changed[change] = yield from self._send(asked)
+            asked = Try(self.best, fresh=True, change=change)
+            self.changed[change] = yield from self._send(asked, self.sends_to_be_sure())
 
-    def _drop(self, options: Sequence[str]) -> Trying[None]:
+    def _drop(self, options: Sequence[str], sends: int) -> Trying[None]:
         """All of them, or else each half. Every try costs a start here."""
         assert self.best
         if not options:
             return
         without = (*self.without, *options)
-        tried = yield from self._send(Try(self.best, self.sends_to_be_sure(), True, without))
+        tried = yield from self._send(Try(self.best, fresh=True, without=without), sends)
         if tried.shown:
-            self.without, self.shown = without, tried
+            self.without, self.shown, self._chosen_at = without, tried, len(self.history)
         elif len(options) > 1:
-            yield from self._drop(options[: len(options) // 2])
-            yield from self._drop(options[len(options) // 2 :])
+            yield from self._drop(options[: len(options) // 2], sends)
+            yield from self._drop(options[len(options) // 2 :], sends)
 
-    def _send(self, asked: Try) -> Trying[Tried]:
-        tried = yield asked
-        if tried is None:
-            raise _OutOfTime
-        self.history.append((asked, tried))
-        self._start_s = self._start_s or tried.start_s
+    def _send(self, asked: Try, sends: int = 1) -> Trying[Tried]:
+        """Until it shows the fault or another. Gives the last, with the cost of all."""
+        own: list[Tried] = []
+        while len(own) < sends and not (own and (own[-1].shown or own[-1].trouble)):
+            tried = yield asked
+            if tried is None:
+                raise _OutOfTime
+            own.append(tried)
+            self.history.append((asked, tried))
+            self._start_s = self._start_s or tried.start_s
+        seconds, starts = sum(one.seconds for one in own), sum(one.starts for one in own)
+        tried = own[-1].replace(sends=len(own), seconds=seconds, starts=starts)
         if tried.shown and (asked.load, asked.without, asked.change) == (self.best, self.without, ""):
             self._accept(asked.load, tried)
         return tried

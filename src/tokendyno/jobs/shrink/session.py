@@ -1,10 +1,13 @@
 """Shrinks one case's fault on this machine, in a folder of its own that the same question finds again."""
 
 import hashlib
+import math
+import re
 import secrets
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +20,7 @@ from tokendyno.common.secret_places import HIDDEN
 from tokendyno.data.launch import Build
 from tokendyno.data.options import DEFAULT_MATRIX
 from tokendyno.data.records import Record
-from tokendyno.data.shrinking import Fault, SavedTries, Shrunk, Tried, folder_for
+from tokendyno.data.shrinking import Ending, Fault, SavedTries, Shrunk, Tried, folder_for
 from tokendyno.data.specs import Case, Target
 from tokendyno.data.store.files import exclusive, read_model, write_model
 from tokendyno.data.store.results import folder_of, read_record, read_summary
@@ -30,7 +33,7 @@ from tokendyno.jobs.run.prepare import HardwareAbsent, device_for
 from tokendyno.jobs.run.selection import open_matrix
 from tokendyno.jobs.run.stored_secrets import with_secrets_of
 from tokendyno.jobs.run.variants import Variant
-from tokendyno.jobs.shrink.answer import write_answer
+from tokendyno.jobs.shrink.answer import Files, write_answer
 from tokendyno.jobs.shrink.fault import chosen_fault
 from tokendyno.jobs.shrink.original import read_original
 from tokendyno.jobs.shrink.parts import Rewriter
@@ -89,7 +92,9 @@ def _as_it_ran(summary: Summary, result: CaseResult, record: Record, progress: P
     if HIDDEN in case.model_dump_json():
         (now,) = select(open_matrix(Path(summary.matrix or DEFAULT_MATRIX)), cases=[result.id])
         workload = case.workload.replace(sampling=now.workload.sampling)
-        case = case.replace(target=with_secrets_of(now.target, case.target, progress), workload=workload)
+        of_today = {name: getattr(now.target, name) for name in ("start", "stop", "url", "headers", "build")}
+        target = with_secrets_of(now.target, case.target, progress).replace(**of_today)
+        case = case.replace(target=target, workload=workload)
     hide_secrets_of([case])
     return case
 
@@ -121,7 +126,8 @@ def shrink(
             progress.note(
                 f"{case.id}: {counted(len(original.calls), 'request')} to shrink, for {failure.fault}"
             )
-            ending = follow(search.plan(), _Journal(folder, saved, search, sender, deadline, progress).tried)
+            journal = _Journal(folder, saved, search, sender, deadline, progress)
+            ending = follow(search.plan(), journal.tried)
         finally:
             cache.release()
         slot.stop()
@@ -135,10 +141,29 @@ def shrink(
             fault=failure.fault,
             outcome=ending,
             original_requests=len(original.calls),
+            next_steps=[_next_step(ending, journal.needed_s / 60, max_minutes, folder)]
+            if ending != "shrunk"
+            else [],
         )
         into = into or folder_for(failure.results, case.id)
         salted = client.dialect_for(case.workload).takes_salt
-        return write_answer(blank, case, search, sender, salted=salted, into=into, private=folder)
+        files = Files(into, folder, salted, case.workload.deadlines.progress_s)
+        answer = write_answer(blank, search, sender, files, is_private=original.is_private)
+    if journal.error:
+        so_far = f"; the best case so far is in {into}" if answer.requests else ""
+        raise RunnerError(journal.error.problem, journal.error.remedy + so_far) from journal.error
+    return answer
+
+
+def _next_step(ending: Ending, needed_minutes: float, max_minutes: float, folder: Path) -> str:
+    if ending == "does_not_reproduce":
+        why = "it may be rarer, or need the loads that came before it in its start"
+        return f"{why}. The same command tries again; the logs are in {folder / 'starts'}"
+    if needed_minutes > max_minutes / 2:
+        return (
+            f"the same command goes on from here, with --max-minutes well above {math.ceil(needed_minutes)}"
+        )
+    return "the same command goes on from here"
 
 
 class _Quiet(Progress):
@@ -175,6 +200,8 @@ class _Journal:
         self._path, self._saved, self._tries = folder / self.FILE, saved, list(saved.tries)
         self._search, self._sender, self._deadline, self._progress = search, sender, deadline, progress
         self._said = ""
+        self.needed_s = 0.0  # for the latest try
+        self.error: RunnerError | None = None
         if saved.tries:
             progress.note(f"going on after {counted(len(saved.tries), 'saved load')}, unless --fresh")
 
@@ -190,10 +217,16 @@ class _Journal:
         if (state := f"  {so_far}now: {self._search.stage}") != self._said:
             self._progress.note(state)
             self._said = state
-        tried = self._sender.send(asked, self._deadline)
-        if tried:
-            self._tries[done:] = [tried.replace(key=key)]
-            write_model(self._path, self._saved.model_copy(update={"tries": tuple(self._tries)}))
+        self.needed_s = self._sender.seconds_for(asked)
+        if time.monotonic() + self.needed_s > self._deadline:
+            return None
+        try:
+            tried = self._sender.send(asked)
+        except RunnerError as error:  # the best case so far must still be written
+            self.error = error
+            return None
+        self._tries[done:] = [tried.replace(key=key)]
+        write_model(self._path, self._saved.model_copy(update={"tries": tuple(self._tries)}))
         return tried
 
 
@@ -222,13 +255,13 @@ def _changes(variant: Variant, fault: Fault, folder: Path) -> Iterator[tuple[str
         place = folder if target.on_this_host and not target.in_container else "/tmp"
         env = target.env | _CORE_DUMP | {"CUDA_COREDUMP_FILE": f"{place}/core_%h.%p.%t"}
         yield CORE_DUMP, target.replace(env=env)
+    given = {*flags_in([*target.command, *target.args]), *target.env}
     for topic, (kind, text) in engine.switches_of(engine.version_of(*variant)).items():
-        is_there = (
-            text.partition(" ")[0] in flags_in([*target.command, *target.args])
-            or text.partition("=")[0] in target.env
-        )
-        if (kind == "without") == is_there and not (
-            topic == "graphs" and target.hardware.accelerator == "cpu"
-        ):
-            change = Change(kind, text)
+        is_set = re.split("[ =]", text)[0] in given
+        is_moot = topic == "graphs" and target.hardware.accelerator == "cpu"
+        if is_moot or is_set != (kind == "without") or (target.start and kind == "env"):
+            continue  # `start` need not pass a variable on
+        change = Change(kind, text)
+        with suppress(InputError):  # as where `start` takes no `{args}`
+            engine.check(change.applied_to(target), ())
             yield change.name, change.applied_to(target)

@@ -5,14 +5,13 @@ import json
 import math
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tokendyno.analysis.sample import assess
-from tokendyno.common.errors import InputError
+from tokendyno.common.errors import DynoError, RunnerError
 from tokendyno.data.records import Record
 from tokendyno.data.shrinking import Fault, Tried
 from tokendyno.data.specs import Case, Target, Workload
@@ -23,7 +22,7 @@ from tokendyno.engines.limits import sheds
 from tokendyno.engines.options import without
 from tokendyno.jobs.run.engine_slot import EngineSlot
 from tokendyno.jobs.run.variants import Variant
-from tokendyno.jobs.shrink.fault import AFTER_A_SOAK, LEAK, WRONG_ANSWERS, requests_showing
+from tokendyno.jobs.shrink.fault import AFTER_A_SOAK, LEAK, WRONG_ANSWERS, message_of, requests_showing
 from tokendyno.jobs.shrink.original import Original
 from tokendyno.jobs.shrink.parts import Rewriter
 from tokendyno.jobs.shrink.search import CORE_DUMP, Load, Try, times_of
@@ -67,36 +66,38 @@ class Sender:
             lines[line] |= {"reader": call.reader.written()} if call.reader else {}
         return lines
 
-    def span_s(self, load: Load) -> float:
-        return max(times_of(load, self._original.requests).values())
+    def seconds_for(self, asked: Try) -> float:
+        """As it took in the load that failed, with a start if it needs one."""
+        requests, times = self._original.requests, times_of(asked.load, self._original.requests)
+        seconds = max(at_s + requests[line].ended_s - requests[line].at_s for line, at_s in times.items())
+        return seconds + self.late_s + (0 if self._can_take(asked) else self.start_s)
+
+    def _can_take(self, asked: Try) -> bool:
+        """The live engine."""
+        return self.target_of(asked) == self._live and not (asked.fresh and self._had - {asked.load})
 
     def target_of(self, asked: Try) -> Target:
         target = self._changed[asked.change] if asked.change else self._variant.target
         return target.replace(args=without(target.args, " ".join(asked.without)))
 
-    def send(self, asked: Try, deadline: float) -> Tried | None:
-        """None if there is no time for all of it."""
-        target, lines = self.target_of(asked), self.lines_of(asked.load)
-        try:
-            ENGINES[target.engine].check(target, ())
-        except InputError as error:
-            return Tried(sends=0, trouble=error.problem)
-        if target != self._live or (asked.fresh and self._had - {asked.load}):
+    def send(self, asked: Try) -> Tried:
+        if not self._can_take(asked):
             self._stop()
-        replay = self._folder / f"{key_of(asked)}.jsonl"
+        lines = self.lines_of(asked.load)
+        replay = self._folder / f"{key_of(Try(asked.load))}.jsonl"  # a recording is known by its path
         write_bytes(replay, as_jsonl(lines))
-        tried, each_s = Tried(sends=0), self.span_s(asked.load)
-        case = self._case_for(target, replay, each_s, len(lines))
+        span_s = max(line["timestamp"] for line in lines.values()) / 1e3
         try:
-            while tried.sends < asked.sends and not (tried.shown or tried.trouble):
-                if time.monotonic() + each_s + (0 if self._live else self.start_s) > deadline:
-                    return None
-                tried = self._send_once(case, asked, list(lines), tried)
-                each_s = tried.seconds / tried.sends
+            return self._send(
+                self._case_for(self.target_of(asked), replay, span_s, len(lines)), asked, list(lines)
+            )
+        except DynoError as error:
+            if not (asked.without or asked.change):
+                raise
+            self._stop()
+            return Tried(trouble=f"no start: {error.problem}")
         finally:
-            with suppress(OSError):
-                replay.unlink()
-        return tried
+            replay.unlink(missing_ok=True)
 
     def _case_for(self, target: Target, replay: Path, span_s: float, requests: int) -> Case:
         workload = Workload(replay=replay, stability=True, deadlines=self._case.workload.deadlines)
@@ -107,9 +108,16 @@ class Sender:
         policy = self._case.policy.replace(answers=self._fault.name == WRONG_ANSWERS, linger_s=0)
         return self._case.replace(target=target, workload=workload, policy=policy)
 
-    def _send_once(self, case: Case, asked: Try, lines: list[int], before: Tried) -> Tried:
+    def _send(self, case: Case, asked: Try, lines: list[int]) -> Tried:
         began, is_new = time.monotonic(), not self._live
+        ENGINES[case.target.engine].check(case.target, ())
         start = self._slot.serve(case.target, self._variant.build)
+        if start.failure:
+            log = self._folder / (start.info.log or "")
+            raise RunnerError(
+                f"{start.failure.headline} (log: {log})",
+                "see that the engine starts; the same command then goes on",
+            )
         self._live, ready = case.target, time.monotonic()
         self.start_s = ready - began if is_new else self.start_s
         record = self._slot.measure(case, self._variant.build)
@@ -121,10 +129,9 @@ class Sender:
             showing = []
         tried = Tried(
             shown=showing is not None,
-            sends=before.sends + 1,
-            alone=before.alone and not self._had - {asked.load},
-            seconds=before.seconds + time.monotonic() - ready,
-            starts=before.starts + is_new,
+            alone=not self._had - {asked.load},
+            seconds=time.monotonic() - ready,
+            starts=is_new,
             start_s=self.start_s,
             trouble="" if showing is not None else _trouble(record, asked),
         )
@@ -136,6 +143,7 @@ class Sender:
         return tried.replace(
             failing=sorted({lines[at % len(lines)] for at in showing}),
             streams=_most_open(record.loads[-1]),
+            message=message_of(self._fault, record),
             crash=record.crash,
             provenance=record.start.provenance,
         )
