@@ -57,10 +57,10 @@ def _faults_in(sample: Sample, record: Record) -> list[Fault]:
     ]
 
 
-def is_the_crash(fault: Fault, crash: Crash) -> bool:
+def _is_the_crash(fault: Fault, crash: Crash) -> bool:
     """A device reports its fault at whatever call comes next, so there only the kind counts."""
     same_line = crash.kind not in _KINDS_OF_ANY_CAUSE or gist_of(crash.line) == gist_of(fault.message)
-    return fault.kind == "crash" and crash.kind == fault.name and same_line
+    return crash.kind == fault.name and same_line
 
 
 def message_of(fault: Fault, record: Record) -> str:
@@ -74,9 +74,9 @@ def message_of(fault: Fault, record: Record) -> str:
 def requests_showing(fault: Fault, sample: Sample, record: Record) -> list[int] | None:
     """Of the record's last load, as far as they are known. None if it does not show the fault."""
     load = record.loads[-1] if record.loads else None
-    if record.crash:
+    if fault.kind == "crash":
         was_open = np.flatnonzero(~load.ok & ~np.isnan(load.sent)).tolist() if load else []
-        return was_open if load and is_the_crash(fault, record.crash) else None
+        return was_open if load and record.crash and _is_the_crash(fault, record.crash) else None
     if fault.kind == "error" and load:
         failed = [at for at, error in load.info.errors.items() if gist_of(error) == fault.name]
         invalid = map(gist_of, load.info.validity.invalid if load.info.validity else ())

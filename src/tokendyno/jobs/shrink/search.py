@@ -307,13 +307,14 @@ class Search:
             yield from self._drop(options[len(options) // 2 :], sends)
 
     def _send(self, asked: Try, sends: int = 1) -> Trying[Tried]:
-        """Until it shows the fault or another. Gives the last, with the cost of all."""
-        own: list[Tried] = []
-        while len(own) < sends and not (own and (own[-1].shown or own[-1].trouble)):
+        """Until it shows the fault, or others come instead. Gives the last, with the cost of all."""
+        own, troubles = list[Tried](), 1 if asked.change or asked.without else 3
+        while len(own) < sends and troubles and not (own and own[-1].shown):
             tried = yield asked
             if tried is None:
                 raise _OutOfTime
             own.append(tried)
+            troubles -= bool(tried.trouble)
             self.history.append((asked, tried))
             self._start_s = self._start_s or tried.start_s
         seconds, starts = sum(one.seconds for one in own), sum(one.starts for one in own)

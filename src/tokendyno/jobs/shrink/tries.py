@@ -144,7 +144,7 @@ class Sender:
             failing=sorted({lines[at % len(lines)] for at in showing}),
             streams=_most_open(record.loads[-1]),
             message=message_of(self._fault, record),
-            crash=record.crash,
+            crash=record.crash if self._fault.kind == "crash" else None,
             provenance=record.start.provenance,
         )
 
