@@ -22,7 +22,10 @@ from benchmarks.targets import report
 from tests.support import stressed
 
 # Each was also reproduced by a plain script. docs/stress.md describes them.
-OWN_BUGS = {"ollama": ("leaks open files", "without a finish reason"), "llamacpp": ("Failed to parse input",)}
+OWN_BUGS = {
+    "ollama": ("leaks open files", "without a finish reason"),
+    "llamacpp": ("Failed to parse input", "not what the idle engine goes on with"),
+}
 
 
 class Part(NamedTuple):

@@ -65,10 +65,10 @@ def _is_the_crash(fault: Fault, crash: Crash) -> bool:
 
 def message_of(fault: Fault, record: Record) -> str:
     """As a record that shows the fault words it. Empty where only a finding does."""
+    if record.crash and fault.kind == "crash":
+        return record.crash.line
     errors = (error for load in record.loads for error in load.info.errors.values())
-    return (
-        record.crash.line if record.crash else next((one for one in errors if gist_of(one) == fault.name), "")
-    )
+    return next((error for error in errors if gist_of(error) == fault.name), "")
 
 
 def requests_showing(fault: Fault, sample: Sample, record: Record) -> list[int] | None:
