@@ -68,9 +68,8 @@ def read(response, most_events):
     return None if ended else "the answer broke off", text
 
 
-def send(request, fields, began=0):
-    reader, body = request.get("reader", {}), json.dumps(fields | request["body"]).encode()
-    connection, root = connect()
+def answer(connection, reader):
+    """As `read`. It reads as late, and breaks off as early, as the `reader` says."""
     cancelled = threading.Event()
 
     def cancel(open_socket):
@@ -78,41 +77,56 @@ def send(request, fields, began=0):
         with suppress(OSError):
             open_socket.shutdown(socket.SHUT_RDWR)
 
-    time.sleep(max(0, began + request["timestamp"] / 1000 - time.monotonic()))
+    if "cancel_s" in reader:
+        threading.Timer(reader["cancel_s"], cancel, [connection.sock]).start()
+    time.sleep(reader.get("stall_s", 0))
     try:
-        with closing(connection):
-            connection.connect()
-            if reader.get("stall_s"):
-                connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
-            sent = body[: len(body) - reader.get("unsent_bytes", 0)]
-            connection.request("POST", root + request["url"], sent, headers() | {"Content-Length": len(body)})
-            if "cancel_s" in reader:
-                threading.Timer(reader["cancel_s"], cancel, [connection.sock]).start()
-            time.sleep(reader.get("stall_s", 0))
-            with connection.getresponse() as response:
-                error, text = read(response, reader.get("cancel_tokens"))
+        with closing(connection), connection.getresponse() as response:
+            error, text = read(response, reader.get("cancel_tokens"))
     except (OSError, http.client.HTTPException) as problem:
         error, text = f"{type(problem).__name__}: {problem}", ""
     return None if cancelled.is_set() else error, text
 
 
+def send(requests, fields):
+    """Their answers. They go out from one thread, on open connections, since a race may need their order."""
+    connections, answers = [connect() for _ in requests], []
+    with ThreadPoolExecutor(len(requests)) as pool:
+        try:
+            for request, (connection, _) in zip(requests, connections):  # noqa: B905
+                if request["timestamp"] < 2000:  # a server closes one that stays idle for long
+                    connection.connect()
+            began = time.monotonic()
+            for request, (connection, root) in zip(requests, connections):  # noqa: B905
+                reader, body = request.get("reader", {}), json.dumps(fields | request["body"]).encode()
+                time.sleep(max(0, began + request["timestamp"] / 1000 - time.monotonic()))
+                sent = body[: len(body) - reader.get("unsent_bytes", 0)]
+                connection.request(
+                    "POST", root + request["url"], sent, headers() | {"Content-Length": len(body)}
+                )
+                if reader.get("stall_s"):
+                    connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+                answers.append(pool.submit(answer, connection, reader))
+        except OSError as problem:
+            return [(f"{type(problem).__name__}: {problem}", "")] * len(requests)
+        return [one.result() for one in answers]
+
+
 def greet(model):
     """Its error, if any. Such a short request also came before each round when the fault was found."""
-    body = {"prompt": "one two three four five six seven eight", "max_tokens": 2, "temperature": 0}
-    return send({"timestamp": 0, "url": "/v1/completions", "body": body}, {"model": model})[0]
+    body = {"prompt": "one two three four five six seven eight", "max_tokens": 2, "stream": True}
+    return send([{"timestamp": 0, "url": "/v1/completions", "body": body}], {"model": model})[0][0]
 
 
 def one_round(model):
     """What it showed of the fault, or None."""
     fields = {"model": model} | ({"cache_salt": uuid.uuid4().hex} if SALTED else {})
-    began = time.monotonic() + 0.05 + len(REQUESTS) / 1000  # by then every thread is ready
-    with ThreadPoolExecutor(len(REQUESTS)) as pool:
-        answers = list(pool.map(lambda request: send(request, fields, began), REQUESTS))
+    answers = send(REQUESTS, fields)
     errors = [error for error, _ in answers if error]
     if KIND == "error" and (error := next((error for error in errors if WORDS in error), None)):
         return error
     for request, (_, text) in zip(REQUESTS, answers) if KIND.endswith("_answers") else ():  # noqa: B905
-        _, alone = send(request | {"reader": {}}, fields)
+        ((_, alone),) = send([request | {"timestamp": 0, "reader": {}}], fields)
         print(f"together {text!r}\n   alone {alone!r}")
         if KIND == "wrong_answers" and not alone.startswith(text):
             return "these two differ, though a near tie can do that too"

@@ -9,6 +9,19 @@ from tests.support import stressed
 pytestmark = pytest.mark.slow
 
 
+def test_a_hang_is_shrunk_and_its_script_sees_it(tmp_path):
+    target = stressed.scripted("wholly_cached")
+    tries = (
+        stressed.run(tmp_path, target, duration_s=40, seed=seed, deadlines={"progress_s": 4})
+        for seed in range(3)
+    )
+    assert next(one for one in tries if one.case["outcome"] != "pass").case["crash"]["kind"] == "hang"
+    done = stressed.tokendyno(tmp_path, "shrink", "results", "--json=small.json", "--max-minutes=3")
+    small = json.loads((tmp_path / "small.json").read_text())
+    assert 0 < small["requests"] <= 8, done.stdout
+    assert stressed.script_on(target["command"], tmp_path / small["script"])
+
+
 @pytest.mark.parametrize(
     ("fault", "duration_s", "words", "needs"),
     [

@@ -21,6 +21,7 @@ from tokendyno.report.shrinking import script_for, upstream_report
 
 _KERNEL = re.compile(r"#0 \S+ (\S.*)")  # as the crash's line ends under a core dump
 _ALWAYS = 5  # sends that all showed the fault, so that a test need not loop
+_ROUNDS = 20  # of a script at least: its timing is coarser than ours, and its machine another
 _WITHHELD = "its message is left out, since it may quote your text"
 
 
@@ -50,7 +51,10 @@ def write_answer(blank: Shrunk, search: Search, sender: Sender, files: Files, *,
     answer, script = answer.replace(caveats=list(_caveats(answer, search, is_private=is_private))), ""
     if search.best:
         lines = sender.lines_of(search.best)
-        fault, rounds = blank.fault if answer.private else answer.fault, 2 * search.sends_to_be_sure()
+        fault, rounds = (
+            blank.fault if answer.private else answer.fault,
+            max(_ROUNDS, search.sends_to_be_sure()),
+        )
         script = script_for(
             fault, search.shown, list(lines.values()), rounds, files.patience_s, salted=files.salted
         )
