@@ -262,6 +262,8 @@ class Start:
         try:
             depth.ask_own(self.client.first_calls(workload))
             depth.ask_far()
+            # One that has a token without text can be followed only to its first parting.
+            given.sort(key=lambda one: len(one.chunks) + one.stopped < one.tokens)
             depth.follow(given, seconds_to_follow(record.loads))
         except EngineStopped:
             return record.replace(crash=self._crash_in_calls(caller))

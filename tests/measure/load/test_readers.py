@@ -45,6 +45,16 @@ def test_a_failure_before_the_cancellation_still_counts():
         assert sent(server.url, Reader(cancel_s=5)).error == "HTTP 500: broken"
 
 
+def test_a_refusal_that_has_begun_is_read_to_its_end():
+    async def refuse_slowly(exchange):
+        exchange.writer.write(b"HTTP/1.1 500 No\r\nContent-Length: 4\r\n\r\n")
+        await asyncio.sleep(1.5)
+        exchange.writer.write(b"full")
+
+    with serve(refuse_slowly) as server:
+        assert sent(server.url, Reader(cancel_s=1)).error == "HTTP 500: full"
+
+
 def test_a_reader_that_stalls_holds_up_the_server_and_then_gets_everything():
     held_s = []
 

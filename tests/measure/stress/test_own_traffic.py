@@ -44,7 +44,7 @@ def test_a_replay_is_checked_to_its_last_token_and_none_of_its_text_is_kept(tmp_
     ("fault", "outcome"), [("none", "no_baseline"), ("late", "failed"), ("cached", "failed")]
 )
 def test_conversations_are_checked_with_no_baseline(tmp_path, fault, outcome):
-    shape = {"prompts": 4, "turns": 2, "input_tokens": 48, "output_tokens": 160, "concurrency": 4}
-    result = run(tmp_path, behind_a_proxy(fault, scripted()), **shape)
+    shape = {"prompts": 8, "turns": 2, "input_tokens": 48, "output_tokens": 116, "concurrency": 8}
+    result = run(tmp_path, behind_a_proxy(fault, scripted()), **shape, api="completions")
     assert result.case["outcome"] == outcome, result.output
     assert ("wrong_answers" in result.kinds) == (fault != "none")

@@ -84,7 +84,7 @@ class Connection(asyncio.Protocol):
             self._transport.resume_reading()
 
     def _cancel(self) -> None:
-        if self.request:
+        if self.request and self._status <= 200:  # without its message, a refusal would pass for a fault
             self._stream.cancelled = True
             self.end()
 
