@@ -21,7 +21,7 @@ from tokendyno.jobs.shrink.fault import LEAK, requests_showing
 from tokendyno.jobs.shrink.parts import SHARED_PREFIX, parts_of, shares_its_opening
 from tokendyno.jobs.shrink.search import OWN_TEXT, PAUSES, TIMING, Request
 from tokendyno.measure.client import EngineClient
-from tokendyno.measure.load.schedule import scripts
+from tokendyno.measure.load.schedule import as_it_is, scripts
 from tokendyno.measure.traffic.greedy import is_greedy, limit_of
 from tokendyno.measure.traffic.script import Body, Call, Reader, Script
 from tokendyno.measure.traffic.words import Writer
@@ -64,7 +64,8 @@ def read_original(
         )
     if fault.name == LEAK:
         sent = _repeated(sent) if record.stress else sent[:_REPEATED]
-    calls = [one.call._replace(body=_portable(one.call.body, client.served_name())) for one in sent]
+    served_name = client.served_name()
+    calls = [one.call._replace(body=_portable(one.call.body, served_name)) for one in sent]
     is_private = bool(
         record.case.workload.prompt_file or (record.loads and record.loads[-1].info.recorded_text)
     )
@@ -122,7 +123,7 @@ def _each_turn(conversations: Iterable[Script], writer: Writer) -> Iterator[Call
     for script in conversations:
         call = next(script.calls)
         for _ in range(script.turns - 1):
-            yield call._replace(body=json.loads(json.dumps(call.body)))  # the next turn adds to its messages
+            yield as_it_is(call)
             call = script.calls.send(" " + writer.write(call.output_tokens))
         yield call
 

@@ -90,7 +90,7 @@ class Scripted(Schedule):
             request.stream = KeptStream()
         checkable = self.step.shares_prefixes and is_checkable(call.body)
         if demands or checkable or turn + 1 < script.turns:
-            request.then = partial(self._after, script, demands, _as_it_is(call) if checkable else None)
+            request.then = partial(self._after, script, demands, as_it_is(call) if checkable else None)
         return request
 
     def _after(
@@ -109,7 +109,7 @@ class Scripted(Schedule):
         return self._request(script, script.calls.send(answer), request.index + 1, request.turn + 1)
 
 
-def _as_it_is(call: Call) -> Call:
+def as_it_is(call: Call) -> Call:
     """A conversation goes on adding to its list of messages."""
     messages = call.body.get("messages")
     return call._replace(body=call.body | {"messages": list(messages)}) if messages else call
