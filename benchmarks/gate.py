@@ -1,185 +1,247 @@
-"""Drives the product's gate on simulated runners, and charges it minutes.
+"""Drives the product's gate through whole nights on simulated runners, and charges it device minutes.
 
-    python -m benchmarks.gate [--clean 20000] [--slowed 1000] [--seed 0] [--only TEXT]
+    python -m benchmarks.gate [--scale 1] [--seed 0] [--only TEXT]
 
-A start takes 5 minutes and a round half a minute. Unless a row says otherwise, the baseline holds five starts
-of one night, there is a reference build, and one metric is gated at 5%. Exits 1 if a target is missed.
+A night has 4 targets, 4 workloads and 3 metrics, at the defaults. A start takes 5 minutes and a round half a
+minute. Targets share nothing but the run's demand for proof, so each is simulated by itself. Unless a row
+says otherwise, the baseline holds five starts of one night, there is a reference build, and there is no
+history. Exits 1 if a target is missed.
 """
 
 import argparse
 import math
 import random
-import statistics
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmarks.gate_simulation import LUCKY, METRIC, NOISY, QUIET, STRAY, Night, Runner, case_with, nights
+from benchmarks import gate_simulation as simulation
+from benchmarks.gate_simulation import (
+    COST,
+    NO_LOSS,
+    RATE,
+    TPOT,
+    TTFT,
+    WORKLOADS,
+    Loss,
+    Night,
+    Setting,
+    nights,
+)
+from benchmarks.targets import report
+from tokendyno.analysis.gate.case_state import state_after
 from tokendyno.data.verdicts import Outcome
 
-SLOWDOWNS = (0, 0.05, 0.10, 0.30)
-BATCH = 50
-
-
-class Setting(NamedTuple):
-    runner: Runner
-    side_by_side: bool = False
-    baseline_starts: int = 5  # none makes it a pull request
-    reference: bool = True
-    rougher_tonight: float = 1
-    metrics_in_run: int = 1
-
-
+BATCH = 10  # nights that share a baseline
+LEAST_MINUTES = simulation.TARGETS * (COST.start_s + WORKLOADS * COST.round_s) / 60
 SETTINGS = {
-    "Quiet GPU": Setting(QUIET),
-    "Noisy host": Setting(NOISY),
-    "Noisy host, side by side": Setting(NOISY, side_by_side=True),
-    "Lucky starts": Setting(LUCKY),
-    "Lucky starts, side by side": Setting(LUCKY, side_by_side=True),
-    "Stray slow starts": Setting(STRAY),
-    "Quiet GPU, a pull request": Setting(QUIET, baseline_starts=0),
-    "Quiet GPU, a baseline of one start": Setting(QUIET, baseline_starts=1),
-    "Quiet GPU, tonight three times as noisy": Setting(QUIET, rougher_tonight=3),
-    "Quiet GPU, no reference build": Setting(QUIET, reference=False),
-    "Noisy host, no reference build": Setting(NOISY, reference=False),
-    "Quiet GPU, in a run of 300 metrics": Setting(QUIET, metrics_in_run=300),
-    "Noisy host, in a run of 300 metrics": Setting(NOISY, metrics_in_run=300),
+    "Quiet GPU": Setting(simulation.QUIET),
+    "Quiet GPU, two devices": Setting(simulation.QUIET, two_devices=True),
+    "Quiet GPU, 300 cases": Setting(simulation.QUIET, cases_in_run=300),
+    "Quiet GPU, a pull request": Setting(simulation.QUIET, baseline_starts=0),
+    "Quiet GPU, a baseline of one start": Setting(simulation.QUIET, baseline_starts=1),
+    "Quiet GPU, tonight three times as noisy": Setting(simulation.QUIET, rougher_tonight=3),
+    "Quiet GPU, no reference": Setting(simulation.QUIET, reference=False),
+    "Noisy host": Setting(simulation.NOISY),
+    "Noisy host, two devices": Setting(simulation.NOISY, two_devices=True),
+    "Noisy host, no reference": Setting(simulation.NOISY, reference=False),
+    "Lucky starts": Setting(simulation.LUCKY),
+    "Stray slow starts": Setting(simulation.STRAY),
+    "Two speeds": Setting(simulation.TWO_SPEEDS),
 }
-# A setting, a slowdown, a figure, and the least and the most that it may be.
-TARGETS = [
-    ("Quiet GPU", 0, "regressed", 0, 0.1),
-    ("Noisy host", 0, "regressed", 0, 0.1),
-    ("Noisy host, side by side", 0, "regressed", 0, 0.1),
-    ("Lucky starts", 0, "regressed", 0, 0.2),
-    ("Quiet GPU", 0.05, "regressed", 88, 100),
-    ("Quiet GPU", 0.05, "minutes", 0, 32),
-    ("Quiet GPU", 0, "starts", 0, 1.1),
-    ("Noisy host", 0.10, "regressed", 50, 100),
-    ("Noisy host, side by side", 0.10, "regressed", 80, 100),
-    ("Lucky starts", 0.30, "regressed", 40, 100),
-]
+CURVE = {f"{one:.0%}": Loss(one) for one in (0.03, 0.04, 0.06, 0.10, 0.30)} | {
+    "6% in TPOT": Loss(0.06, (TPOT,)),
+    "15% in TTFT": Loss(0.15, (TTFT,)),
+}
 
 
-def simulate(name, slowdown, seed):
-    setting, rng, tally = SETTINGS[name], random.Random(repr((name, slowdown, seed))), Counter()
-    case = case_with(side_by_side=setting.side_by_side)
+def single_nights(name, loss, seed):
+    """Counts over one batch. What concerns a loss is counted on the first workload, which has it."""
+    setting, rng, tally = SETTINGS[name], random.Random(repr((name, loss, seed))), Counter()
+    baselines = simulation.baselines_of(rng, setting)
     for _ in range(BATCH):
-        stored = setting.baseline_starts
-        baseline = Night(rng, setting.runner, case).accept(stored) if stored else None
-        night = Night(rng, setting.runner.rougher(setting.rougher_tonight), case, slowdown, 1)
-        result = night.run(baseline, reference=setting.reference, metrics_in_run=setting.metrics_in_run)
-        (verdict,) = result.verdicts
-        low, high = verdict.interval
-        tally.update({"trials": 1, result.outcome.value: 1, "starts": result.starts})
-        tally["minutes"] += night.seconds / 60
-        if result.outcome is not Outcome.ENVIRONMENT_SHIFTED:  # whose interval is of the runner's change
-            tally.update({"intervals": 1, "covered": int(low <= 1 / (1 + slowdown) - 1 <= high)})
-        if baseline:
-            first = result.samples[0].rounds[0] if result.samples[0].rounds else result.samples[0].values
-            tally["fixed rule"] += first[METRIC] < 0.95 * statistics.median(baseline.values_of(METRIC))
+        night = Night(rng, setting.runner.rougher(setting.rougher_tonight), loss, 1)
+        results = night.run(setting, baselines)
+        first, minutes = results[0], night.seconds / 60
+        tally.update(trials=1, minutes=minutes, starts=night.starts, red=first.outcome.red)
+        tally["any red"] += any(result.outcome.red for result in results)
+        tally["any undecided"] += any(result.outcome.undecided for result in results)
+        tally["undecided"] += sum(result.outcome.undecided for result in results) / WORKLOADS
+        own_s = sum(COST.start_s + COST.round_s * max(1, len(one.rounds)) for one in first.samples)
+        tally["red within 18 minutes"] += first.outcome.red and own_s <= 18 * 60
+        tally["shown"] += first.outcome is Outcome.PASS and any(one.proved for one in first.verdicts)
+        rate, truth = first.verdicts[0], 1 / (1 + loss.slowdown * (RATE in loss.metrics)) - 1
+        of_the_runner = rate.outcome is Outcome.ENVIRONMENT_SHIFTED
+        tally["covered"] += of_the_runner or rate.interval[0] <= truth <= rate.interval[1]
     return tally
 
 
-def figures(name, slowdown, trials, seed=0, spread=map):
-    """Percentages, but for the mean starts and minutes."""
-    batches = math.ceil(trials / BATCH)
-    seeds = [(seed, batch) for batch in range(batches)]
-    total = sum(spread(simulate, [name] * batches, [slowdown] * batches, seeds), Counter())
-    found = Counter({key: 100 * count / total["trials"] for key, count in total.items()})
-    found["covered"] = 100 * total["covered"] / total["intervals"]
-    for mean in ("starts", "minutes"):
-        found[mean] = total[mean] / total["trials"]
-    return found
+def fortnight(name, loss, seed):
+    """Counts over one target's 14 nights, with a history."""
+    rng, tally = random.Random(repr((name, loss, seed))), Counter(trials=1)
+    red, due, decided = set(), set(), []
+    for number, (night, results, history) in enumerate(nights(rng, SETTINGS[name], [loss] * 14), 1):
+        red |= {
+            (one.id, verdict.metric) for one in results for verdict in one.verdicts if verdict.outcome.red
+        }
+        due |= {one.id for one in results if one.outcome.red or state_after(history[one.id]).stays_undecided}
+        decided += [] if results[0].outcome.undecided else [results[0].outcome]
+        tally["minutes"] += night.seconds / 60 / 14
+        tally["later starts"] += night.starts / 7 if number > 7 else 0
+        tally["any undecided"] += any(one.outcome.undecided for one in results) / 14
+        tally[f"red by night {number}"] += Outcome.REGRESSED in decided
+    tally["red metrics"] += len(red) / (WORKLOADS * len(simulation.NOISINESS))
+    tally["issues"] += len(due) / WORKLOADS
+    tally["any issue"] += bool(due)
+    tally["shown"] += any(one.proved for one in results[0].verdicts)
+    tally["returns to green"] += sum(old.red and not new.red for old, new in pairwise(decided))
+    return tally
 
 
-def creep(rng):
+def figures(simulate, name, loss, batches, seed=0, spread=map):
+    """The mean of each count, for one target."""
+    seeds = [(seed, batch) for batch in range(math.ceil(batches))]
+    total = sum(spread(partial(simulate, name, loss), seeds), Counter())
+    return Counter({key: count / total["trials"] for key, count in total.items()})
+
+
+def creep(seed):
     """The week of the first red night, while 1% is lost each week and every green night is accepted."""
-    slowdowns = [1.01 ** (night // 7 + 1) - 1 for night in range(7 * 13)]
-    results = nights(rng, QUIET, slowdowns, accept_green=True, keep_history=rng.random() < 0.5)
-    return next((night // 7 + 1 for night, result in enumerate(results) if result.outcome.red), math.inf)
+    losses = [Loss(1.01 ** (night // 7 + 1) - 1) for night in range(7 * 13)]
+    made = nights(random.Random(repr(seed)), SETTINGS["Quiet GPU"], losses, accept_green=True)
+    return next((at // 7 + 1 for at, (_, results, _) in enumerate(made) if results[0].outcome.red), math.inf)
 
 
-def standing_loss(rng, slowdown):
-    """Over 30 nights: the mean starts after the first, and how often a red night was followed by a pass."""
-    results = list(nights(rng, QUIET, [slowdown] * 30))
-    decided = [result.outcome for result in results if not result.outcome.undecided]
-    flaps = sum(old.red and not new.red for old, new in pairwise(decided))
-    return statistics.mean(result.starts for result in results[1:]), flaps
+def of_a_night(share, name):
+    """The chance that at least one of a night's targets shows what this share of targets does."""
+    return 1 - (1 - share) ** (SETTINGS[name].cases_in_run / WORKLOADS)
 
 
-def thin_baseline(rng):
-    """Whether a 5% loss is flagged with a baseline of one start, after two weeks of history."""
-    *_, last = nights(rng, QUIET, [0] * 14 + [0.05], baseline_starts=1)
-    return last.outcome is Outcome.REGRESSED
+def bound(what, value, least=None, most=None):
+    met = value >= least if most is None else value <= most
+    return f"{what}: {value:.4g}, " + (
+        f"at least {least:.4g}" if most is None else f"at most {most:.4g}"
+    ), met
 
 
-def lost_gain(rng):
-    """Whether 10% is missed that was lost from a 15% gain which nobody accepted."""
-    *_, last = nights(rng, QUIET, [1 / 1.15 - 1] * 3 + [1.10 / 1.15 - 1])
-    return last.outcome is Outcome.REGRESSED
+def row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def over_many_nights(trials, seed=0):
-    """Rows of what is measured, its value, and the least and the most that it may be."""
-    rngs = [random.Random(repr((seed, trial))) for trial in range(trials)]
-    yield "A creep of 1% a week: the latest week in which it went red", max(map(creep, rngs)), 0, 8
-    for slowdown, most_starts in ((0.04, 2.5), (0.10, 1.2)):
-        starts, flaps = zip(*(standing_loss(rng, slowdown) for rng in rngs), strict=True)
-        yield f"A standing {slowdown:.0%} loss: starts a night", statistics.mean(starts), 0, most_starts
-        yield f"A standing {slowdown:.0%} loss: returns to green in 30 nights", statistics.mean(flaps), 0, 0.2
-    yield "A baseline of one start and a history: % flagged at 5%", _share(thin_baseline, rngs), 70, 100
-    yield "10% lost from a gain of 15% that nobody accepted: % flagged", _share(lost_gain, rngs), 90, 100
+def heading(*cells):
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
 
 
-def _share(flagged, rngs):
-    return 100 * statistics.mean(map(flagged, rngs))
+def unchanged_nights(measure, names):
+    heading(
+        "Unchanged",
+        "Minutes",
+        "Nights with a red case",
+        "With an undecided one",
+        "Cases undecided",
+        "Covered",
+    )
+    for name in names:
+        large = SETTINGS[name].cases_in_run == 300
+        held = name in ("Quiet GPU", "Quiet GPU, two devices") or large
+        found = measure(single_nights, name, NO_LOSS, 8000 if large else 1200 if held else 200)
+        minutes = found["minutes"] * SETTINGS[name].cases_in_run / WORKLOADS
+        red, undecided = (of_a_night(found[key], name) for key in ("any red", "any undecided"))
+        shares = f"{red:.2%}", f"{undecided:.1%}", f"{found['undecided']:.1%}", f"{found['covered']:.0%}"
+        row(name, f"{minutes:.0f}", *shares)
+        if held:
+            times = simulation.TARGETS * found["minutes"] / LEAST_MINUTES
+            yield bound(f"{name}: times the least cost", times, most=1.3)
+            yield bound(f"{name}: % of nights undecided", 100 * undecided, most=2)
+            yield bound(f"{name}: red nights in 300", 300 * red, most=1)
 
 
-def _row(name, clean, *slowed):
-    undecided = clean["inconclusive"] + clean["environment_shifted"]
-    cells = [
-        f"{clean['regressed']:.3f}%",
-        f"{undecided:.0f}%",
-        f"{clean['starts']:.2f}",
-        f"{clean['minutes']:.0f}",
-    ]
-    cells += [f"{one['regressed']:.0f}% ({one['minutes']:.0f})" for one in slowed]
-    covered = statistics.mean(one["covered"] for one in (clean, *slowed))
-    return f"| {name} | {' | '.join(cells)} | {covered:.0f}% | {clean['fixed rule']:.1f}% |"
+def curves(measure, names):
+    heading("Red (the target's minutes)", *CURVE, "Covered")
+    for name in names:
+        held = name in ("Quiet GPU", "Quiet GPU, two devices")
+        found = {key: measure(single_nights, name, loss, 100 if held else 30) for key, loss in CURVE.items()}
+        covered = sum(one["covered"] for one in found.values()) / len(found)
+        row(name, *(f"{one['red']:.0%} ({one['minutes']:.0f})" for one in found.values()), f"{covered:.0%}")
+        if not held:
+            continue
+        everywhere = measure(single_nights, name, Loss(0.03, workloads=WORKLOADS), 200)["any red"]
+        yield bound(f"{name}: % red at 3%", 100 * found["3%"]["red"], most=1)
+        yield bound(
+            f"{name}: % of nights red at 3% in every case", 100 * of_a_night(everywhere, name), most=1
+        )
+        yield bound(f"{name}: % red at 6%", 100 * found["6%"]["red"], least=90)
+        yield bound(f"{name}: % red at 15% in TTFT alone", 100 * found["15% in TTFT"]["red"], least=95)
+        yield bound(
+            f"{name}: % red at 30% within 18 minutes", 100 * found["30%"]["red within 18 minutes"], least=90
+        )
+
+
+def fortnights(measure, names):
+    losses = {"unchanged": NO_LOSS, "3%": Loss(0.03), "8%": Loss(0.08)}
+    heading(
+        "A fortnight",
+        "Loss",
+        "Red by night 1, 7, 14",
+        "Minutes",
+        "Starts in week 2",
+        "Back to green",
+        "Shown",
+    )
+    for name in names:
+        found = {
+            key: measure(fortnight, name, loss, 200 if loss == NO_LOSS else 100)
+            for key, loss in losses.items()
+        }
+        for key, one in found.items():
+            red = ", ".join(f"{one[f'red by night {night}']:.0%}" for night in (1, 7, 14))
+            means = (f"{one[mean]:.2f}" for mean in ("later starts", "returns to green"))
+            row(name, key, red, f"{one['minutes']:.0f}", *means, f"{one['shown']:.0%}")
+        same = found["unchanged"]
+        yield bound(f"{name}: % red within 14 nights at 8%", 100 * found["8%"]["red by night 14"], least=95)
+        yield bound(f"{name}: % of unchanged fortnights red, a metric", 100 * same["red metrics"], most=2)
+        yield bound(f"{name}: % with an issue, a case", 100 * same["issues"], most=5)
+        yield bound(f"{name}: % with an issue, all cases", 100 * of_a_night(same["any issue"], name), most=5)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--clean", type=int, default=20_000, help="trials of unchanged code")
-    parser.add_argument("--slowed", type=int, default=1000, help="trials of each slowdown")
+    parser.add_argument("--scale", type=float, default=1, help="so many times the usual trials")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", default="", help="the settings whose name holds this text")
-    args = parser.parse_args()
-    print(
-        "| Runner | False alarms | Undecided | Starts | Minutes | 5% | 10% | 30% | Covered | Fixed 5% rule |"
+    parser.add_argument(
+        "--only", default="", help="the rows whose table and name hold this, as in `curve Noisy`"
     )
-    print("|---" * 10 + "|")
-    checks = []
+    args = parser.parse_args()
+    lasting = ["Quiet GPU", "Noisy host", "Noisy host, two devices"]
+    tables = {
+        "unchanged": (unchanged_nights, SETTINGS),
+        "curve": (curves, SETTINGS),
+        "fortnight": (fortnights, lasting),
+    }
+    targets = []
     with ProcessPoolExecutor() as pool:
-        for name in (name for name in SETTINGS if args.only in name):
-            own = [target for target in TARGETS if target[0] == name]
-            fewer = 1 if own else 4  # rows without a target get fewer trials
-            trials = {one: (args.slowed if one else args.clean) // fewer for one in SLOWDOWNS}
-            found = {one: figures(name, one, trials[one], args.seed, pool.map) for one in SLOWDOWNS}
-            print(_row(name, *found.values()), flush=True)
-            checks += [(f"{name}, {one:.0%}: {key}", found[one][key], *ends) for _, one, key, *ends in own]
-    if args.only in "many nights":
-        checks += over_many_nights(max(1, args.slowed // 10), args.seed)
-    print("\nTargets")
-    for what, value, least, most in checks:
-        bound = f"at least {least}" if least else f"at most {most}"
-        print(f"  {'met' if least <= value <= most else 'MISSED':<8}{what:<64}{value:8.4g}   {bound}")
-    return any(not least <= value <= most for _, value, least, most in checks)
+
+        def measure(simulate, name, loss, batches):
+            return figures(
+                simulate, name, loss, args.scale * batches, args.seed, partial(pool.map, chunksize=4)
+            )
+
+        for title, (table, names) in tables.items():
+            if chosen := [name for name in names if args.only in f"{title} {name}."]:
+                targets += table(measure, chosen)
+        if args.only in "creep":
+            weeks = pool.map(creep, [(args.seed, trial) for trial in range(math.ceil(40 * args.scale))])
+            targets.append(
+                bound("A creep of 1% a week: the latest week in which it went red", max(weeks), most=8)
+            )
+    return report(targets)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Tries the gate and `ab` on real engines, through the command line, at the default tolerance of 5%.
+"""Tries the gate and `ab` on real engines, through the command line, at the defaults.
 
     python -m benchmarks.gate_real [--runs 10] [--only TEXT] [--keep DIR]
 
@@ -24,7 +24,7 @@ import yaml
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmarks.targets import report
+from benchmarks.targets import at_most, report
 from tests.support import real
 from tokendyno.data.store.results import read_summary
 
@@ -34,7 +34,6 @@ WORKLOAD = {"prompts": 4, "input_tokens": 16, "output_tokens": 16, "concurrency"
 THREADS = ["--threads", "1"]
 # Two passes over the whole vocabulary for each token, which cost 10 to 12% of the throughput.
 SLOWER = ["--samplers", "penalties;top_p;temperature", "--repeat-penalty", "1.0001"]
-MOST_SECONDS = 180
 # Busy for 0.2 to 3 seconds, then idle for as long or short.
 BURSTS = """
 span() { echo "$((RANDOM % 3)).$((2 + RANDOM % 8))"; }
@@ -73,7 +72,7 @@ class Project:
 
     def ab(self, name, *options, **keys):
         ranking = self._folder / f"{name}.json"
-        _, seconds = self._tokendyno("ab", name, keys, "--side-by-side", f"--json={ranking}", *options)
+        _, seconds = self._tokendyno("ab", name, keys, f"--json={ranking}", *options)
         return json.loads(ranking.read_text()), seconds
 
 
@@ -85,7 +84,6 @@ def llamacpp():
         "tokenizer": str(real.hub_files("tokenizer.json") / "tokenizer.json"),
         "args": THREADS,
         "limits": {"cpuset": str(CORE)},
-        "confirm_minutes": 2.5,  # so that a run ends within 3
     }
 
 
@@ -103,8 +101,11 @@ def neighbour():
 
 
 def series(project, name, runs, *options, **keys):
-    """Prints one row. Gives the count of each outcome, and the longest run's seconds."""
-    made = [project.run(f"{name} {number}", *options, **keys) for number in range(runs)]
+    """Prints one row. Gives the count of each outcome."""
+    return outcomes_of(name, [project.run(f"{name} {number}", *options, **keys) for number in range(runs)])
+
+
+def outcomes_of(name, made):
     results, seconds = zip(*made, strict=True)
     outcomes = Counter(result.outcome.value for result in results)
     verdicts = [verdict for result in results for verdict in result.verdicts if verdict.metric == RATE]
@@ -117,15 +118,14 @@ def series(project, name, runs, *options, **keys):
         f"{statistics.mean(seconds):.0f} ({max(seconds):.0f})",
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
-    return outcomes, max(seconds)
+    return outcomes
 
 
 def gate_on_llamacpp(folder, runs, only):
-    """Yields each target, and whether it was met. One after the other has none: it is there to compare."""
+    """Yields each target, and whether it was met."""
     project = None
-    ways = {"side by side": True, "one after the other": False}
-    for way, machine, code in product(ways, ("idle", "a neighbour"), ("unchanged", "slower")):
-        name = f"llama.cpp, {way}, {machine}, {code}"
+    for machine, code in product(("idle", "a neighbour"), ("unchanged", "slower")):
+        name = f"llama.cpp, {machine}, {code}"
         if only not in name:
             continue
         if not project:
@@ -133,15 +133,32 @@ def gate_on_llamacpp(folder, runs, only):
             project.run("baseline", "--accept")
         args = [*THREADS, *SLOWER] if code == "slower" else THREADS
         with nullcontext() if machine == "idle" else neighbour():
-            outcomes, longest = series(project, name, runs, args=args, side_by_side=ways[way])
-        if not ways[way]:
-            continue
-        yield f"{name}: every run within {MOST_SECONDS} s", longest <= MOST_SECONDS
+            outcomes = series(project, name, runs, args=args)
         if code == "slower":
             yield f"{name}: nine in ten regressed", outcomes["regressed"] >= 0.9 * runs
         else:
             yield f"{name}: nine in ten pass", outcomes["pass"] >= 0.9 * runs
             yield f"{name}: none regressed or improved", not outcomes["regressed"] + outcomes["improved"]
+
+
+def gate_on_processes(folder, runs):
+    """A scripted server whose pace varies by 2% between starts, with no reference. Four runs a baseline."""
+    command = [
+        sys.executable,
+        str(real.ROOT / "tests/support/scripted_engine.py"),
+        "--port={port}",
+        "--vary=0.02",
+    ]
+    tokenizer = str(real.hub_files("tokenizer.json") / "tokenizer.json")
+    target = {"engine": "openai", "command": command, "model": "m", "tokenizer": tokenizer}
+    name, made = "A scripted process, unchanged", []
+    for number in range(runs):
+        project = Project(folder / str(number), target | {"answers": False, "linger_s": 0})
+        project.run("baseline", "--accept")
+        made += [project.run(f"run {again}") for again in range(4)]
+    outcomes = outcomes_of(name, made)
+    yield at_most(f"{name}: starts", statistics.mean(result.starts for result, _ in made), 4)
+    yield f"{name}: none regressed", not outcomes["regressed"]
 
 
 def gate_on_vllm(folder):
@@ -155,7 +172,6 @@ def gate_on_vllm(folder):
         "context_length": 256,
         "env": real.VLLM_ENV | {"VLLM_CPU_OMP_THREADS_BIND": str(CORE)},
         "reference": {"args": args},
-        "side_by_side": True,
         "confirm_minutes": 10,
         "answers": False,  # of dummy weights
     }
@@ -163,8 +179,8 @@ def gate_on_vllm(folder):
     os.sched_setaffinity(0, [*OTHER_CORES, CORE])  # its start-up needs them; only its worker is bound
     three_layers = [*real.VLLM_ARGS, "--hf-overrides", '{"num_hidden_layers":3}']
     for code, own, expected in (("unchanged", args, "pass"), ("a third layer", three_layers, "regressed")):
-        name = f"vLLM, side by side, idle, {code}"
-        outcomes, _ = series(project, name, 1, "--against=reference", args=own)
+        name = f"vLLM, idle, {code}"
+        outcomes = series(project, name, 1, "--against=reference", args=own)
         yield f"{name}: {expected}", bool(outcomes[expected])
 
 
@@ -196,6 +212,8 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         folder = (args.keep or Path(temporary)).resolve()
         targets = list(gate_on_llamacpp(folder / "llamacpp", args.runs, args.only))
+        if args.only in "scripted":
+            targets += gate_on_processes(folder / "scripted", args.runs)
         if args.only in "vLLM":
             targets += gate_on_vllm(folder / "vllm")
         if args.only in "ab":

@@ -1,6 +1,7 @@
 """Simulated runners for the product's own gate, with a clock. Everything is in logarithms and seconds.
 
 A slowdown of 5% takes 1.05 times as long. Every policy is the default unless a setting says otherwise.
+Each metric of each workload has noise of its own, so a whole night has as many chances to go wrong as it can.
 """
 
 import math
@@ -14,14 +15,17 @@ from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import judge, rounds_of_a_baseline, rounds_of_the_screen
 from tokendyno.analysis.gate.memory import Tested, past_of
 from tokendyno.analysis.gate.rounds import as_samples
-from tokendyno.analysis.planner import Budget, Event, follow
+from tokendyno.analysis.planner import Budget, Event, Order, follow
+from tokendyno.data.catalog import GATED_BY_DEFAULT
 from tokendyno.data.measurement_key import settings_digest
 from tokendyno.data.records import Provenance
 from tokendyno.data.specs import Case, Hardware, Policy, Target, Workload
 from tokendyno.data.store.history import read_history
 from tokendyno.data.verdicts import CaseResult, Cost, Outcome, Sample, Summary
 
-METRIC = "output_tokens_per_s"
+RATE, TTFT, TPOT = GATED_BY_DEFAULT
+NOISINESS = {RATE: 1, TTFT: 2.5, TPOT: 1}
+TARGETS, WORKLOADS = 4, 4  # of a whole night
 COST = Cost(start_s=300, round_s=30)
 DRIFT_MEMORY_S = 1200
 FIRST_NIGHT = datetime(2026, 1, 1, tzinfo=UTC)
@@ -49,95 +53,138 @@ QUIET = Runner(0.003, 0.01, 0, 0.003)
 NOISY = Runner(0.01, 0.04, 0.03, 0.04)
 LUCKY = Runner(0.04, 0.01, 0, 0.02, slow_share=0.2, slow_by=(1.27, 1.27))
 STRAY = Runner(0.02, 0.005, 0, 0.02, slow_share=0.03, slow_by=(1.05, 1.25))
+TWO_SPEEDS = QUIET._replace(slow_share=0.2, slow_by=(1.27, 1.27))
+
+
+class Setting(NamedTuple):
+    runner: Runner
+    two_devices: bool = False  # so that builds can run side by side
+    baseline_starts: int = 5  # none makes it a pull request
+    reference: bool = True
+    rougher_tonight: float = 1
+    cases_in_run: int = TARGETS * WORKLOADS
+
+
+class Loss(NamedTuple):
+    """Of some metrics, in the target's first few workloads."""
+
+    slowdown: float = 0
+    metrics: tuple[str, ...] = GATED_BY_DEFAULT
+    workloads: int = 1
+
+
+NO_LOSS = Loss()
+CASES = [
+    Case(target=TARGET, workload_name=f"w{at}", workload=WORKLOAD, policy=Policy()) for at in range(WORKLOADS)
+]
 
 
 class Night:
-    """One run on a runner. It makes the starts that the gate asks for, and counts their time."""
+    """One target's run. It makes the starts that the gate asks for, and counts their time on each device."""
 
-    def __init__(self, rng, runner, case, slowdown=0.0, number=0):
-        self._rng, self._runner, self._case = rng, runner, case
-        self._losses = {"reference": 0.0, "candidate": math.log1p(slowdown)}
-        self._shift, self._drift = rng.gauss(0, runner.night), rng.gauss(0, runner.drift)
-        self._names = (f"{number}-{start}" for start in count())
-        self.at, self.seconds = FIRST_NIGHT + timedelta(days=number), 0.0
+    def __init__(self, rng, runner, loss=NO_LOSS, number=0):
+        self._rng, self._runner = rng, runner
+        series = [(case.id, metric) for case in CASES for metric in NOISINESS]
+        slowed = [(case.id, metric) for case in CASES[: loss.workloads] for metric in loss.metrics]
+        self._losses = dict.fromkeys(slowed, math.log1p(loss.slowdown))
+        self._shifts = {one: rng.gauss(0, runner.night) for one in series}
+        self._drifts = {one: (0.0, rng.gauss(0, runner.drift)) for one in series}  # as last seen, and when
+        self._names, self._clock = (f"{number}-{start}" for start in count()), 0.0
+        self.at, self.seconds, self.starts = FIRST_NIGHT + timedelta(days=number), 0.0, 0
 
-    def _wait(self, seconds):
-        kept = math.exp(-seconds / DRIFT_MEMORY_S)
-        self._drift = kept * self._drift + self._rng.gauss(0, self._runner.drift * math.sqrt(1 - kept**2))
-        self.seconds += seconds
+    def _wait(self, seconds, devices):
+        self._clock += seconds
+        self.seconds += seconds * devices
 
-    def _luck(self):
-        runner, luck = self._runner, self._rng.gauss(0, self._runner.luck)
-        slow = self._rng.random() < runner.slow_share
-        return luck + math.log(self._rng.uniform(*runner.slow_by)) if slow else luck
+    def _level_now(self, series):
+        then, drift = self._drifts[series]
+        kept = math.exp((then - self._clock) / DRIFT_MEMORY_S)
+        drift = kept * drift + self._rng.gauss(0, self._runner.drift * math.sqrt(1 - kept**2))
+        self._drifts[series] = self._clock, drift
+        return self._shifts[series] + drift
 
-    def start(self, arms, rounds_wanted):
-        """Side by side, engines start at once and share the drift, and a round is a quarter as noisy."""
-        self._wait(COST.start_s)
-        together = len(arms) > 1
-        noise = self._runner.round / (4 if together else 1)
-        engines = [(next(self._names), arm, self._losses[arm] + self._luck(), []) for arm in arms]
+    def _slowness(self):
+        slow = self._rng.random() < self._runner.slow_share
+        return math.log(self._rng.uniform(*self._runner.slow_by)) if slow else 0
+
+    def start(self, arms, orders):
+        """Gives each case's samples, one for each arm."""
+        self._wait(COST.start_s, len(arms))
+        self.starts += len(arms)
+        engines = [(next(self._names), arm, self._slowness()) for arm in arms]
+        return {order.case.id: self._rounds(engines, order) for order in orders}
+
+    def _rounds(self, engines, order):
+        """Side by side, engines share the drift, and a round is a quarter as noisy."""
+        gauss, runner, together, name = self._rng.gauss, self._runner, len(engines) > 1, order.case.id
+        noise = runner.round / (4 if together else 1)
+        lucks = [{metric: gauss(0, runner.luck) for metric in NOISINESS} for _ in engines]
+        made = [[] for _ in engines]
         while True:
-            self._wait(COST.round_s)
-            for name, arm, level, rounds in engines:
-                loss = level + self._shift + self._drift + self._rng.gauss(0, noise)
-                values = {METRIC: 100 * math.exp(-loss)}
-                rounds.append(Sample(start=name, at=self.at, arm=arm, values=values, side_by_side=together))
-            samples = as_samples([rounds for *_, rounds in engines], [METRIC], COST)
-            if len(rounds) >= rounds_wanted(samples):
+            self._wait(COST.round_s, len(engines))
+            levels = {metric: self._level_now((name, metric)) for metric in NOISINESS}
+            for (start, arm, slowness), luck, rounds in zip(engines, lucks, made, strict=True):
+                values = {}
+                for metric, times in NOISINESS.items():
+                    loss = slowness + times * (levels[metric] + luck[metric] + gauss(0, noise))
+                    loss += self._losses.get((name, metric), 0) if arm == "candidate" else 0
+                    values[metric] = 100 * math.exp(-loss if metric == RATE else loss)
+                rounds.append(Sample(start=start, at=self.at, arm=arm, values=values, side_by_side=together))
+            samples = as_samples(made, GATED_BY_DEFAULT, COST)
+            if len(made[0]) >= order.rounds(samples):
                 return samples
 
     def _carry_out(self, request):
-        began = self.seconds
-        samples = self.start(request.sides, request.orders[0].rounds)
-        return Event(request.sides, {self._case.id: samples}, seconds=self.seconds - began)
-
-    def _result(self, outcome, samples, **more):
-        case = self._case
-        return CaseResult(
-            id=case.id, outcome=outcome, case=case, provenance=PROVENANCE, samples=samples, **more
-        )
+        began = self._clock
+        samples = self.start(request.sides, request.orders)
+        return Event(request.sides, samples, seconds=self._clock - began)
 
     def accept(self, starts):
-        wanted = rounds_of_a_baseline(self._case)
-        samples = [self.start(["candidate"], wanted)[0] for _ in range(starts)]
-        return accepted(None, self._result(Outcome.ACCEPTED, samples), None, replace=False)
+        """Gives the baselines, by case id."""
+        orders = [Order(case, rounds_of_a_baseline(case)) for case in CASES]
+        made = [self.start(["candidate"], orders) for _ in range(starts)]
+        results = (_result(case, Outcome.ACCEPTED, [one[case.id][0] for one in made]) for case in CASES)
+        return {result.id: accepted(None, result, None, replace=False) for result in results}
 
-    def run(self, baseline, *, reference=True, history=None, metrics_in_run=1):
-        """With no baseline it is a pull request."""
-        case, how = self._case, {"reference": reference, "pull_request": baseline is None}
-        past, plans = past_of([case], history or {}).get(case.id, ()), []
-        known = {"past": past, "tested": Tested(settings=SETTINGS)}
-
-        def screen_rounds(live):
-            plans[:] = plans or [rounds_of_the_screen(ScreenedCase(case, live[0], baseline, **known), **how)]
-            return plans[0](live)
-
-        (screen,) = self.start(["candidate"], screen_rounds)
-        budget = Budget(case.policy.confirm_starts, case.policy.confirm_minutes)
-        screened = ScreenedCase(case, screen, baseline, **known)
-        planner = judge([screened], budget, alpha=rules.alpha_for(metrics_in_run), **how)
-        (judged,) = follow(planner, self._carry_out).values()
-        found = {"verdicts": judged.verdicts, "metrics": judged.metrics, "baseline": baseline}
-        return self._result(judged.outcome, judged.samples, starts=judged.starts, **found)
-
-
-def case_with(**policy):
-    return Case(
-        target=TARGET, workload_name="w", workload=WORKLOAD, policy=Policy(metrics=[METRIC], **policy)
-    )
+    def run(self, setting, baselines, history=None):
+        """Gives a result for each case. With no baselines it is a pull request."""
+        how = {"reference": setting.reference, "pull_request": not baselines}
+        past, obstacle = past_of(CASES, history or {}), "" if setting.two_devices else "there is one device"
+        known = {"tested": Tested(settings=SETTINGS), "obstacle": obstacle}
+        blanks = [
+            ScreenedCase(case, None, baselines.get(case.id), past=past.get(case.id, ()), **known)
+            for case in CASES
+        ]
+        screens = self.start(
+            ["candidate"], [Order(one.case, rounds_of_the_screen(one, **how)) for one in blanks]
+        )
+        screened = [one._replace(screen=screens[one.case.id][0]) for one in blanks]
+        policy, alpha = CASES[0].policy, rules.alpha_for(setting.cases_in_run * len(NOISINESS))
+        planner = judge(screened, Budget(policy.confirm_starts, policy.confirm_minutes), alpha=alpha, **how)
+        judged = follow(planner, self._carry_out).values()
+        return [
+            _result(case, one.outcome, one.samples, verdicts=one.verdicts, metrics=one.metrics, baseline=old)
+            for (case, _, old, *_), one in zip(screened, judged, strict=True)
+        ]
 
 
-def nights(rng, runner, slowdowns, *, baseline_starts=5, accept_green=False, keep_history=True):
-    """Yields the result of one night for each slowdown, after a night that made the baseline."""
-    case, history = case_with(), {}
-    baseline = Night(rng, runner, case).accept(baseline_starts)
-    for number, slowdown in enumerate(slowdowns, 1):
-        night = Night(rng, runner, case, slowdown, number)
-        result = night.run(baseline, history=history)
-        if keep_history:
-            tonight = read_history(None, [Summary(started_at=night.at, cases=[result])])
-            history.setdefault(case.id, []).extend(tonight[case.id])
-        if accept_green and result.outcome is Outcome.PASS:
-            baseline = accepted(baseline, result, None, replace=False)
-        yield result
+def _result(case, outcome, samples, **more):
+    return CaseResult(id=case.id, outcome=outcome, case=case, provenance=PROVENANCE, samples=samples, **more)
+
+
+def baselines_of(rng, setting):
+    return Night(rng, setting.runner).accept(setting.baseline_starts) if setting.baseline_starts else {}
+
+
+def nights(rng, setting, losses, *, accept_green=False):
+    """Makes the baselines, and then yields for each loss its night, the results and the history so far."""
+    baselines, history = baselines_of(rng, setting), {}
+    for number, loss in enumerate(losses, 1):
+        night = Night(rng, setting.runner, loss, number)
+        results = night.run(setting, baselines, history)
+        for name, points in read_history(None, [Summary(started_at=night.at, cases=results)]).items():
+            history.setdefault(name, []).extend(points)
+        for result in results:
+            if accept_green and result.outcome is Outcome.PASS:
+                baselines[result.id] = accepted(baselines[result.id], result, None, replace=False)
+        yield night, results, history

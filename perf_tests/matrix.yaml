@@ -53,8 +53,7 @@ targets:
     # float32, since a processor without bfloat16 arithmetic takes over twice as long in the model's own type.
     args: [--dtype, float32, --continuous-batching, --cb-num-blocks, "256", --cb-max-batch-tokens, "512"]
     hardware: cpu
-    side_by_side: true # for `tokendyno ab`, and for the gate once you name a `reference` such as an older venv
-    tolerance: 30% # until then only stored starts can judge it, on a shared CPU; the default is 5%
+    tolerance: 30% # on a shared CPU, with no `reference` such as an older venv; the default is 5%
     workloads: [tiny-chat, tiny-burst-1024, tiny-stress]
 
   # Every night, on one device and an ungated model. A base model seldom ends its answer early,
@@ -109,7 +108,6 @@ targets:
       - {name: q8_0, model_file: SmolLM2-135M-Instruct-Q8_0.gguf}
       - {name: q4_0, model_file: SmolLM2-135M-Instruct-Q4_0.gguf}
     hardware: cpu
-    side_by_side: true # with the baseline's own image
     tolerance: {default: 5%, ttft_ms.p50: 15%} # median TTFT jumps with the phase of a batch
     workloads: [tiny-chat, stress]
 

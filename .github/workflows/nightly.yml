@@ -155,7 +155,7 @@ jobs:
           GITHUB_TOKEN: ${{ github.token }}
           TOKENDYNO_WEBHOOK: ${{ secrets.TOKENDYNO_WEBHOOK }} # optional: Slack's, or one like it
         run: tokendyno nightly publish results --bisect-minutes 120 --shrink-minutes 90
-      - name: Propose the missing baselines
+      - name: Propose the missing baselines and the gains
         if: ${{ !cancelled() && env.PUBLISH == 'true' }}
         env:
           GITHUB_TOKEN: ${{ github.token }}

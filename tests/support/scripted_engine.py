@@ -23,6 +23,7 @@ def make_parser():
     add("--host", default="127.0.0.1")
     add("--ttft-ms", type=float, default=40)
     add("--itl-ms", type=float, default=20)
+    add("--vary", type=float, default=0, help="the deviation of one start's pace, as a fraction")
     add("--burn-ms", type=float, default=0, help="CPU to burn for each token")
     add("--starts-file", type=Path, help="append `start PID` here, and `overlap` if the last one still lives")
     add("--say", action="append", default=[], help="a line to log at start-up")
@@ -146,4 +147,7 @@ def main(options, generate):
 
 
 if __name__ == "__main__":
-    main(make_parser().parse_args(), generate)
+    options = make_parser().parse_args()
+    pace = random.gauss(1, options.vary)
+    options.ttft_ms, options.itl_ms = pace * options.ttft_ms, pace * options.itl_ms
+    main(options, generate)

@@ -35,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         summary, change = f"a variant: the target {what}", partial(Change, kind)
         add(f"--{kind}", dest="changes", action="append", type=change, metavar=metavar, help=summary)
     add("--metric", help="to rank by; default: the case's first gated metric")
-    add("--side-by-side", action="store_true", help="as if the case had `side_by_side: true`")
+    add("--side-by-side", action="store_true", help="even if the case has `side_by_side: false`")
     summary = "for logs and records; default: %(default)s"
     add("--results", type=Path, default=DEFAULT_RESULTS / "ab", metavar="DIR", help=summary)
     add("--json", type=Path, metavar="FILE", help="write the ranking here")

@@ -9,7 +9,6 @@ from tokendyno.common.console import ConsoleProgress, printable
 from tokendyno.common.errors import suggest
 from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
 from tokendyno.data.options import matching_ids
-from tokendyno.data.specs import Policy
 from tokendyno.data.store.files import write_model
 from tokendyno.data.verdicts import Summary
 from tokendyno.jobs.compare.comparing import compare_sides
@@ -24,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("after", type=Path, metavar="AFTER", help="the same; this side is judged")
     defaults = ", ".join(GATED_BY_DEFAULT)
     parser.add_argument("--metric", action="append", type=_metric, help=f"repeatable; default: {defaults}")
-    parser.add_argument("--tolerance", type=_share, default=Policy().tolerance, help="default: 5%%")
+    parser.add_argument("--tolerance", type=_share, help="default: each metric's own, as in the gate")
     parser.add_argument("--case", metavar="ID_OR_GLOB", help="of tokendyno's results, only these cases")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the verdicts, as in summary.json")
 

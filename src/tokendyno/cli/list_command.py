@@ -83,15 +83,15 @@ def _baseline(folder: Path, case: Case) -> Baseline | None:
     return None
 
 
-def _time(seconds: Sequence[float], costs: Sequence[TargetCost]) -> str:
-    hours = sum(own * cost.devices for own, cost in zip(seconds, costs, strict=True)) / 3600
-    minutes = f"{math.ceil(sum(seconds) / 60):,} min"
+def _time(seconds: float, device_seconds: float) -> str:
+    minutes, hours = f"{math.ceil(seconds / 60):,} min", device_seconds / 3600
     return f"{minutes} ({number(round(hours, 2))} device-hours)" if hours else minutes
 
 
 def _cost(costs: Sequence[TargetCost]) -> str:
-    expected, worst = [cost.expected for cost in costs], [cost.worst for cost in costs]
-    return f"expected {_time(expected, costs)}, at worst {_time(worst, costs)}"
+    expected = _time(sum(one.expected for one in costs), sum(one.expected * one.devices for one in costs))
+    most_on_devices = sum((one.worst + one.in_pairs) * one.devices for one in costs)
+    return f"expected {expected}, at worst {_time(sum(one.worst for one in costs), most_on_devices)}"
 
 
 def main(args: argparse.Namespace) -> int:

@@ -63,7 +63,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     offer = step(_propose, "open a pull request with the baselines that a run accepted")
     offer.add_argument("--baselines", type=Path, default=DEFAULT_BASELINES, metavar="DIR", help=_DEFAULT)
-    offer.add_argument("--only-missing", action="store_true", help="offer those that it lacked instead")
+    offer.add_argument(
+        "--only-missing", action="store_true", help="offer a night's missing ones and gains instead"
+    )
     offer.add_argument("--replace", action="store_true", help="drop the baselines' earlier starts")
 
     comment = step(_comment, "write or update the one comment on a pull request")

@@ -37,7 +37,7 @@ class Probe(Spec):
     faults: tuple[str, ...] = ()  # under stress, all that it showed, whether or not they were sought
     values: dict[str, float] = {}
     disturbed_by: str | None = None  # the kind of a finding
-    alone_because: str = ""  # why it was not measured side by side, though the case asks for that
+    alone_because: str = ""  # why it was not measured side by side, though that was wanted
     record: str | None = None  # relative to the bisect's folder
     wrong_answers: str | None = None  # how, less work included; empty if they are right, None if not seen
     work: Work | None = None  # this and the next only of the good end, to which the others are held

@@ -44,6 +44,11 @@ METRICS: dict[str, Metric] = {
 # Tails are about 2.5 times as noisy as medians, so they are shown but gated only on request.
 GATED_BY_DEFAULT = ("output_tokens_per_s", "ttft_ms.p50", "tpot_ms.p50")
 
+TOLERANCE = 0.05
+# Waiting depends on how requests fall into batches, and start-up on disks and caches.
+_NOISIER = ("ttft_ms", *TURN_LATENCIES, "queue_ms", "prefill_ms", "startup_s")
+_TAILS = ("p90", "p99")
+
 # Its value is one of a sweep's steps, or 0. A mean of several would be a load that was never sent.
 HIGHEST_GOOD_LOAD = "highest_good_load"
 
@@ -57,6 +62,12 @@ def label(metric: str) -> str:
 
 def is_share(metric: str) -> bool:
     return metric in METRICS and METRICS[metric].unit == SHARE
+
+
+def usual_tolerance(metric: str) -> float:
+    """Doubled for a metric that is about 2.5 times as noisy as throughput, and again for a tail."""
+    name, _, statistic = metric.partition(".")
+    return TOLERANCE * (2 if name in _NOISIER else 1) * (2 if statistic in _TAILS else 1)
 
 
 def format_change(metric: str, change: float) -> str:

@@ -12,7 +12,7 @@ from tokendyno.data.verdicts import Outcome
 
 
 class Settled(Spec):
-    """What the confirming starts of one night showed of one metric. Changes are as in a verdict."""
+    """What the confirming starts of one night showed of one metric. Its figures are those of the verdict."""
 
     anchor: str  # of the baseline that it was judged by
     settings: str  # a digest of the candidate's
@@ -20,6 +20,8 @@ class Settled(Spec):
     outcome: Outcome
     change: float
     interval: tuple[float, float]
+    nights: int = 0
+    proved: bool = False
 
 
 class Point(NamedTuple):

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from tokendyno.data.base import TYPED, Spec
-from tokendyno.data.catalog import GATED_BY_DEFAULT, is_share
+from tokendyno.data.catalog import GATED_BY_DEFAULT, TOLERANCE, is_share, usual_tolerance
 from tokendyno.data.gateways import checked_headers, checked_route
 from tokendyno.data.known import KnownEntry
 from tokendyno.data.roles import Name, Role, Shared
@@ -361,7 +361,7 @@ class Policy(Spec):
     """How one case is judged. Tolerances are fractions."""
 
     metrics: tuple[str, ...] = GATED_BY_DEFAULT
-    tolerance: Positive = 0.05
+    tolerance: Positive | None = None  # by default each metric has its own
     tolerances: dict[str, Positive] = {}
     at_least: Shared[dict[str, float]] = {}
     at_most: Shared[dict[str, float]] = {}
@@ -369,7 +369,7 @@ class Policy(Spec):
     confirm_starts: Shared[NonNegativeInt] = 40  # this and the next are budgets of the whole target
     confirm_minutes: Shared[float] = Field(60, ge=0)
     max_rounds: Shared[PositiveInt] = 30  # of a workload within one start
-    side_by_side: Shared[bool] = False
+    side_by_side: Shared[bool | None] = None  # by default wherever it is possible and pays
     answers: Shared[bool] = True
     answer_prompts: tuple[str, ...] = ()  # asked besides the built-in questions
     # an idle engine is watched this long: a device reports faults late
@@ -381,7 +381,19 @@ class Policy(Spec):
         return tuple(dict.fromkeys((*self.metrics, *self.at_least, *self.at_most)))
 
     def tolerance_of(self, metric: str) -> float:
-        return self.tolerances.get(metric, self.tolerance)
+        return self.tolerances.get(metric) or self.tolerance or usual_tolerance(metric)
+
+    @property
+    def least_tolerance(self) -> float:
+        return min(map(self.tolerance_of, self.metrics or GATED_BY_DEFAULT))
+
+    @property
+    def allows_pairs(self) -> bool:
+        return self.side_by_side is not False
+
+    def in_keys(self) -> "Policy":
+        """For the keys of saved starts and probes, which must not change with a default."""
+        return self.replace(tolerance=self.tolerance or TOLERANCE, side_by_side=bool(self.side_by_side))
 
 
 class Case(Spec):

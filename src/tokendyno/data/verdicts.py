@@ -244,6 +244,12 @@ class MetricVerdict(Spec):
     method: str = ""  # "one start", "5 interleaved pairs", ...
     detectable: float | None = None  # the smallest change that could have been seen
     confirmed: bool = False  # several starts of this run settled it
+    nights: int = 0  # on which both builds were started for this change; 0 if it rests on stored starts
+    proved: bool = False  # it is a loss and not noise, though it may be inside the tolerance
+
+    @property
+    def is_small_loss(self) -> bool:
+        return self.proved and self.outcome is Outcome.PASS
 
 
 class LimitVerdict(Spec):

@@ -131,7 +131,8 @@ def _hub_commit(ran: Provenance) -> str | None:
 def _judging(policy: Policy) -> dict[str, Any]:
     keys: dict[str, Any] = listed(policy, bundle_fields.POLICY, defaults=False)
     shares = {"default": policy.tolerance, **policy.tolerances}
-    return keys | {"tolerance": {metric: f"{100 * share:g}%" for metric, share in shares.items()}}
+    written = {metric: f"{100 * share:g}%" for metric, share in shares.items() if share}
+    return keys | ({"tolerance": written} if written else {})
 
 
 def _given(keys: dict[str, Any]) -> dict[str, Any]:

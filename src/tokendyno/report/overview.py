@@ -66,7 +66,8 @@ def is_red(result: CaseResult | ComparisonResult) -> bool:
 def worth_describing(result: CaseResult) -> bool:
     """Every format gives these cases in full. Of the others it gives a row, and their `remarks`."""
     has_news = result.findings or result.known or any(sample.stress for sample in result.samples)
-    return result.outcome not in (Outcome.PASS, Outcome.SKIPPED) or bool(has_news)
+    has_lost = any(verdict.is_small_loss for verdict in result.verdicts)
+    return result.outcome not in (Outcome.PASS, Outcome.SKIPPED) or bool(has_news) or has_lost
 
 
 def notable(summary: Summary) -> list[CaseResult]:

@@ -126,10 +126,10 @@ def _metric(verdict: MetricVerdict) -> str:
     if verdict.baseline is None:
         return "not measured" if verdict.value is None else value
     change = "" if verdict.change is None else format_change(verdict.metric, verdict.change)
-    if verdict.outcome is Outcome.PASS:
+    if verdict.outcome is Outcome.PASS and not verdict.is_small_loss:
         limit = verdict.detectable
         unseen = f"; a change under {_percent(limit)} may go unseen" if limit else ""
-        stands = "no clear change" if abs(verdict.change or 0) > verdict.tolerance else "unchanged"
+        stands = "no clear change" if abs(verdict.change or 0) > verdict.tolerance / 3 else "unchanged"
         return f"{stands}  ({', '.join(filter(None, (value, change)))}{unseen})"
     text = f"{format_value(verdict.metric, verdict.baseline)} -> {value}"
     if verdict.value is None:
@@ -139,6 +139,8 @@ def _metric(verdict: MetricVerdict) -> str:
         evidence.insert(0, "95%: {:+.1f} to {:+.1f}".format(*(100 * end for end in verdict.interval)))
     if verdict.outcome is Outcome.INCONCLUSIVE:
         evidence.append("not settled")
+    if verdict.is_small_loss:
+        change += ", a real loss within the tolerance"
     return f"{text}   {change}  ({', '.join(filter(None, evidence))})"
 
 

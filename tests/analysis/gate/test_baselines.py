@@ -145,7 +145,7 @@ def test_a_gain_in_one_metric_carries_in_no_loss_in_another():
     old = accept(None, starts(0, 100, 100))
     assert accept(old, starts(1, 130, 101)).values_of(RATE) == [130] * 5
     with pytest.raises(InputError, match="TTFT p50 is worse"):
-        accept(old, starts(1, 130, 104.5))
+        accept(old, starts(1, 130, 109))
 
 
 def test_a_slow_night_that_the_reference_cleared_never_lowers_the_level():

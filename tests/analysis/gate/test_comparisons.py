@@ -63,7 +63,7 @@ def test_a_claim_gives_its_ratio_whichever_way_is_better(starts):
 def test_out_of_budget_a_doubtful_claim_is_inconclusive_and_a_plainly_false_one_fails(starts):
     doubtful = compared(starts, [90, 97, 88], [103, 97], budget=1)
     assert doubtful.outcome is Outcome.INCONCLUSIVE
-    assert "side_by_side: true" in doubtful.notes[-1]
+    assert "side_by_side: false" in doubtful.notes[-1]
     false = compared(starts, [50], [100], budget=1)
     assert (false.outcome, false.times) == (Outcome.FAILED, 0.5)
 
@@ -103,5 +103,5 @@ def test_students_t_matches_the_table(tail, df, tabled):
 
 def test_a_case_that_waits_is_compared_one_after_the_other(starts):
     result = compared(starts, [50], [sample({RATE: 100}, idle_share=0.9)], pairs=True)
-    assert (result.outcome, result.starts) == (Outcome.FAILED, 6)
+    assert (result.outcome, result.starts) == (Outcome.FAILED, 5)
     assert "not side by side: an engine waits for 90% of a load" in result.notes[0]

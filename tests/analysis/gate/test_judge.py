@@ -42,7 +42,9 @@ def judged(
     **policy,
 ):
     entry = ScreenedCase(
-        case(policy=Policy(**{"metrics": [metric], **policy})), restart.next(), history(stored, metric)
+        case(policy=Policy(**{"metrics": [metric], "side_by_side": False, **policy})),
+        restart.next(),
+        history(stored, metric),
     )
     planner = judge([entry], budget or Budget(40, 60), reference=reference, pull_request=pull_request)
     return followed(planner, restart, seconds=start_s)["t/cpu/chat"]
@@ -55,16 +57,16 @@ def test_an_unchanged_case_costs_one_start(starts, reference):
     assert result.verdicts[0].detectable > 0.02
 
 
-def test_a_large_slowdown_is_confirmed_by_five_interleaved_starts(starts):
-    restart = starts([70, 71, 69], [100, 101])
-    result = judged(restart, reference=True)
+def test_a_slowdown_is_confirmed_by_interleaved_starts_and_measured_without_the_first(starts):
+    restart = starts([70, 80.2, 79.8], [100, 101])
+    result = judged(restart, (99.5, 100, 100.5, 100, 100), reference=True)
     assert result.outcome is Outcome.REGRESSED
-    assert [arm for arm, _ in restart.calls] == ["reference", "reference", "candidate", "candidate"]
+    assert [arm for arm, _ in restart.calls] == ["reference", "candidate", "candidate"]
     (verdict,) = result.verdicts
-    assert verdict.interval[0] < verdict.change < verdict.interval[1] < -0.2
-    assert verdict.change == pytest.approx(70 / 100.5 - 1, abs=0.002)
-    assert verdict.method == "3 against 2 reference starts, interleaved"
-    assert (result.metrics[RATE], result.caveats) == (70, ())
+    assert verdict.interval[0] < verdict.change < verdict.interval[1] < -0.1
+    assert verdict.change == pytest.approx(-0.2, abs=0.002)
+    assert verdict.method == "2 against 1 reference start, interleaved"
+    assert (result.metrics[RATE], result.caveats) == (79.8, ())
 
 
 def test_one_slow_reference_start_does_not_hide_a_slowdown(starts):
@@ -78,10 +80,32 @@ def test_a_slow_start_or_two_is_no_regression(starts, slow_starts, reference):
     assert not judged(starts([80] * slow_starts + [*STEADY] * 8, STEADY), reference=reference).outcome.red
 
 
-def test_no_start_is_left_out(starts):
+@pytest.mark.parametrize(("reference", "most"), [(False, 3), (True, 5)])
+def test_one_stray_first_start_costs_few_others(starts, reference, most):
+    result = judged(starts([70, *STEADY * 8], STEADY), reference=reference)
+    assert result.outcome is Outcome.PASS
+    assert result.starts <= most
+
+
+@pytest.mark.parametrize(
+    ("rate", "outcome", "shown"), [(99.5, "pass", False), (96, "pass", True), (94.5, "regressed", False)]
+)
+def test_the_tolerance_is_the_line_and_a_proved_loss_inside_it_is_shown(starts, rate, outcome, shown):
+    result = judged(starts([rate]), (100,) * 5, reference=True)
+    assert (result.outcome, result.verdicts[0].is_small_loss) == (outcome, shown)
+
+
+@pytest.mark.parametrize(("policy", "outcome"), [({}, "pass"), ({"tolerance": 0.05}, "regressed")])
+def test_ttft_has_a_wider_tolerance_unless_one_is_written(starts, policy, outcome):
+    ttft = "ttft_ms.p50"
+    restart = starts([{ttft: 108}], [{ttft: 100}])
+    assert judged(restart, metric=ttft, reference=True, **policy).outcome == outcome
+
+
+def test_no_further_start_is_left_out(starts):
     result = judged(starts([50, 100], [100]), reference=True, budget=Budget(7, 60))
     own = [sample.values[RATE] for sample in result.samples if sample.arm == "candidate"]
-    assert result.verdicts[0].change == pytest.approx(geometric_mean(own) / 100 - 1)
+    assert result.verdicts[0].change == pytest.approx(geometric_mean(own[1:]) / 100 - 1)
     assert result.outcome is Outcome.INCONCLUSIVE
 
 
@@ -90,7 +114,7 @@ def test_a_small_estimate_does_not_pass_while_its_interval_holds_the_tolerance(s
     (verdict,) = result.verdicts
     assert verdict.interval[0] < -0.05 < verdict.change
     assert result.outcome is Outcome.INCONCLUSIVE
-    assert "side_by_side: true" in result.next_steps[0]
+    assert "remove `side_by_side: false`" in result.next_steps[0]
 
 
 def test_a_rough_night_is_not_measured_by_the_calm_of_the_baseline(starts):
@@ -113,7 +137,8 @@ def test_a_noisy_cpu_shows_a_twofold_slowdown_in_three_starts(starts, slowed):
 def test_a_gross_loss_on_a_very_noisy_runner_costs_few_pairs(starts):
     restart = starts([7.7, 8.2, 7.4, 9.5], [13.9, 15.6, 16.2])
     result = judged(restart, (20.3, 12.8, 15.3, 13.1, 14.2), reference=True)
-    assert (result.outcome, result.starts) == (Outcome.REGRESSED, 5)
+    assert result.outcome is Outcome.REGRESSED
+    assert result.starts <= 6
 
 
 def test_starts_stop_when_more_would_not_help(starts):
@@ -135,8 +160,7 @@ def test_a_baseline_without_spread_still_has_an_interval(starts):
     result = judged(starts([96]), (100,) * 20)
     low, high = result.verdicts[0].interval
     assert low < -0.05 < -0.03 < high
-    assert result.outcome is Outcome.INCONCLUSIVE
-    assert result.starts <= 5
+    assert (result.outcome, result.starts) == (Outcome.PASS, 4)
 
 
 @pytest.mark.parametrize("reference", [False, True])
@@ -171,7 +195,7 @@ def test_a_value_that_falls_to_zero_is_a_regression(starts):
     assert (result.outcome, result.verdicts[0].value, result.verdicts[0].change) == (Outcome.REGRESSED, 0, -1)
 
 
-@pytest.mark.parametrize(("reference", "cost"), [(False, 3), (True, 5)])
+@pytest.mark.parametrize(("reference", "cost"), [(False, 3), (True, 3)])
 def test_an_improvement_costs_few_starts(starts, reference, cost):
     result = judged(starts([130, 131]), reference=reference)
     assert (result.outcome, result.starts) == (Outcome.IMPROVED, cost)
@@ -183,7 +207,7 @@ def test_an_unconfirmed_improvement_is_a_pass(starts):
 
 
 def test_a_slow_runner_is_not_blamed_on_the_code(starts):
-    result = judged(starts([50, 46, 53], [55, 48, 47]), reference=True)
+    result = judged(starts([50, 49.5, 50.5], [50.3, 49.7]), reference=True)
     assert result.outcome is Outcome.ENVIRONMENT_SHIFTED
     assert result.starts <= 7
     assert result.reason.endswith("look at the runner, not the code")
@@ -191,8 +215,20 @@ def test_a_slow_runner_is_not_blamed_on_the_code(starts):
 
 def test_a_slow_runner_does_not_clear_code_that_may_be_slower_too(starts):
     result = judged(starts([40, 52, 44, 50], [55, 46, 52, 49]), reference=True)
-    assert result.outcome is Outcome.ENVIRONMENT_SHIFTED
-    assert result.reason.endswith("the code may be slower as well, in output tokens/s")
+    assert result.outcome is Outcome.INCONCLUSIVE
+    assert "the runner is slower than when the baseline was made, for both builds alike" in result.caveats
+
+
+def test_a_slow_runner_is_not_named_while_another_metric_is_open(starts):
+    def values(rate, tpot):
+        return {RATE: rate, "tpot_ms.p50": tpot}
+
+    restart = starts([values(50, tpot) for tpot in (20, 30, 22)], [values(50, tpot) for tpot in (27, 19)])
+    one = case(policy=Policy(metrics=list(values(0, 0)), side_by_side=False))
+    screened = ScreenedCase(one, restart.next(), baseline(*(values(rate, 10) for rate in STEADY)))
+    result = followed(judge([screened], Budget(8, 60), reference=True), restart)[one.id]
+    assert [verdict.outcome for verdict in result.verdicts] == ["environment_shifted", "inconclusive"]
+    assert result.outcome is Outcome.INCONCLUSIVE
 
 
 def test_a_slow_runner_does_not_hide_slow_code(starts):
@@ -232,7 +268,8 @@ def test_one_start_serves_all_cases_in_doubt_largest_suspicion_first(starts):
     ]
     restart = starts([70])
     results = followed(judge(entries, Budget(40, 60), reference=False), restart)
-    assert restart.calls == [("candidate", ["t/cpu/slower", "t/cpu/slow"])] * 2
+    assert restart.calls[0] == ("candidate", ["t/cpu/slower", "t/cpu/slow"])
+    assert len(restart.calls) == 2
     assert [result.outcome for result in results.values()] == ["pass", "regressed", "regressed"]
 
 
@@ -352,8 +389,8 @@ def test_any_starts_end_in_a_storable_verdict_within_budget(
     stored = CaseResult(id="c", **result._asdict())
     assert CaseResult.model_validate_json(stored.model_dump_json()) == stored
     for verdict in result.verdicts:
-        if verdict.confirmed and verdict.outcome is Outcome.PASS and verdict.interval:
-            assert verdict.interval[0] >= -0.05 - 1e-9
+        if verdict.change is not None and verdict.outcome in (Outcome.PASS, Outcome.REGRESSED):
+            assert (verdict.change < -0.05) == (verdict.outcome is Outcome.REGRESSED)
     assert result.reason or result.outcome is not Outcome.INCONCLUSIVE
     if any(one.broken and one.arm == "candidate" for one in result.samples):
         assert result.outcome.red

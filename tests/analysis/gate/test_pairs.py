@@ -29,7 +29,7 @@ def judged(restart, pairs, obstacle="", **policy):
         both = (one if isinstance(one, Sample) else sample({RATE: one}) for one in entry)
         return {orders[0].case.id: [one.replace(side_by_side=True) for one in both]}
 
-    one = case(policy=Policy(metrics=[RATE], side_by_side=True, **policy))
+    one = case(policy=Policy(metrics=[RATE], **policy))
     screened = ScreenedCase(one, restart.next(), NOISY_BASELINE, obstacle=obstacle)
     return followed(judge([screened], Budget(40, 60), reference=True), restart, pair)[one.id]
 
@@ -60,8 +60,18 @@ def test_what_goes_wrong_only_in_company_is_no_verdict(starts, entry, why):
 
 
 def test_an_obstacle_is_named(starts):
-    result = judged(starts([50], [100]), [AssertionError()], obstacle="there is one device")
+    result = judged(
+        starts([50], [100]), [AssertionError()], obstacle="there is one device", side_by_side=True
+    )
     assert "measured one after the other, not side by side: there is one device" in result.caveats
+
+
+def test_by_default_it_is_named_only_where_pairs_would_have_helped(starts):
+    plain, noisy = starts([50], [100]), starts([80, 105, 75], [110, 85])
+    assert not judged(plain, [AssertionError()], obstacle="there is one device").caveats
+    assert (
+        "there is one device" in judged(noisy, [AssertionError()], obstacle="there is one device").caveats[0]
+    )
 
 
 def test_a_candidate_that_crashes_in_a_pair_is_red(starts):
@@ -88,7 +98,7 @@ def test_a_change_that_turns_may_have_doubled_is_measured_again_alone(starts, bu
 
 
 def test_an_engine_that_waits_when_alone_is_never_paired(starts):
-    result = judged(starts([sample({RATE: 50}, idle_share=0.9)]), [AssertionError()])
+    result = judged(starts([sample({RATE: 50}, idle_share=0.9)]), [AssertionError()], side_by_side=True)
     assert (result.outcome, result.verdicts[0].change) == (Outcome.REGRESSED, -0.5)
     assert any("not side by side: an engine waits for 90% of a load" in one for one in result.caveats)
 

@@ -2,9 +2,11 @@ import random
 
 import pytest
 
-from benchmarks.gate_simulation import COST, NOISY, QUIET, Night, case_with
-from tests.support.factories import case, sample, workload
+from benchmarks.gate_simulation import COST
+from tests.support.factories import baseline, case, sample, workload
+from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.estimate import interleaved
+from tokendyno.analysis.gate.judge import rounds_of_the_screen
 from tokendyno.analysis.gate.noise import KnownNoise, Reading
 from tokendyno.analysis.gate.rounds import as_samples, best_rounds, most_rounds
 from tokendyno.data.evidence import Crash
@@ -59,10 +61,15 @@ def test_a_disturbed_round_is_left_out_of_both_engines_unless_most_were():
     assert mostly.disturbed
 
 
-def test_a_clean_night_on_a_quiet_runner_is_one_round_and_a_doubt_gets_rounds_before_a_restart():
-    rng, one = random.Random(1), case_with()
-    clean = Night(rng, QUIET, one, 0, 1)
-    assert clean.run(Night(rng, QUIET, one).accept(5)).starts == 1
-    assert clean.seconds == COST.start_s + COST.round_s
-    slowed = Night(rng, NOISY, one, 0.2, 1).run(Night(rng, NOISY, one).accept(5))
-    assert len(slowed.samples[0].rounds) > 1
+@pytest.mark.parametrize(
+    ("rates", "rounds"), [([100], 1), ([97, 101, 100], 2), ([70, 70], 1)], ids=["fine", "in doubt", "plain"]
+)
+def test_a_first_start_goes_on_only_while_rounds_could_clear_a_doubt(rates, rounds):
+    stored = baseline(*({RATE: rate} for rate in (99, 101, 100, 98.5, 101.5)))
+    screened = ScreenedCase(case(policy=Policy(metrics=[RATE])), sample(), stored)
+    wanted, made = rounds_of_the_screen(screened, reference=True, pull_request=False), []
+    for rate in rates:
+        made.append(sample({RATE: rate}))
+        if len(made) >= wanted(as_samples([made], [RATE], COST)):
+            break
+    assert len(made) == rounds

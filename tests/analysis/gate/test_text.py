@@ -10,6 +10,7 @@ from tokendyno.data.verdicts import (
     Outcome,
     Summary,
 )
+from tokendyno.report.overview import worth_describing
 from tokendyno.report.text import describe, describe_comparison, table
 
 RATE = "output_tokens_per_s"
@@ -55,6 +56,13 @@ def test_a_regression_gives_the_evidence_the_difference_and_the_next_step():
         "  differs           image v1 -> v2; argument (none) -> -x",
         "  next              tokendyno bisect --from results",
     ]
+
+
+def test_a_proved_loss_inside_the_tolerance_is_told_though_the_case_passes():
+    small = REGRESSED.verdicts[0].replace(outcome=Outcome.PASS, value=5054, change=-0.03, proved=True)
+    result = REGRESSED.replace(outcome=Outcome.PASS, verdicts=[small], findings=())
+    assert worth_describing(result)
+    assert "5,210 -> 5,054   -3.0%, a real loss within the tolerance" in describe(result)
 
 
 def test_a_crash_under_load_says_when_and_one_at_start_up_shows_the_log():

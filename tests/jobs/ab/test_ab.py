@@ -10,10 +10,12 @@ from tokendyno.analysis.planner import Event
 from tokendyno.analysis.sample import assess
 from tokendyno.cli import main
 from tokendyno.common.progress import Progress
+from tokendyno.data.launch import Build
 from tokendyno.data.store.results import write_record
 from tokendyno.jobs.ab.changes import Change, names_of
 from tokendyno.jobs.ab.contest import Contest
 from tokendyno.jobs.run.executor import Executor
+from tokendyno.jobs.run.variants import Side, Variant
 from tokendyno.report.ranking import describe_ranking
 
 
@@ -55,7 +57,14 @@ def test_a_row_of_a_sweep_shows_one_step(monkeypatch, tmp_path):
 
     monkeypatch.setattr(Executor, "carry_out", carry_out)
     case = made(batched(16, 2, 0.1, 0.01), workload=sweep).case
-    contest = Contest(case, "highest_good_load", dict.fromkeys(ttfts_s), tmp_path, Progress())
+    case = case.replace(policy=case.policy.replace(side_by_side=False))
+    contest = Contest(
+        case,
+        "highest_good_load",
+        dict.fromkeys(ttfts_s, Side(Variant(case.target, Build()))),
+        tmp_path,
+        Progress(),
+    )
     contest.run()
     rows = [line.split() for line in describe_ranking(contest.ranking()).splitlines()[1:3]]
     assert rows[0][:5] + rows[0][6:] == ["1", "tuned", "2", "-", "improved", "187", "100", "ms", "10", "ms"]

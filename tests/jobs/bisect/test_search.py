@@ -132,10 +132,28 @@ def test_a_range_of_nothing_but_skips_ends():
 
 
 @pytest.mark.parametrize("budget", [0, 1, 4, 6])
-def test_a_spent_budget_gives_candidates_that_hold_the_culprit(budget):
+def test_a_spent_budget_gives_candidates_that_hold_the_culprit_once_the_ends_differ(budget):
     result = search(lambda at, _: 20 if at >= 13 else 10, budget=budget)[0]
     assert result.ending == "out_of_budget"
-    assert 13 in result.candidates
+    assert 13 in result.candidates if budget >= 4 else not result.candidates
+
+
+def test_a_disturbed_start_says_nothing_of_speed():
+    def behave(at, count):
+        if 0 < at < 27 and count % 2:
+            return {"values": {TPOT: 20}, "disturbed_by": "throttled_device"}
+        return 20 if at >= 27 else 10
+
+    result = search(behave)[0]
+    assert named(result) == 27
+    assert len({reading.badness for reading in result.seen.readings if reading.position < 27}) == 1
+
+
+def test_an_end_that_is_always_disturbed_gives_no_culprit():
+    hot = {"values": {TPOT: 20}, "disturbed_by": "client_limited"}
+    result, asked = search(lambda at, _: hot if at >= 13 else 10, symptoms=[TPOT])
+    assert (result.candidates, asked.count(32)) == ((), 3)
+    assert result.seen.skipped[32] == "its starts had the finding client_limited"
 
 
 def test_of_two_culprits_one_is_named_and_never_a_commit_between():

@@ -9,11 +9,13 @@ import pytest
 from tests.support import factories as make
 from tests.support.github import WEBHOOK
 from tokendyno.cli import main
+from tokendyno.common.progress import Progress
 from tokendyno.data.evidence import Crash
 from tokendyno.data.known import FaultState, FaultSummary, Known
 from tokendyno.data.launch import Build
 from tokendyno.data.nights import Plan, Shard
 from tokendyno.data.specs import Comparison, Recipe
+from tokendyno.data.store.baselines import read_baseline
 from tokendyno.data.store.files import write_model
 from tokendyno.data.store.history import read_history
 from tokendyno.data.store.results import write_summary
@@ -26,6 +28,7 @@ from tokendyno.data.verdicts import (
     Summary,
 )
 from tokendyno.jobs.nightly import branches, issues, webhook
+from tokendyno.jobs.run.accepting import store_baseline
 
 RATE = "output_tokens_per_s"
 
@@ -132,6 +135,22 @@ def test_undecided_gets_an_issue_after_three_nights_running(night, github):
     assert [issue["title"] for issue in github.issues] == ["Environment shifted: a/chat"]
     night(result("a", "pass"), day=6)
     assert github.issues[0]["state"] == "closed"
+
+
+def test_a_gain_is_proposed_for_the_baseline_unless_that_has_been_replaced(night, github, git, project):
+    old = result("a", "accepted")
+    store_baseline(old, project / "baselines", Progress(), replace=False)
+    git(project, "add", "baselines")
+    git(project, "commit", "-q", "-m", "Accept")
+    git(project, "push", "-q", "origin", "main")
+    stored = read_baseline(project / "baselines", old.case, old.provenance.device)
+    faster = result("a", "improved").replace(samples=[make.sample({RATE: 120}, start="faster")])
+    older = stored.replace(starts=[stored.starts[0].replace(id="older")])
+    night(faster.replace(baseline=older), step="propose --only-missing")
+    assert not github.pulls
+    night(faster.replace(baseline=stored), step="propose --only-missing")
+    (pull,) = github.pulls
+    assert (pull["title"], "120" in pull["body"]) == ("Keep the gains", True)
 
 
 def test_a_failed_comparison_is_told_on_its_cases_issue(night, github):

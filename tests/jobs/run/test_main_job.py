@@ -95,7 +95,7 @@ def test_the_printed_bisect_finds_a_commit_of_the_users_own_work_tree(simulated_
     )
     project.tokendyno("run", "--accept")
     culprit = history.commit(flags="--itl-ms=200")
-    assert "interleaved" in project.tokendyno("run", expect=1)
+    assert "side by side" in project.tokendyno("run", expect=1)
     project.tokendyno("run", "--commit", "mistyped", expect=2)
     assert project.outcomes == {"a/cpu/chat": "regressed"}
     assert culprit in project.tokendyno(*project.cases["a/cpu/chat"]["next_steps"][0].split()[1:])

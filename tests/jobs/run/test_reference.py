@@ -26,12 +26,17 @@ def shown(result):
     return [one.what for one in result.differences]
 
 
-def test_a_slow_runner_is_still_told_from_slow_code(nights, monkeypatch):
+@pytest.mark.parametrize(
+    ("keys", "outcome"), [({}, "pass"), ({"side_by_side": False}, "environment_shifted")]
+)
+def test_a_slow_runner_is_still_told_from_slow_code(nights, monkeypatch, keys, outcome):
+    nights.target |= keys
     monkeypatch.setenv("THREADS", "8")
     nights.target["env"] = {"OMP_NUM_THREADS": "${THREADS}"}
     nights.run("--accept")
     nights.runner_pace = 2
-    assert (nights.run(), nights.result.outcome) == (0, "environment_shifted")
+    assert (nights.run(), nights.result.outcome) == (0, outcome)
+    assert "runner" in nights.result.reason + "".join(nights.result.caveats)
 
 
 @pytest.mark.parametrize("named", [False, True])
@@ -55,7 +60,8 @@ def test_a_changed_input_is_named_and_never_blamed_on_the_runner(nights, monkeyp
     nights.runner_pace = 1  # the change was harmless after all
     assert nights.run("--accept") == 0
     nights.runner_pace = 2
-    assert (nights.run(), nights.result.outcome) == (0, "environment_shifted")
+    assert (nights.run(), nights.result.outcome) == (0, "pass")
+    assert any("the runner is slower" in caveat for caveat in nights.result.caveats)
 
 
 @pytest.mark.parametrize("tracked", [True, False])

@@ -10,7 +10,7 @@ from tokendyno.analysis.gate.estimate import Estimate, unpaired
 from tokendyno.analysis.gate.memory import recall
 from tokendyno.analysis.gate.noise import between_starts, mean_of, readings_of
 from tokendyno.analysis.gate.output import Output, judge_output, output_to_hold, why_answers_are_lost
-from tokendyno.analysis.gate.rules import FEWEST_CANDIDATES
+from tokendyno.analysis.gate.rules import FEWEST_STARTS
 from tokendyno.analysis.gate.samples import disturbance, usable, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.work import filled_in, pooled, works_of
@@ -24,7 +24,7 @@ from tokendyno.data.verdicts import Baseline, BaselineStart, CaseResult, Outcome
 
 KEPT_STARTS = 20  # that set the level, and as many later ones
 IF_INTENDED = "if the change is intended"  # opens the next step that accepts a change
-NOISE_REMEDY = "quieten the runner, lengthen the workload, set `side_by_side: true` or widen the `tolerance`"
+NOISE_REMEDY = "quieten the runner, lengthen the workload, name a `reference` or widen the `tolerance`"
 NOT_ACCEPTED = "not_accepted"  # the kind of finding with which a run reports a refusal
 _REPLACE = f"{IF_INTENDED}, add --replace"
 
@@ -222,7 +222,7 @@ def _changes(old: Baseline, new: Baseline, policy: Policy) -> list[_Change]:
         if memory.level and tonight:
             estimate = unpaired(memory.level, tonight, memory.noise)
             margin = scale_of(metric).margin(policy.tolerance_of(metric), estimate.before)
-            few_old, few_new = (len(some) < FEWEST_CANDIDATES for some in (memory.level, tonight))
+            few_old, few_new = (len(some) < FEWEST_STARTS for some in (memory.level, tonight))
             changes.append(_Change(metric, estimate, margin, few_old, few_new))
     return changes
 

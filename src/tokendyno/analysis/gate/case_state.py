@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from datetime import date, datetime
 from typing import NamedTuple
 
+from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.data.known import FaultState
-from tokendyno.data.nights import PastNight, Point
+from tokendyno.data.nights import PastNight, Point, Settled
 from tokendyno.data.verdicts import Outcome
 
+UNDECIDED_NIGHTS = 3  # in a row, that show that their cause is here to stay
 UNJUDGED = (Outcome.ERROR, Outcome.SKIPPED)
 
 
@@ -28,11 +30,17 @@ class CaseState(NamedTuple):
     excused: bool = False  # that fault was
     runner_error: bool = False  # on the latest night
     good: Streak = Streak()
-    undecided: Streak = Streak()
+    undecided: Streak = Streak()  # for a cause, and not by noise alone
     was_well: bool = False  # on any night
     last_trouble: FaultState | None = None  # it outlasts good nights, since a crash need not strike on each
 
-    def after(self, at: datetime, outcome: Outcome, trouble: FaultState | None) -> "CaseState":
+    @property
+    def stays_undecided(self) -> bool:
+        return self.undecided.nights >= UNDECIDED_NIGHTS
+
+    def after(
+        self, at: datetime, outcome: Outcome, trouble: FaultState | None, *, by_noise: bool = False
+    ) -> "CaseState":
         state = self._replace(
             runner_error=outcome is Outcome.ERROR,
             was_well=self.was_well or outcome.good,
@@ -46,7 +54,7 @@ class CaseState(NamedTuple):
             state = state._replace(fault=None, excused=False)
         return state._replace(
             good=self.good.after(at.date(), holds=outcome.good),
-            undecided=self.undecided.after(at.date(), holds=outcome.undecided),
+            undecided=self.undecided.after(at.date(), holds=outcome.undecided and not by_noise),
         )
 
 
@@ -54,5 +62,20 @@ def state_after(nights: Iterable[Point | PastNight]) -> CaseState:
     """`nights` come oldest first."""
     state = CaseState()
     for night in nights:
-        state = state.after(night.at, night.outcome, night.trouble)
+        state = state.after(night.at, night.outcome, night.trouble, by_noise=_only_by_noise(night))
     return state
+
+
+def _only_by_noise(night: Point | PastNight) -> bool:
+    """Whether it was measured and left open, with nothing that points to a loss."""
+    if night.outcome is not Outcome.INCONCLUSIVE:
+        return False
+    unsettled = {name: one for name, one in night.settled.items() if one.outcome is Outcome.INCONCLUSIVE}
+    return bool(unsettled) and all(_may_be_noise(name, one) for name, one in unsettled.items())
+
+
+def _may_be_noise(metric: str, settled: Settled) -> bool:
+    """An interval that is inside the tolerance was left open for some other reason."""
+    best, worst = sorted(settled.interval, key=scale_of(metric).loss_of)
+    points_to_a_loss = scale_of(metric).loss_of(best) > 0 and abs(settled.change) > settled.tolerance
+    return abs(worst) > settled.tolerance and not points_to_a_loss

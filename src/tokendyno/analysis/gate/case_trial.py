@@ -18,7 +18,7 @@ from tokendyno.analysis.gate.output import (
     output_of,
     why_answers_are_lost,
 )
-from tokendyno.analysis.gate.rounds import rounds_for
+from tokendyno.analysis.gate.rounds import clearing_rounds, rounds_for
 from tokendyno.analysis.gate.rules import Need
 from tokendyno.analysis.gate.samples import breakage, usable, whole_readings, with_findings
 from tokendyno.analysis.gate.scale import scale_of
@@ -99,8 +99,8 @@ class CaseTrial(Trial):
         self.case, policy = screened.case, screened.case.policy
         obstacle = screened.obstacle or idling([screened.screen])
         self._obstacle = obstacle if reference else "there is no reference build to start"
-        tolerance = min(map(policy.tolerance_of, policy.metrics), default=policy.tolerance)
-        super().__init__(self.case.id, tolerance, side_by_side=policy.side_by_side and not self._obstacle)
+        in_pairs = policy.allows_pairs and not self._obstacle
+        super().__init__(self.case.id, policy.least_tolerance, side_by_side=in_pairs)
         self._baseline = None if pull_request else screened.baseline
         self._expected, self._output = screened.expected, OutputVerdict()
         self._has_reference, self._pull_request, self._alpha = reference, pull_request, alpha
@@ -175,25 +175,40 @@ class CaseTrial(Trial):
         return max([Need.NONE if in_pairs else for_metrics, *(need for _, need in self._limits)])
 
     def within_reach(self, starts: int) -> bool:
-        return any(need for _, need in self._limits) or any(
-            status.outcome is not Outcome.INCONCLUSIVE
-            or rules.within_reach(status.estimate, status.margin, self._alpha, status.starts, starts)
-            for status in self._statuses
-            if status.need
-        )
+        """One metric can make the case red, but it takes all of them to make it green."""
+        doubts = [status for status in self._statuses if status.need]
+        if any(need for _, need in self._limits) or not all(status.confirmed for status in doubts):
+            return True
+        if any(status.nights and status.estimate.loss > status.margin for status in doubts):
+            return True  # what is not proved tonight adds to the evidence of later nights
+        reach = [
+            (one.outcome, rules.within_reach(one.estimate, one.margin, self._alpha, one.starts, starts))
+            for one in doubts
+        ]
+        if any(Outcome.REGRESSED in possible for _, possible in reach):
+            return True
+        if unsettled := [possible for outcome, possible in reach if outcome is Outcome.INCONCLUSIVE]:
+            return all(unsettled)
+        return any(Outcome.IMPROVED in possible for _, possible in reach)
 
     def rounds_wanted(self, live: Sequence[Sample]) -> int:
-        in_doubt = [status.metric for status in self._statuses if status.need]
+        doubts = [status for status in self._statuses if status.need]
+        if any(rules.is_beyond(one.estimate, one.margin, self._alpha) for one in doubts):
+            return 1  # the change is plain, and short only of starts
+        in_doubt = [status.metric for status in doubts]
         in_doubt += [verdict.metric for verdict, need in self._limits if need]
         judges = [self._judges[metric] for metric in in_doubt or self.case.policy.metrics]
         return max((rounds_for(self, live, self.case, judge) for judge in judges), default=1)
 
-    def rounds_could_clear(self) -> bool:
-        """Whether the first start should go on. Where pairs are sure to follow, it need not."""
-        if self.need("pair") and not self.need("candidate"):
-            doubts = [status for status in self._statuses if status.need]
-            return bool(doubts) and all(rules.screen_can_tell(one.estimate, one.margin) for one in doubts)
-        return bool(self.need("candidate") or self.need("pair"))
+    def rounds_of_the_screen(self, live: Sequence[Sample]) -> int:
+        """Further rounds serve to clear a doubt, so there are none where a restart is sure to follow."""
+        if not self.live:
+            return 1
+        if self._awaits_reference or self._output.wants_more or any(need for _, need in self._limits):
+            return self.rounds_wanted(live) if self.need("candidate") else 1  # this start is evidence too
+        doubts = [status for status in self._statuses if status.need]
+        could_clear = doubts and all(status.rounds_could_clear for status in doubts)
+        return clearing_rounds(self.case, live[0].cost) if could_clear else 1
 
     def _measured(self) -> list[Sample]:
         """The candidate's good lone starts. Failing that its latest, as a disturbed one can still pass."""
@@ -262,7 +277,7 @@ class CaseTrial(Trial):
         status = judge.status(
             Evidence(alone, reference, own if self.pairs else (), can_refer, self.side_by_side)
         )
-        if self.left_pairs and can_refer and not reference:  # the first start cannot overrule the pairs
+        if self.left_pairs and can_refer and not status.confirmed:  # the screen cannot overrule the pairs
             status = status._replace(outcome=Outcome.INCONCLUSIVE, need=Need.REQUIRED)
         if started and self.pairs and not reference:  # more pairs would not bring the metric
             status = status._replace(need=Need.NONE)
@@ -311,14 +326,17 @@ class CaseTrial(Trial):
     def _conclusion(self) -> tuple[Outcome, str]:
         if self.ended:
             return self.ended
-        outcome = min(self._outcomes(), key=lambda outcome: outcome.rank, default=Outcome.PASS)
+        outcomes = self._outcomes()
+        outcome = min(outcomes, key=lambda outcome: outcome.rank, default=Outcome.PASS)
+        if outcome is Outcome.ENVIRONMENT_SHIFTED and Outcome.INCONCLUSIVE in outcomes:
+            outcome = Outcome.INCONCLUSIVE  # the code is not cleared
         if (doubt := self.doubt or self._output.doubt) and not outcome.red:
             return Outcome.INCONCLUSIVE, doubt
         reasons = [why for verdict, why in self._unjudged if verdict.outcome is outcome]
         if outcome is Outcome.SKIPPED:
             return Outcome.INCONCLUSIVE, "none of the gated metrics was measured"
         if outcome is Outcome.ENVIRONMENT_SHIFTED:
-            return outcome, self._why_shifted()
+            return outcome, "the reference build is slow today too, so look at the runner, not the code"
         if outcome is Outcome.INCONCLUSIVE:
             unmeasured = (verdict.metric for verdict, _ in self._limits if verdict.value is None)
             reasons += [f"{label(metric)} has a limit but was not measured" for metric in unmeasured]
@@ -328,24 +346,14 @@ class CaseTrial(Trial):
                 reasons.append("the value is too near its limit to tell on which side it lies")
         return outcome, "; ".join(dict.fromkeys(reasons))
 
-    def _why_shifted(self) -> str:
-        reason = "the reference build is slow today too, so look at the runner"
-        unsettled = [
-            label(status.metric)
-            for status in self._statuses
-            if status.outcome is Outcome.INCONCLUSIVE
-            or (status.outcome is Outcome.ENVIRONMENT_SHIFTED and status.need is not Need.NONE)
-        ]
-        if unsettled:
-            return f"{reason} first; the code may be slower as well, in {', '.join(unsettled)}"
-        return f"{reason}, not the code"
-
     def _all_caveats(self, verdicts: Sequence[MetricVerdict]) -> list[str]:
         caveats = [*self.caveats, *self._output.caveats, *filter(None, [self.samples[0].unchecked])]
         confirmed = any(status.confirmed for status in self._statuses)
-        if confirmed and self.case.policy.side_by_side and self._obstacle:
+        outcomes = {status.outcome for status in self._statuses}
+        policy, missed = self.case.policy, self._has_reference and Outcome.INCONCLUSIVE in outcomes
+        if confirmed and self._obstacle and (policy.side_by_side or (policy.allows_pairs and missed)):
             caveats.append(f"{NOT_SIDE_BY_SIDE}: {self._obstacle}")
-        suspected = any(one.outcome in (Outcome.REGRESSED, Outcome.INCONCLUSIVE) for one in self._statuses)
+        suspected = outcomes & {Outcome.REGRESSED, Outcome.INCONCLUSIVE}
         if suspected and not self._has_reference:
             caveats.append(_WEAKER)
         # Nobody asked for these by name, and many loads have no TPOT or no schema.
@@ -357,9 +365,8 @@ class CaseTrial(Trial):
         if self._baseline and verdicts and not any(judge.memory.noise.is_measured for judge, _ in judges):
             size = counted(len(self._baseline.starts), "start")
             caveats.append(f"the baseline has only {size}, so its noise is assumed; accept more runs")
-        if self.pairs and any(judge.runner_is_slower(status) for judge, status in judges):
+        if any(judge.runner_is_slower(status) for judge, status in judges):
             caveats.append("the runner is slower than when the baseline was made, for both builds alike")
-        caveats += [caveat for judge, _ in judges if (caveat := judge.gain_caveat())]
         return caveats
 
     def _findings(self, sample: Sample) -> tuple[Finding, ...]:
@@ -377,10 +384,10 @@ class CaseTrial(Trial):
         if not (noisy and outcome is Outcome.INCONCLUSIVE):
             return ()
         if not self._has_reference:
-            return ("name a `reference` build and set `side_by_side: true`, or widen the `tolerance`",)
-        if self.case.policy.side_by_side or self._obstacle:
+            return ("name a `reference` build, or widen the `tolerance`",)
+        if self.case.policy.allows_pairs or self._obstacle:
             return ("lengthen the workload, or widen the `tolerance` of the metric that is not settled",)
-        return ("set `side_by_side: true`, so that the runner's noise falls on both builds alike",)
+        return ("remove `side_by_side: false`, so that the runner's noise falls on both builds alike",)
 
     def judgement(self) -> Judgement:
         outcome, reason = self._conclusion()

@@ -40,7 +40,7 @@ class ComparisonTrial(Trial):
 
     def __init__(self, claim: Comparison, case: Case, ours: CaseResult, theirs: CaseResult) -> None:
         """`case` is the one that the claim is about, and its policy counts."""
-        super().__init__(claim.name, claim.tolerance, side_by_side=case.policy.side_by_side)
+        super().__init__(claim.name, claim.tolerance, side_by_side=case.policy.allows_pairs)
         self._claim, self._case, self._scale = claim, case, scale_of(claim.metric)
         self._ruling = Ruling(Outcome.INCONCLUSIVE, Need.REQUIRED)
         self._sides: dict[Arm, CaseResult] = {"candidate": ours, "reference": theirs}
@@ -53,7 +53,7 @@ class ComparisonTrial(Trial):
         self._given = len(self.samples)
         if self.side_by_side and (why := idling(self.samples)):
             self.side_by_side = False
-            self.notes.append(f"{NOT_SIDE_BY_SIDE}: {why}")
+            self.notes += [f"{NOT_SIDE_BY_SIDE}: {why}"] if case.policy.side_by_side else []
         if not self.ended:
             self._weigh()
 
@@ -69,9 +69,9 @@ class ComparisonTrial(Trial):
 
     def within_reach(self, starts: int) -> bool:
         shortfall, made = self._shortfall(), sum(self._counts())
-        return not shortfall or rules.within_reach(
-            shortfall, self._margin(shortfall), rules.ALPHA, made, starts
-        )
+        if not shortfall:
+            return True
+        return bool(rules.within_reach(shortfall, self._margin(shortfall), rules.ALPHA, made, starts))
 
     def sides(self, move: Move) -> tuple[str, ...]:
         return (self._claim.against, self._claim.case) if move == "pair" else (self._sides[move].id,)
@@ -132,8 +132,8 @@ class ComparisonTrial(Trial):
         if not shortfall.standard_error:
             return rules.rule_exact(shortfall, margin)
         fresh = sum(sample.sound for sample in self.samples[self._given :])
-        if fresh >= rules.FEWEST_REFERENCES:
-            return rules.rule(shortfall, margin, rules.ALPHA, *self._counts())
+        if fresh >= rules.FEWEST_EACH:
+            return rules.rule(shortfall, margin, rules.ALPHA, rules.Starts(*self._counts()))
         # Starts made for other ends did not take turns, so they can clear the claim but not sink it.
         noise_known = sum(self._counts()) - 2 >= FEWEST_DF or self.side_by_side
         if not (fresh or self.left_pairs) and rules.passes_screen(shortfall, margin, noise_known=noise_known):
@@ -152,8 +152,8 @@ class ComparisonTrial(Trial):
             low, high = sorted(_times(claimed - loss) for loss in shortfall.interval)
             times, interval = _times(claimed - shortfall.loss), (low, high)
         notes = list(self.caveats)
-        if outcome is Outcome.INCONCLUSIVE and not (self.ended or self._case.policy.side_by_side):
-            notes.append(f"with `side_by_side: true` on {self._case.id}, noise would fall on both alike")
+        if outcome is Outcome.INCONCLUSIVE and not (self.ended or self._case.policy.allows_pairs):
+            notes.append(f"without `side_by_side: false` on {self._case.id}, noise would fall on both alike")
         return ComparisonResult(
             comparison=self._claim,
             outcome=outcome,

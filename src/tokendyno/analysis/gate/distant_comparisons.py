@@ -10,7 +10,7 @@ from itertools import takewhile
 from tokendyno.analysis.gate import rules
 from tokendyno.analysis.gate.comparisons import ComparisonTrial
 from tokendyno.analysis.gate.estimate import Estimate, against_limit, paired
-from tokendyno.analysis.gate.memory import NOISE_NIGHTS, recall
+from tokendyno.analysis.gate.memory import RECENT_NIGHTS, recall
 from tokendyno.analysis.gate.noise import KnownNoise, Reading
 from tokendyno.analysis.gate.samples import usable, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
@@ -61,9 +61,9 @@ def _proof_of_shortfall(claim: Comparison, ours: CaseResult, theirs: CaseResult,
 
     shortfalls = [tonight.loss, *_earlier_shortfalls(claim, _nights(ours, earlier), _nights(theirs, earlier))]
     # A night that met the claim ends the row, so that a mended shortfall is not held against it.
-    in_a_row = [Reading((loss,)) for loss in takewhile(lambda loss: loss > 0, shortfalls[:NOISE_NIGHTS])]
+    in_a_row = [Reading((loss,)) for loss in takewhile(lambda loss: loss > 0, shortfalls[:RECENT_NIGHTS])]
     nights = paired([Reading((0,))] * len(in_a_row), in_a_row, KnownNoise())
-    if rules.rule(nights, margin, rules.ALPHA, len(in_a_row), None).outcome is Outcome.REGRESSED:
+    if rules.rule(nights, margin, rules.ALPHA, rules.Starts(len(in_a_row))).outcome is Outcome.REGRESSED:
         return f"it has fallen short on {len(in_a_row)} nights in a row"
     return ""
 

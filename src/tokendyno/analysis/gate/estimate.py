@@ -7,7 +7,6 @@ from functools import cache
 from typing import NamedTuple
 
 from tokendyno.analysis.gate.noise import (
-    FEWEST_DF,
     LEAST_NOISE,
     KnownNoise,
     Reading,
@@ -17,6 +16,7 @@ from tokendyno.analysis.gate.noise import (
 )
 from tokendyno.analysis.gate.scale import Scale
 
+_STRICT = 1e-3  # an alpha of the order of those that a verdict needs
 _WIDEST_SHOWN = 1000  # times the value. Only the noise of a 0 among other values makes an interval so wide
 
 
@@ -100,9 +100,9 @@ def interleaved(before: Sequence[Reading], after: Sequence[Reading], known: Know
 def paired(before: Sequence[Reading], after: Sequence[Reading], known: KnownNoise) -> Estimate:
     """For starts that were alive two by two. Only the difference within each pair counts."""
     differences = [new.less(old) for old, new in zip(before, after, strict=True)]
-    # What is known of lone starts includes the noise that a pair cancels, so it only fills in for few pairs.
-    enough = len(differences) > FEWEST_DF
-    noise = start_noise([differences], KnownNoise() if enough else known, starts_each=2)
+    # What is known of lone starts includes the noise that a pair cancels, so it may help or hinder.
+    noises = (start_noise([differences], one, starts_each=2) for one in (known, KnownNoise()))
+    noise = min(noises, key=lambda one: one.deviation * t_critical(_STRICT, one.df))
     error = noise.deviation / math.sqrt(len(differences))
     return Estimate(mean_of(before), mean_of(after), error, noise.df, sides=(before, after))
 

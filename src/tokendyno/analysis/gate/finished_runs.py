@@ -31,8 +31,8 @@ def compare_values(
     status = judge.against_stored(new)._replace(starts=starts)
     if not status.estimate.standard_error:
         return status.verdict(tolerance)
-    if min(len(before), len(after)) < rules.FEWEST_CANDIDATES:
-        method = f"{method}; a verdict needs at least {rules.FEWEST_CANDIDATES} on each side"
+    if min(len(before), len(after)) < rules.FEWEST_STARTS:
+        method = f"{method}; a verdict needs at least {rules.FEWEST_STARTS} on each side"
         verdict = status._replace(outcome=Outcome.INCONCLUSIVE, method=method).verdict(tolerance)
         # From one run a side, an interval would show the assumed noise and nothing else.
         return verdict if starts > 2 else verdict.replace(interval=None, detectable=None)

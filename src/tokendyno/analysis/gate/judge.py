@@ -33,9 +33,13 @@ def rounds_of_a_baseline(case: Case) -> RoundsWanted:
 
 
 def rounds_of_the_screen(case: ScreenedCase, *, reference: bool, pull_request: bool) -> RoundsWanted:
-    """Given the first round. One that raises a doubt is repeated before anything is restarted."""
-    trial = CaseTrial(case, reference=reference, pull_request=pull_request)
-    return trial.rounds_wanted if trial.rounds_could_clear() else one_round
+    """A round that raises a doubt is repeated before anything is restarted, until the doubt is gone."""
+
+    def wanted(live: Sequence[Sample]) -> int:
+        trial = CaseTrial(case._replace(screen=live[0]), reference=reference, pull_request=pull_request)
+        return trial.rounds_of_the_screen(live)
+
+    return wanted
 
 
 def judge(

@@ -5,13 +5,16 @@ from datetime import date
 from itertools import groupby
 from typing import NamedTuple
 
+from tokendyno.analysis.gate.estimate import Estimate
 from tokendyno.analysis.gate.noise import KnownNoise, Reading, between_nights, mean_of, readings_of
+from tokendyno.analysis.gate.pooling import from_interval
 from tokendyno.analysis.gate.scale import scale_of
+from tokendyno.data.catalog import usual_tolerance
 from tokendyno.data.nights import History, PastNight, Point
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import Baseline, Outcome
 
-NOISE_NIGHTS = 30  # how far back the history counts towards the noise
+RECENT_NIGHTS = 30  # how far back the history counts towards the noise and the evidence
 # On other nights the code may have been at another level, or the engine broken.
 _USUAL = (Outcome.PASS, Outcome.INCONCLUSIVE, Outcome.NO_BASELINE, Outcome.ENVIRONMENT_SHIFTED)
 
@@ -21,17 +24,16 @@ class Tested(NamedTuple):
 
     build: str = ""  # its identity
     settings: str = ""  # a digest
-    named_reference: bool = False  # such a one may have moved on, and taken a gain with it
 
 
 class Confirmed(NamedTuple):
-    """What an earlier night's confirming starts showed, as losses."""
+    """What an earlier night's confirming starts showed."""
 
     outcome: Outcome
-    loss: float
-    most: float  # the upper end of its interval
+    estimate: Estimate
     on: date
-    tolerance: float  # that it was judged by
+    nights: int  # as in a verdict
+    proved: bool  # likewise
     same_settings: bool  # as tonight's
     same_build: bool
 
@@ -39,9 +41,9 @@ class Confirmed(NamedTuple):
 class Memory(NamedTuple):
     level: Sequence[Reading] = ()  # the baseline's
     noise: KnownNoise = KnownNoise()
-    last: Confirmed | None = None  # the latest pass or regression, if no gain came after it
-    gain: float = 0  # a negative loss: confirmed, never accepted, and not to be lost again
-    gained_on: date | None = None
+    last: Confirmed | None = None  # the latest that was decided
+    evidence: Sequence[Confirmed] = ()  # from starts of both builds, oldest first, with no night in two
+    screen_has_misled: bool = False  # lately it raised a doubt, and further starts showed nothing
 
 
 def recall(
@@ -52,62 +54,79 @@ def recall(
         return Memory()
     by_accept = groupby(sorted(baseline.starts, key=lambda start: start.added), lambda start: start.added)
     groups = [readings for _, starts in by_accept if (readings := readings_of(list(starts), metric))]
-    level = readings_of(baseline.level_starts, metric)
     nights = max(
         between_nights(_series(metric, baseline, past)),
         between_nights([[mean_of(group) for group in groups]]),
         key=lambda variance: variance.df,
     )
-    memory = Memory(level, KnownNoise(groups, nights))
+    older, recent = (
+        _confirmed(metric, baseline.anchor, some, tonight or Tested())
+        for some in (past[:-RECENT_NIGHTS], past[-RECENT_NIGHTS:])
+    )
+    return Memory(
+        level=readings_of(baseline.level_starts, metric),
+        noise=KnownNoise(groups, nights, usual_tolerance(metric)),
+        last=next((one for one in reversed([*older, *recent]) if not one.outcome.undecided), None),
+        evidence=_evidence(recent),
+        screen_has_misled=any(one.outcome is Outcome.PASS and not one.proved for one in recent),
+    )
 
-    return _with_verdicts(memory, metric, baseline.anchor, past, tonight or Tested())
+
+def _confirmed(metric: str, anchor: str, past: Sequence[PastNight], tonight: Tested) -> list[Confirmed]:
+    scale = scale_of(metric)
+    return [
+        Confirmed(
+            outcome=settled.outcome,
+            estimate=from_interval(scale.loss_of(settled.change), *map(scale.loss_of, settled.interval)),
+            on=night.at.date(),
+            nights=settled.nights,
+            proved=settled.proved,
+            same_settings=settled.settings == tonight.settings,
+            same_build=bool(night.build) and night.build == tonight.build,
+        )
+        for night in past
+        if (settled := night.settled.get(metric)) and settled.anchor == anchor
+    ]
 
 
-def _with_verdicts(
-    memory: Memory, metric: str, anchor: str, past: Sequence[PastNight], tonight: Tested
-) -> Memory:
-    scale, gainers = scale_of(metric), set()
-    for night in past:
-        settled = night.settled.get(metric)
-        if settled is None or settled.anchor != anchor:
-            continue
-        most = max(map(scale.loss_of, settled.interval))
-        if settled.outcome is not Outcome.IMPROVED:
-            last = Confirmed(
-                outcome=settled.outcome,
-                loss=scale.loss_of(settled.change),
-                most=most,
-                on=night.at.date(),
-                tolerance=settled.tolerance,
-                same_settings=settled.settings == tonight.settings,
-                same_build=bool(night.build) and night.build == tonight.build,
-            )
-            memory = memory._replace(last=last)
-        elif tonight.named_reference:
-            memory = memory._replace(last=None)
-        elif (night.build, settled.settings) not in gainers:  # a night that is run again finds it again
-            gainers.add((night.build, settled.settings))
-            memory = memory._replace(last=None, gain=memory.gain + most, gained_on=night.at.date())
-    return memory
+def _evidence(confirmed: Sequence[Confirmed]) -> list[Confirmed]:
+    evidence: list[Confirmed] = []
+    for one in confirmed:
+        # Other settings are another question, and what proved a regression must not outweigh its mend.
+        if one.outcome is Outcome.REGRESSED or not one.same_settings:
+            evidence = []
+        elif one.nights > 1:  # it holds the nights before it
+            evidence = [one]
+        elif one.nights and one.estimate.standard_error:
+            evidence.append(one)
+    return evidence
 
 
 def _series(metric: str, baseline: Baseline, past: Sequence[PastNight]) -> list[list[float]]:
     """Apart before and after the level was set, since that may have been a step."""
     scale, since = scale_of(metric), baseline.level_starts[0].at.timestamp()
     usual = [night for night in past if night.outcome in _USUAL and night.values.get(metric, 0) > 0]
-    parts = groupby(usual[-NOISE_NIGHTS:], lambda night: night.at.timestamp() < since)
+    parts = groupby(usual[-RECENT_NIGHTS:], lambda night: night.at.timestamp() < since)
     return [scale.losses(night.values[metric] for night in nights) for _, nights in parts]
 
 
 def past_of(cases: Sequence[Case], history: History) -> dict[str, tuple[PastNight, ...]]:
-    """By case id: the latest nights, every older one that settled something, and the last fault."""
+    """By case id: the recent nights, each metric's last verdict before them, and the last fault."""
     found = {}
     for case in cases:
         points = history.get(case.id, [])
-        last_fault = next((point for point in reversed(points) if point.trouble), None)
-        older = [point for point in points[:-NOISE_NIGHTS] if point.settled or point is last_fault]
+        older, recent = points[:-RECENT_NIGHTS], points[-RECENT_NIGHTS:]
+        last_verdicts = {
+            (metric, settled.anchor): point.at
+            for point in older
+            for metric, settled in point.settled.items()
+            if not settled.outcome.undecided
+        }
+        last_fault = [point.at for point in points if point.trouble][-1:]
+        kept = {*last_verdicts.values(), *last_fault}
         if points:
-            found[case.id] = tuple(_past_night(point, case) for point in [*older, *points[-NOISE_NIGHTS:]])
+            nights = [*(point for point in older if point.at in kept), *recent]
+            found[case.id] = tuple(_past_night(point, case) for point in nights)
     return found
 
 

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from tokendyno.analysis.gate import rules
 from tokendyno.analysis.gate.estimate import Estimate, exact, first_round_lag, interleaved, paired, unpaired
-from tokendyno.analysis.gate.memory import Memory
+from tokendyno.analysis.gate.memory import Confirmed, Memory
 from tokendyno.analysis.gate.noise import KnownNoise, Reading, first_rounds, mean_of
-from tokendyno.analysis.gate.rules import Need, Ruling
+from tokendyno.analysis.gate.pooling import clearest_run, pooled
+from tokendyno.analysis.gate.rules import Need, Ruling, Starts
 from tokendyno.analysis.gate.scale import Scale, scale_of
+from tokendyno.analysis.gate.screen import screened
 from tokendyno.common.formatting import counted
-from tokendyno.data.catalog import format_change, label
 from tokendyno.data.verdicts import MetricVerdict, Outcome
 
 Readings = Sequence[Reading]
@@ -21,7 +23,7 @@ Readings = Sequence[Reading]
 class Evidence(NamedTuple):
     """One metric in a run's good starts."""
 
-    alone: Readings  # the candidate's lone starts
+    alone: Readings  # the candidate's lone starts, of which the first is the screen
     reference: Readings = ()
     beside: Readings = ()  # the candidate's starts beside those of the reference, if these were in pairs
     can_refer: bool = False  # the old build can be started
@@ -43,6 +45,9 @@ class MetricStatus(NamedTuple):
     method: str
     starts: int
     confirmed: bool = False
+    nights: int = 0  # as in a verdict
+    proved: bool = False  # likewise
+    rounds_could_clear: bool = False  # a doubt of the screen, so that no further start would be needed
 
     def verdict(self, tolerance: float) -> MetricVerdict:
         scale, estimate = scale_of(self.metric), self.estimate
@@ -59,6 +64,8 @@ class MetricStatus(NamedTuple):
             method=self.method,
             detectable=abs(scale.change(estimate.detectable)),
             confirmed=self.confirmed and not self.outcome.undecided,
+            nights=self.nights,
+            proved=self.proved,
         )
 
 
@@ -93,141 +100,143 @@ class MetricJudge:
 
     def _status(self, evidence: Evidence) -> MetricStatus:
         alone, reference, beside, can_refer, can_pair = evidence
+        further = self._further(alone)
+        screen = alone[: len(alone) - len(further)]
         if reference and beside:
             return self._side_by_side(reference, beside, alone)
-        if reference:
-            return self._against_reference(reference, alone)
+        if reference and further:
+            return self._against_reference(reference, further, screen)
         if len(alone) > 1 and not can_refer:
-            return self.against_stored(alone)
-        return self._screen(alone, reference=can_refer, side_by_side=can_pair and can_refer)
+            return self.against_stored(further, screen)
+        return self._screen(alone, can_refer=can_refer, can_pair=can_pair and can_refer)
+
+    def _further(self, alone: Readings) -> Readings:
+        """The screen led to the others by being slow, so it would make the change look larger than it is."""
+        return alone[1:] if self.memory.level and not self._scale.counted else alone
 
     def _first_round_lag(self, evidence: Evidence) -> Estimate:
         if evidence.reference and evidence.beside:
             pairs = zip(evidence.reference, evidence.beside, strict=True)
             return first_round_lag((), [new.less(old) for old, new in pairs], KnownNoise())
-        return first_round_lag(evidence.reference or self.memory.level, evidence.alone, self.memory.noise)
+        after = self._further(evidence.alone) or evidence.alone
+        return first_round_lag(evidence.reference or self.memory.level, after, self.memory.noise)
 
-    def _screen(self, candidate: Readings, *, reference: bool, side_by_side: bool) -> MetricStatus:
-        """Before any confirming start. `reference` says whether the old build could be started."""
-        estimate, last = self._against_level(candidate), self.memory.last
-        margin = self._margin(estimate)
-        method = self._stored_method(candidate)
-
-        def status(outcome: Outcome, need: Need = Need.NONE, more: str = "") -> MetricStatus:
-            return MetricStatus(self.metric, margin, outcome, need, estimate, method + more, len(candidate))
-
-        known_loss = self._known_loss(margin)
-        if last and known_loss:
-            if last.same_settings and rules.still_there(estimate, known_loss, same_build=last.same_build):
-                return status(Outcome.REGRESSED, more=f", confirmed on {last.on}")
-            return status(Outcome.INCONCLUSIVE, Need.REQUIRED)  # a recovery needs proof too
-        if not estimate.standard_error:
-            outcome = rules.rule_exact(estimate, margin).outcome
-            if reference and outcome is not Outcome.PASS:  # the runner may be the cause
-                return status(Outcome.INCONCLUSIVE, Need.REQUIRED)
-            return status(outcome)._replace(method="exact")
-
-        can_tell = rules.screen_can_tell(estimate, margin)
-        if side_by_side and not can_tell:
-            return status(Outcome.INCONCLUSIVE, Need.REQUIRED)
-        if rules.passes_screen(estimate, margin, noise_known=self.memory.noise.is_measured):
-            return status(Outcome.PASS, Need.HELPFUL if rules.promises_gain(estimate, margin) else Need.NONE)
-        if can_tell and last and last.outcome is Outcome.PASS and last.most < margin:
-            as_then = min(last.most, last.loss + estimate.half_width(rules.SCREEN_MISSES))
-            if estimate.loss <= as_then:
-                return status(Outcome.PASS, more=f", as confirmed on {last.on}")
-        return status(Outcome.INCONCLUSIVE, Need.REQUIRED)
-
-    def against_stored(self, candidate: Readings) -> MetricStatus:
-        """Where the old build cannot be started."""
-        return self._confirmed(self._against_level(candidate), self._stored_method(candidate), len(candidate))
-
-    def _against_reference(self, before: Readings, after: Readings) -> MetricStatus:
-        level, noise = self.memory.level, self.memory.noise
-        drift = self._unpaired(level, before) if level else None
-        shifted = drift is not None and rules.shifted(drift, self._margin(drift))
-        before = self._with_gain(before)
-        # On a runner that has changed, the old noise says nothing about tonight's.
-        estimate = self._exact(before, after) or interleaved(
-            before, after, KnownNoise() if shifted else noise
+    def _screen(self, candidate: Readings, *, can_refer: bool, can_pair: bool) -> MetricStatus:
+        estimate = self._against_level(candidate)
+        margin, counted_exactly = self._margin(estimate), not estimate.standard_error
+        found = screened(estimate, margin, self.memory, can_refer=can_refer, can_pair=can_pair)
+        method = "exact" if counted_exactly else self._stored_method(candidate)
+        proved = counted_exactly and rules.proves_a_loss(estimate, margin)
+        if found.as_before:
+            method, proved = f"{method}, as confirmed on {found.as_before.on}", found.as_before.proved
+        status = MetricStatus(
+            self.metric, margin, found.outcome, found.need, estimate, method, len(candidate)
         )
+        return status._replace(proved=proved, rounds_could_clear=found.rounds_could_clear)
+
+    def against_stored(self, candidate: Readings, screen: Readings = ()) -> MetricStatus:
+        """Where the old build cannot be started."""
+        estimate = self._against_level(candidate)
+        starts = self._starts(len(candidate), None, screen)
+        return self._confirmed(estimate, self._stored_method(candidate), starts)
+
+    def _against_reference(self, before: Readings, after: Readings, screen: Readings) -> MetricStatus:
+        level = self.memory.level
+        drift = self._against_level(before) if level else None
+        shifted = drift is not None and rules.stands_out(drift, self._margin(drift))
+        # On a runner that has changed, the old noise says nothing about tonight's.
+        noise = KnownNoise() if shifted else self.memory.noise
+        estimate = self._exact(before, after) or interleaved(before, after, noise)
         method = f"{len(after)} against {counted(len(before), 'reference start')}, interleaved"
-        status = self._confirmed(estimate, method, len(after), len(before))
-        if drift is None or status.outcome is Outcome.REGRESSED:
+        starts = self._starts(len(after), len(before), screen)
+        status = self._with_earlier_nights(self._confirmed(estimate, method, starts), starts)
+        if drift is None:
             return status
 
         tonight = self._against_level(after)
         if status.outcome is Outcome.IMPROVED and tonight.loss > 0:  # only the reference was slow
-            status = status._replace(outcome=Outcome.PASS, confirmed=False)
-        if not shifted or status.need is Need.REQUIRED or tonight.loss <= status.margin / 2:
+            status = status._replace(outcome=Outcome.PASS, confirmed=False, nights=0)
+        cleared = status.outcome is Outcome.PASS and not status.need
+        if not (shifted and cleared and tonight.loss > status.margin / 2):
             return status
-        slower_still = status.outcome is Outcome.INCONCLUSIVE and estimate.loss > status.margin / 2
-        return status._replace(
-            outcome=Outcome.ENVIRONMENT_SHIFTED,
-            need=Need.HELPFUL if slower_still else Need.NONE,
-            estimate=drift,
-            method=f"{counted(len(before), 'start')} of the reference build against {len(level)} stored",
-        )
+        method = f"{counted(len(before), 'start')} of the reference build against {len(level)} stored"
+        return status._replace(outcome=Outcome.ENVIRONMENT_SHIFTED, estimate=drift, method=method, nights=0)
 
     def _side_by_side(self, before: Readings, after: Readings, alone: Readings) -> MetricStatus:
         """Pairs give only the change. It is shown at the level of the candidate `alone`."""
-        before = self._with_gain(before)
         estimate = self._exact(before, after) or paired(before, after, self.memory.noise)
         estimate = estimate._replace(before=mean_of(alone) - estimate.loss, after=mean_of(alone))
         method = f"{counted(len(after), 'pair')} side by side"
-        return self._confirmed(estimate, method, len(after), len(before))
+        starts = self._starts(len(after), len(before), alone[:1])
+        return self._with_earlier_nights(self._confirmed(estimate, method, starts), starts)
+
+    def _starts(self, candidates: int, references: int | None, screen: Readings) -> Starts:
+        own = self._against_level(screen) if screen and self.memory.level else None
+        return Starts(candidates, references, own, self.memory.screen_has_misled)
+
+    def _with_earlier_nights(self, tonight: MetricStatus, starts: Starts) -> MetricStatus:
+        """They may prove a loss that tonight shows too. Only those of this very build may clear it."""
+        tonight = tonight._replace(nights=1 if self.memory.level else 0)
+        evidence = self.memory.evidence
+        if not (
+            evidence and rules.enough_for_a_pass(tonight.margin, starts) and tonight.estimate.standard_error
+        ):
+            return tonight
+        if tonight.outcome in (Outcome.REGRESSED, Outcome.IMPROVED):
+            return tonight
+
+        nights = clearest_run([*(one.estimate for one in evidence), tonight.estimate])
+        run = self._pooled(tonight, evidence[len(evidence) + 1 - nights :], starts)
+        proved = run.estimate.loss > run.estimate.half_width(self.alpha)
+        shown = proved and rules.still_shows(tonight.estimate, run.estimate.loss)
+        if tonight.outcome is Outcome.PASS:
+            return run if shown and run.outcome is Outcome.PASS and not tonight.proved else tonight
+        if shown and run.outcome is Outcome.REGRESSED:
+            return run
+        run = self._pooled(tonight, list(takewhile(lambda one: one.same_build, reversed(evidence))), starts)
+        return run if run.outcome is Outcome.PASS else tonight
+
+    def _pooled(self, tonight: MetricStatus, earlier: Sequence[Confirmed], starts: Starts) -> MetricStatus:
+        if not earlier:
+            return tonight
+        run, level = pooled([*(one.estimate for one in earlier), tonight.estimate]), tonight.estimate.before
+        nights = sum(one.nights for one in earlier)
+        method = f"{tonight.method}, and {counted(nights, 'earlier night')}"
+        starts = starts._replace(
+            candidates=starts.candidates + nights, references=(starts.references or 0) + nights
+        )
+        status = self._confirmed(run._replace(before=level, after=level + run.loss), method, starts)
+        return status._replace(nights=nights + 1, need=Need.NONE, starts=tonight.starts)
 
     def runner_is_slower(self, status: MetricStatus) -> bool:
-        """After pairs: whether the level that they give the reference is clearly below its baseline's."""
-        if not self.memory.level:
+        """After starts of the reference: whether both builds are clearly below the baseline's level."""
+        if not (self.memory.level and status.nights):
             return False
-        drift = self._against_level([Reading((status.estimate.before,))])
-        return rules.shifted(drift, status.margin)
+        better = min(status.estimate.before, status.estimate.after)
+        return rules.stands_out(self._against_level([Reading((better,))]), status.margin)
 
-    def gain_caveat(self) -> str | None:
-        if not self.memory.gain:
-            return None
-        gain = format_change(self.metric, self._scale.change(self.memory.gain))
-        change = f"{label(self.metric)} is held to a gain of {gain}"
-        return f"{change}, confirmed on {self.memory.gained_on} and not yet accepted with --replace"
-
-    def _confirmed(
-        self, estimate: Estimate, method: str, candidates: int, references: int | None = None
-    ) -> MetricStatus:
+    def _confirmed(self, estimate: Estimate, method: str, starts: Starts) -> MetricStatus:
         margin = self._margin(estimate)
         if estimate.standard_error:
-            ruling = self._rule(estimate, margin, candidates, references)
+            ruling = rules.rule(estimate, margin, self.alpha, starts)
         else:
             ruling, method = rules.rule_exact(estimate, margin), "exact"
-        starts = candidates + (references or 0)
-        return MetricStatus(self.metric, margin, *ruling, estimate, method, starts, confirmed=True)
+        if ruling.outcome is Outcome.REGRESSED and not self._is_shown_beyond(estimate, margin):
+            ruling = Ruling(Outcome.INCONCLUSIVE, Need.HELPFUL)
+        status = MetricStatus(self.metric, margin, *ruling, estimate, method, starts.total, confirmed=True)
+        return status._replace(proved=rules.proves_a_loss(estimate, margin))
 
-    def _rule(self, estimate: Estimate, margin: float, candidates: int, references: int | None) -> Ruling:
-        known_loss = self._known_loss(margin)
-        if not known_loss:
-            return rules.rule(estimate, margin, self.alpha, candidates, references)
-        # A loss near the tolerance must not flap: it stays red until it is shown to have shrunk.
-        return rules.rule(estimate, min(margin, rules.NEAR * known_loss), self.alpha, candidates, references)
+    def _is_shown_beyond(self, estimate: Estimate, margin: float) -> bool:
+        """A sweep is shown by its middle starts, which may have lost less than the mean."""
+        change = estimate.shown(self._scale).change
+        return change is None or self._scale.loss_of(change) > margin
 
-    def _known_loss(self, margin: float) -> float:
-        """Of a regression that still stands, or 0. The tolerance may have been widened since."""
-        last = self.memory.last
-        if last and last.outcome is Outcome.REGRESSED and last.tolerance >= self.tolerance:
-            return last.loss if last.loss > margin / 2 else 0
-        return 0
-
-    def _against_level(self, candidate: Readings) -> Estimate:
-        return self._unpaired(self._with_gain(self.memory.level), candidate)
-
-    def _unpaired(self, stored: Readings, tonight: Readings) -> Estimate:
-        return self._exact(stored, tonight) or unpaired(stored, tonight, self.memory.noise)
+    def _against_level(self, tonight: Readings) -> Estimate:
+        level = self.memory.level
+        return self._exact(level, tonight) or unpaired(level, tonight, self.memory.noise)
 
     def _exact(self, before: Readings, after: Readings) -> Estimate | None:
         return exact(before, after) if self._scale.counted else None
-
-    def _with_gain(self, readings: Readings) -> Readings:
-        gain = self.memory.gain
-        return [reading.shifted(gain) for reading in readings] if gain else readings
 
     def _margin(self, estimate: Estimate) -> float:
         return self._scale.margin(self.tolerance, estimate.before)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from statistics import fmean
 from typing import NamedTuple
 
 from tokendyno.analysis.gate.scale import scale_of
@@ -86,6 +87,14 @@ class Variance(NamedTuple):
     def pooled(self, other: "Variance") -> "Variance":
         return Variance(self.squares + other.squares, self.df + other.df)
 
+    def plus(self, other: "Variance", share: float) -> "Variance":
+        """With a share of an independent one. The degrees of freedom are Satterthwaite's."""
+        own, added = self.value, share * other.value
+        if not added:
+            return self
+        df = int((own + added) ** 2 / (own**2 / self.df + added**2 / other.df))
+        return Variance((own + added) * df, df)
+
     def at_least(self, value: float) -> "Variance":
         return Variance(max(self.value, value) * self.df, self.df)
 
@@ -117,6 +126,7 @@ class KnownNoise(NamedTuple):
 
     groups: Sequence[Sequence[Reading]] = ()  # the baseline's starts, by the run that made them
     nights: Variance = Variance()  # of one value a night, so it holds every kind of noise
+    most_drift: float = ASSUMED_NOISE  # that is assumed until the nights have measured it
 
     @property
     def is_measured(self) -> bool:
@@ -127,7 +137,10 @@ class KnownNoise(NamedTuple):
 
     def of_starts(self, rounds: int) -> Variance:
         """Between starts of that many rounds. Where the starts are too few, the nights give a bound."""
-        starts = between_starts([reading.first(rounds) for reading in group] for group in self.groups)
+        starts = between_starts(self.groups)
+        if starts.df:  # fewer rounds than theirs average less of the rounds' noise away
+            theirs = fmean(1 / len(reading.rounds) for group in self.groups for reading in group)
+            starts = starts.plus(between_rounds(self.groups), max(0, 1 / rounds - theirs))
         if starts.df < min(FEWEST_DF, self.nights.df):
             starts = self.nights
         return starts.with_df(min(starts.df, MOST_EARLIER_DF))
@@ -136,7 +149,7 @@ class KnownNoise(NamedTuple):
         """The deviation of the runner's level between two nights."""
         lone_rounds = start_noise([[reading.first(1) for reading in tonight]], self)
         if self.nights.df < FEWEST_DF:  # then a runner is taken to drift as much as its starts vary
-            return max(LEAST_DRIFT, min(ASSUMED_NOISE, lone_rounds.deviation))
+            return max(LEAST_DRIFT, min(self.most_drift, lone_rounds.deviation))
         starts = start_noise([tonight], self).value
         return max(LEAST_DRIFT, math.sqrt(2 * max(0, self.nights.value - starts)))
 
@@ -144,12 +157,14 @@ class KnownNoise(NamedTuple):
 def start_noise(groups: Sequence[Sequence[Reading]], known: KnownNoise, starts_each: int = 1) -> Variance:
     """Between tonight's readings, each of which is made of `starts_each` starts. No start is left out.
 
-    Rounds say nothing of a start's luck, so they add no degree of freedom. They only set a floor.
+    Tonight's rounds say nothing of a start's luck, so they add no degree of freedom. They only set a floor.
     """
     counts = [len(reading.rounds) for group in groups for reading in group]
     tonight, earlier = between_starts(groups), known.of_starts(min(counts))
     earlier = Variance(earlier.squares * starts_each, earlier.df)
-    rounds = between_rounds([*groups, *known.groups] if starts_each == 1 else groups)
+    rounds = between_rounds(groups)
+    if starts_each == 1:
+        rounds = rounds.pooled(between_rounds(known.groups)).at_least(rounds.value)
     floor = max(
         starts_each * LEAST_NOISE**2,
         rounds.value * sum(1 / count for count in counts) / len(counts),

@@ -23,7 +23,7 @@ from tokendyno.analysis.gate.noise import (
 from tokendyno.analysis.gate.output import judge_output, output_of
 from tokendyno.analysis.gate.rounds import best_rounds, most_rounds
 from tokendyno.analysis.gate.rules import Need
-from tokendyno.analysis.gate.samples import breakage, disturbance, whole_readings
+from tokendyno.analysis.gate.samples import REDOS, breakage, disturbance, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.work import works_of
 from tokendyno.common.formatting import percent
@@ -33,9 +33,8 @@ from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import LimitVerdict, Outcome, Sample, medians
 
 Pass = Mapping[str, Reading]  # by variant. Each pass has only variants that the one before had
-FEWEST_PASSES = rules.FEWEST_CANDIDATES
+FEWEST_PASSES = rules.FEWEST_STARTS
 _ALPHA = 0.005  # looser than the gate's, as a winner has to beat every other variant by it
-_REDOS = 2  # of passes that were disturbed
 
 
 class Standings:
@@ -125,7 +124,7 @@ class Race:
     @property
     def too_disturbed(self) -> str:
         """Why no more passes should be made, if too many were disturbed."""
-        too_many = len(self._disturbed) > _REDOS
+        too_many = len(self._disturbed) > REDOS
         return f"{len(self._disturbed)} passes could not be used: {self._disturbed[0]}" if too_many else ""
 
     def add(self, samples: Mapping[str, Sample], *, timed: bool = True) -> None:
@@ -303,7 +302,7 @@ class Race:
             for name in self.running
             if all(limit.outcome is Outcome.PASS for limit, _ in self._limits(name))
         ]
-        if self.passes < rules.FEWEST_REFERENCES or not meeting:
+        if self.passes < rules.FEWEST_EACH or not meeting:
             return
         leader, standings = self._by_speed(meeting)[0], self._standings()
         for name in self.running:

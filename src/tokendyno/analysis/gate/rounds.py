@@ -17,8 +17,8 @@ from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import Cost, Finding, Sample, Values
 
 _LEARNING_ROUNDS = 3  # that show the noise of a round, where nothing else does
-_STARTS_OF_A_VERDICT = rules.FEWEST_CANDIDATES + rules.FEWEST_REFERENCES
-_SURE = 6.5  # standard errors: a loss of this size is confirmed by a handful of starts
+_STARTS_OF_A_VERDICT = 1 + 2 * rules.FEWEST_EACH
+_SURE = 9  # standard errors in a margin, which tell a loss just beyond it from one well inside
 _OF_THE_CLIENT = ("client_limited", "client_suspended")  # they say only why times were left out
 _LEAST_LUCK = 1 / 9  # of a round's variance: a few starts cannot show that there is none
 
@@ -31,6 +31,11 @@ def most_rounds(case: Case, cost: Cost) -> int:
     room_s = 60 * policy.confirm_minutes / (_STARTS_OF_A_VERDICT + 1) - cost.start_s
     cheap_s = cost.start_s / 10  # which a tight budget hardly feels
     return max(1, min(policy.max_rounds, int(max(room_s, cheap_s) / cost.round_s)))
+
+
+def clearing_rounds(case: Case, cost: Cost) -> int:
+    """The most that a first start makes to be rid of a doubt. They may cost as much as another start."""
+    return min(most_rounds(case, cost), 1 + int(cost.start_s / cost.round_s)) if cost.round_s else 1
 
 
 def learning_rounds(cost: Cost) -> int:
@@ -61,6 +66,7 @@ def best_rounds(groups: Sequence[Sequence[Reading]], margin: float, cost: Cost, 
 def rounds_for(trial: Trial, live: Sequence[Sample], case: Case, judge: MetricJudge) -> int:
     """For one metric of a live start, or of a live pair."""
     metric, cost = judge.metric, live[-1].cost
+    cost = cost.replace(round_s=trial.sharing * cost.round_s)  # the other cases will want as many
     current = readings_of(live, metric)
     if len(current) < len(live):
         return 1

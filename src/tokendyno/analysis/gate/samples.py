@@ -7,6 +7,7 @@ from tokendyno.analysis.gate.noise import Reading, readings_of
 from tokendyno.data.records import Arm
 from tokendyno.data.verdicts import Finding, Outcome, Sample
 
+REDOS = 2  # of starts that were disturbed or gave nothing
 _RANKS = {find.__name__: rank for rank, find in enumerate(FINDINGS)}  # by kind
 
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from tokendyno.analysis.gate.company import NOT_SIDE_BY_SIDE, crash_in_company, never_served, waiting
 from tokendyno.analysis.gate.rules import Need
-from tokendyno.analysis.gate.samples import breakage, disturbance
+from tokendyno.analysis.gate.samples import REDOS, breakage, disturbance
 from tokendyno.analysis.planner import Budget, Event, Measure, Order, Planner
 from tokendyno.common.errors import DynoError
 from tokendyno.common.formatting import counted
@@ -16,9 +16,8 @@ from tokendyno.data.verdicts import Outcome, Sample
 
 Move = Literal["candidate", "reference", "pair"]
 
-_REDOS = 2  # of starts that were disturbed or gave nothing, for each trial
-# After the candidate's first start. Neither a steady drift nor what hits every other start favours a side.
-_TURNS: tuple[Arm, ...] = ("reference", "reference", "candidate", "candidate")
+# Neither a steady drift nor what hits every other start favours a side.
+_TURNS: tuple[Arm, ...] = ("reference", "candidate", "candidate", "reference")
 HOPELESS = "the change is within this runner's noise, and the budget's other starts would not settle it"
 
 
@@ -31,6 +30,7 @@ class Trial(ABC):
     """One question about a candidate and a reference, with its starts so far. It never makes one itself."""
 
     suspicion = 0.0  # within a start, the most suspect trial is measured first
+    sharing = 1  # so many trials, itself included, make their rounds in the coming start
     memory_mb: float | None = None  # of one engine, where nobody has asked yet whether two fit
 
     def __init__(self, name: str, tolerance: float, *, side_by_side: bool) -> None:
@@ -128,7 +128,7 @@ class Trial(ABC):
             self._discard(why)
             if self.stopped:  # one engine at a time is less work for the client
                 self.stopped, self._discarded = "", []
-                self.cannot_pair(f"{_REDOS + 1} pairs were disturbed: {why}")
+                self.cannot_pair(f"{REDOS + 1} pairs were disturbed: {why}")
         else:
             self.pairs.append(pair)
             if why := waiting(self.pairs, self._tolerance):
@@ -138,7 +138,7 @@ class Trial(ABC):
 
     def _discard(self, why: str) -> None:
         self._discarded.append(why)
-        if len(self._discarded) > _REDOS:
+        if len(self._discarded) > REDOS:
             self.stopped = (
                 self.stopped or f"{counted(len(self._discarded), 'start')} could not be used: {why}"
             )
@@ -151,6 +151,8 @@ def take_turns(trials: Sequence[Trial], budget: Budget) -> Planner[None]:
         move = _next_move(unsettled, turns)
         asking = sorted((trial for trial in unsettled if trial.need(move)), key=lambda one: -one.suspicion)
         if asking:
+            for trial in asking:
+                trial.sharing = len(asking)
             first, orders = asking[0], [trial.order(move) for trial in asking]
             event = yield Measure(first.sides(move), orders, move == "pair", first.memory_mb)
             budget.spend(len(event.sides), event.seconds)

@@ -147,12 +147,11 @@ def _night(summary: Summary) -> Night:
 
 
 def _settled(result: CaseResult) -> dict[str, Settled]:
-    """A gain counts only if nothing paid for it, and the baseline's own build showed it to be real."""
+    """A gain counts only if nothing paid for it. What noise left undecided is evidence for later nights."""
     if not (result.baseline and result.case and result.provenance):
         return {}
-    against_reference = any(sample.arm == "reference" for sample in result.samples)
     kept = [Outcome.REGRESSED, Outcome.PASS]
-    if result.outcome is Outcome.IMPROVED and against_reference and not result.case.target.reference:
+    if result.outcome is Outcome.IMPROVED:
         kept.append(Outcome.IMPROVED)
     return {
         one.metric: Settled(
@@ -162,9 +161,12 @@ def _settled(result: CaseResult) -> dict[str, Settled]:
             outcome=one.outcome,
             change=one.change,
             interval=one.interval,
+            nights=one.nights,
+            proved=one.proved,
         )
         for one in result.verdicts
-        if one.confirmed and one.outcome in kept and one.change is not None and one.interval
+        if (one.confirmed and one.outcome in kept) or (one.outcome is Outcome.INCONCLUSIVE and one.starts > 1)
+        if one.change is not None and one.interval
     }
 
 

@@ -78,9 +78,12 @@ class Contest:
         self._stopped = "it was interrupted"
 
     def run(self) -> None:
-        if self._case.policy.side_by_side:
+        policy, targets = self._case.policy, [side.variant.target for side in self._sides.values()]
+        why_not = obstacle(self._case, targets, None) if policy.allows_pairs else ""
+        if why_not and policy.side_by_side:
+            self._race.go_one_by_one(why_not)
+        elif policy.allows_pairs and not why_not:
             self._follow(self._one_by_one([CURRENT], timed=False))  # shows how much memory an engine takes
-            targets = [side.variant.target for side in self._sides.values()]
             memory_mb = self._race.ranked(CURRENT).metrics.get("peak_memory_mb")
             self._race.go_side_by_side(obstacle(self._case, targets, memory_mb))
         self._stopped = self._follow(self._passes())
@@ -93,7 +96,7 @@ class Contest:
         best, reason, unsure = race.winner()
         ranked = [self._ranked(name) for name in self._sides]
         steps = []
-        if unsure and not self._case.policy.side_by_side:
+        if unsure and not self._case.policy.allows_pairs:
             steps.append("add --side-by-side, so that the runner's noise falls on all variants alike")
         return Ranking(
             case=self._case.id,

@@ -121,7 +121,7 @@ def answer(
         ),
         differences=_differences(probes, line.names[before], line.names[after], provenance_of),
         levels=levels.all(),
-        caveats=(*found.caveats, *_caveats(found, probes)),
+        caveats=(*found.caveats, *_caveats(task, found, probes)),
         next_steps=tuple(_next_steps(task, found, rest)),
     )
 
@@ -175,15 +175,16 @@ def _reason(task: BisectTask, result: SearchResult) -> str:
     }[result.ending]
 
 
-def _caveats(found: NestedSearch, probes: Sequence[Probe]) -> Iterator[str]:
+def _caveats(task: BisectTask, found: NestedSearch, probes: Sequence[Probe]) -> Iterator[str]:
     if found.whole.drifts or found.result.drifts:
         yield "both ends changed level during the search, so the starts from before that were set aside"
     if found.result.seen.symptom in EVENTS:
         return
-    if why := next(filter(None, (probe.alone_because for probe in probes)), None):
+    why = next(filter(None, (probe.alone_because for probe in probes)), None)
+    if why and (task.case.policy.side_by_side or any(probe.starts > 1 for probe in probes)):
         yield f"{NOT_SIDE_BY_SIDE}: {why}"
     for kind, count in Counter(probe.disturbed_by for probe in probes if probe.disturbed_by).items():
-        yield f"{counted(count, 'start')} had the finding {kind}, which distorts timings"
+        yield f"{counted(count, 'start')} had the finding {kind}, which distorts timings, and did not count"
     crashes = Counter(probe.crash.kind for probe in probes if probe.crash)
     if crashes and found.result.seen.gap is not None:
         kinds = ", ".join(crashes)

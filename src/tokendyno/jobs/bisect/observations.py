@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
+from tokendyno.analysis.gate.samples import REDOS
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.data.bisection import ANSWERS, CRASH, EVENTS, Probe
 from tokendyno.data.catalog import METRICS, is_share
@@ -14,7 +15,7 @@ from tokendyno.jobs.bisect.likelihood import Reading, crash_grid, metric_grid
 from tokendyno.jobs.bisect.posterior import Posterior, infer
 
 _TOO_SLOW = ("hang", "timeout")
-_FRUITLESS_STARTS = 3  # after this many without a reading, a revision is skipped
+_FRUITLESS_STARTS = REDOS + 1  # after this many without a reading, a revision is skipped
 
 
 def badness(metric: str, value: float) -> float:
@@ -67,7 +68,8 @@ class Observations:
             patience = _FRUITLESS_STARTS if probe.served or position in judged else 2
             if probe.skipped or tries[position] >= patience:
                 failure = probe.crash and probe.crash.headline
-                skipped[position] = probe.skipped or failure or f"it gives no {self.symptom}"
+                disturbed = probe.disturbed_by and f"its starts had the finding {probe.disturbed_by}"
+                skipped[position] = probe.skipped or failure or disturbed or f"it gives no {self.symptom}"
         return skipped
 
     @cached_property
@@ -95,7 +97,9 @@ class Observations:
             return None if self._broken_otherwise(probe) else float(probe.crash is not None)
         if probe.crash:
             return math.inf if probe.served and probe.crash.kind in _TOO_SLOW else None
-        return badness(self.symptom, probe.values[self.symptom]) if self.symptom in probe.values else None
+        if probe.disturbed_by or self.symptom not in probe.values:  # it timed the client or a hot device
+            return None
+        return badness(self.symptom, probe.values[self.symptom])
 
     def _broken_otherwise(self, probe: Probe) -> bool:
         """A revision that never comes up says nothing, unless that is just how the bad end fails."""

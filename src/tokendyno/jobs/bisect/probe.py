@@ -11,7 +11,7 @@ from tokendyno.analysis.gate.company import crash_in_company, idling, waiting
 from tokendyno.analysis.gate.fault_summary import faults_of
 from tokendyno.analysis.gate.judge import rounds_of_a_baseline
 from tokendyno.analysis.gate.output import Output, judge_output, output_of
-from tokendyno.analysis.gate.samples import breakage
+from tokendyno.analysis.gate.samples import REDOS, breakage, disturbance
 from tokendyno.analysis.planner import Event, Measure, Order
 from tokendyno.analysis.sample import unmet_requirement
 from tokendyno.analysis.work import works_of
@@ -21,6 +21,7 @@ from tokendyno.data.bisection import ANSWERS, EVENTS, Probe
 from tokendyno.data.evidence import Crash
 from tokendyno.data.launch import Build
 from tokendyno.data.records import StartInfo
+from tokendyno.data.specs import Case
 from tokendyno.data.store.results import read_record
 from tokendyno.data.verdicts import Sample
 from tokendyno.jobs.bisect.task import BisectTask
@@ -29,6 +30,7 @@ from tokendyno.jobs.run.executor import Executor
 from tokendyno.jobs.run.variants import Side, Variant
 from tokendyno.launch.builds import cache
 from tokendyno.launch.builds.resolve import prepare_revision
+from tokendyno.measure.side_by_side import takes_turns
 
 
 class OutOfStarts(Exception):
@@ -41,7 +43,9 @@ class Prober:
         self._task, self._folder, self._progress, self._earlier = task, folder, progress, earlier
         self._case, self._executor = task.case, Executor(EngineSlot(folder, progress), progress)
         self._launched, self._most_starts = 0, math.inf  # for the present probe
+        self._disturbed_pairs = 0  # in a row
         self._alone_because = earlier[-1].alone_because if earlier else ""
+        self._pairs_wanted = _pairs_wanted(task.case, earlier)
         self._pairs: dict[Build, list[Sequence[Sample]]] = defaultdict(list)  # beside the good end
         if not set(EVENTS) & set(task.symptoms):  # every start counts, so none is kept for what is not sought
             self._case = task.case.replace(policy=task.case.policy.replace(answers=False, linger_s=0))
@@ -67,12 +71,13 @@ class Prober:
         timed = (
             symptom not in EVENTS and not case.workload.stability and set(self._task.symptoms) - set(EVENTS)
         )
-        return bool(case.policy.side_by_side and timed and self._level() and not self._alone_because)
+        return bool(self._pairs_wanted and timed and self._level() and not self._alone_because)
 
     def _level(self) -> dict[str, float]:
         """The good end's first values, which it gave alone."""
         good = self._task.line.names[0]
-        return next((one.values for one in self._earlier if one.revision == good and not one.crash), {})
+        sound = (one for one in self._earlier if not (one.crash or one.disturbed_by))
+        return next((one.values for one in sound if one.revision == good), {})
 
     def _probe(self, revision: str, symptom: str | None) -> Probe:
         case, at, began = self._case, datetime.now(UTC), time.monotonic()
@@ -122,7 +127,7 @@ class Prober:
         (sample,) = event.samples[self._case.id]
         _check_runner(sample)
         first = not (self._level() or self._alone_because)
-        if first and self._case.policy.side_by_side and not sample.broken and (why := idling([sample])):
+        if first and self._pairs_wanted and not sample.broken and (why := idling([sample])):
             self._go_alone(why)
         return event.starts[sample.start], sample
 
@@ -150,9 +155,18 @@ class Prober:
         if anchor.broken:
             self._go_alone(f"the good end failed in a pair: {breakage(anchor)[1]}")
             return None
-        if not sample.broken:
+        if why := not sample.broken and (disturbance(sample) or disturbance(anchor)):
+            self._disturbed_pairs += 1
+            if self._disturbed_pairs > REDOS:  # one engine at a time is less work for the client
+                self._go_alone(f"{self._disturbed_pairs} pairs were disturbed: {why}")
+                return None
+            sample = sample.replace(
+                findings=(*sample.findings, *(one for one in anchor.findings if one.disturbs))
+            )
+        elif not sample.broken:
+            self._disturbed_pairs = 0
             self._pairs[build].append((anchor, sample))
-            if why := waiting(self._pairs[build], case.policy.tolerance):
+            if why := waiting(self._pairs[build], case.policy.least_tolerance):
                 self._go_alone(why)
                 return None
         values = {
@@ -218,6 +232,15 @@ class Prober:
             new = set(sought) - old or set(sought)
             faults = {kind: message for kind, message in faults.items() if kind in new}
         return next((Crash(kind="stress_fault", line=message) for message in faults.values()), None)
+
+
+def _pairs_wanted(case: Case, earlier: Sequence[Probe]) -> bool:
+    """By default only on a CPU: a single pair on devices carries the gap between them, at twice the cost."""
+    if case.policy.side_by_side is not None:
+        return case.policy.side_by_side
+    lone = [probe for probe in earlier if probe.starts == 1 and probe.values and not probe.disturbed_by]
+    began_alone = len(lone) > 1 and all(probe.starts == 1 for probe in earlier)  # the two ways do not mix
+    return takes_turns(case.target) and not began_alone
 
 
 def _check_runner(sample: Sample) -> None:

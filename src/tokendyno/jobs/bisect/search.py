@@ -135,8 +135,7 @@ class Search:
             others = [] if seen.symptom in EVENTS else [self._two_level_blame(seen)]
             return SearchResult(ending, seen, None, *choice.candidates(seen, *others), self._drifts)
         seen = max(map(self._observations, self._symptoms), key=_nearness)
-        everything = () if ending == "does_not_reproduce" else range(1, len(self._line))
-        return SearchResult(ending, seen, None, everything, 0, self._drifts)
+        return SearchResult(ending, seen, drifts=self._drifts)  # with ends alike, nothing is a candidate
 
 
 def _nearness(seen: Observations) -> tuple[bool, float]:

@@ -143,7 +143,7 @@ class BisectTask:
             socket.gethostname(),
             device,
             str(self.matrix.resolve()),
-            _identity_of(self.case),
+            _identity_of(self.case.replace(policy=self.case.policy.in_keys())),
             {name: os.environ.get(name) for name in VARIABLE.findall(target.model_dump_json())},
             prompt_file_sha256(self.case.workload),
             [symptom for symptom in self.symptoms if symptom != ANSWERS] or self.symptoms,
@@ -262,8 +262,9 @@ def _identity_of(spec: Spec) -> dict[str, Any]:
     content = spec.model_dump(mode="json")
     for name, field in type(spec).model_fields.items():
         value = getattr(spec, name)
+        default = False if name == "side_by_side" else field.default  # as `Policy.in_keys` gives it
         derived = name == "timed_requests"  # nobody asks for it
-        if derived or (name in _OPTIONAL_KEYS and value == field.default):
+        if derived or (name in _OPTIONAL_KEYS and value == default):
             del content[name]
         elif isinstance(value, Spec):
             content[name] = _identity_of(value)

@@ -5,7 +5,7 @@ from statistics import median
 from typing import NamedTuple
 
 from tokendyno.analysis.gate.finished_runs import compare_values
-from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
+from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS, usual_tolerance
 from tokendyno.data.verdicts import CaseResult, Outcome
 from tokendyno.jobs.compare.likeness import differences, less_work, obstacles
 from tokendyno.jobs.compare.pairing import Match, matches_of
@@ -24,13 +24,13 @@ class _Doubt(NamedTuple):
 
 
 def compare_sides(
-    before: Sequence[ToolRun], after: Sequence[ToolRun], metrics: Sequence[str], tolerance: float
+    before: Sequence[ToolRun], after: Sequence[ToolRun], metrics: Sequence[str], tolerance: float | None
 ) -> list[CaseResult]:
     """With no `metrics`, those gated by default that such runs can have."""
     return [_judge(match, metrics, tolerance) for match in matches_of(before, after)]
 
 
-def _judge(match: Match, metrics: Sequence[str], tolerance: float) -> CaseResult:
+def _judge(match: Match, metrics: Sequence[str], tolerance: float | None) -> CaseResult:
     result = CaseResult(id=match.name, outcome=Outcome.INCOMPARABLE, starts=len(match.after))
     for run in match.after:
         if run.crash:
@@ -53,10 +53,16 @@ def _judge(match: Match, metrics: Sequence[str], tolerance: float) -> CaseResult
 
 
 def _with_verdicts(
-    result: CaseResult, old: list[ToolRun], new: list[ToolRun], metrics: Sequence[str], tolerance: float
+    result: CaseResult,
+    old: list[ToolRun],
+    new: list[ToolRun],
+    metrics: Sequence[str],
+    tolerance: float | None,
 ) -> CaseResult:
     verdicts = [
-        compare_values(metric, _values(old, metric), _values(new, metric), tolerance)
+        compare_values(
+            metric, _values(old, metric), _values(new, metric), tolerance or usual_tolerance(metric)
+        )
         for metric in metrics
         if _values(old, metric) and _values(new, metric)
     ]

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ValidationError
 
-from tokendyno.analysis.gate.case_state import UNJUDGED, state_after
+from tokendyno.analysis.gate.case_state import UNDECIDED_NIGHTS, UNJUDGED, state_after
+from tokendyno.analysis.gate.rules import SURELY_BELOW
+from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.common.formatting import counted
 from tokendyno.data.nights import History
-from tokendyno.data.verdicts import Outcome, Summary
+from tokendyno.data.verdicts import MetricVerdict, Outcome, Summary
 from tokendyno.jobs.nightly import job
 from tokendyno.jobs.nightly.github import GitHub
 from tokendyno.report.markdown import COMMENT_BYTES, case_markdown, escape, fenced
 from tokendyno.report.overview import words
 from tokendyno.report.text import describe_comparison
-
-UNDECIDED_NIGHTS = 3
 
 LABEL = "tokendyno"
 GOOD_NIGHTS = 3  # in a row, that close an issue which no confirming starts have closed
@@ -60,10 +60,17 @@ def subjects_of(summary: Summary, history: History) -> list[Subject]:
         markdown = case_markdown(result)
         markdown += fenced("\n".join(map(describe_comparison, own))) + "\n" if own else ""
         state = state_after(history.get(result.id, ()))
-        due = (outcome.at_fault or state.undecided.nights >= UNDECIDED_NIGHTS) and not result.excused
-        ruled_out = bool(result.verdicts) and all(verdict.confirmed for verdict in result.verdicts)
+        due = (outcome.at_fault or state.stays_undecided) and not result.excused
+        ruled_out = bool(result.verdicts) and all(map(_rules_out_a_loss, result.verdicts))
         found.append(Subject(result.id, outcome, markdown, due, state.good.nights, ruled_out))
     return sorted(found, key=lambda subject: subject.outcome.rank)
+
+
+def _rules_out_a_loss(verdict: MetricVerdict) -> bool:
+    """Stored starts may pass a metric with less than that."""
+    scale = scale_of(verdict.metric)
+    worst = max(verdict.interval or (0,), key=scale.loss_of)
+    return verdict.confirmed and (scale.loss_of(worst) <= 0 or abs(worst) <= SURELY_BELOW * verdict.tolerance)
 
 
 class Memory(BaseModel, extra="allow"):
@@ -178,7 +185,9 @@ class Tracker:
         if absent := len(memory.cases) - len(subjects):
             notes.append(f"{counted(absent, 'case')} of this issue had no verdict in it.")
         if any(one.due and one.outcome.undecided for one in subjects):
-            notes.append(f"It has been undecided for {UNDECIDED_NIGHTS} nights or more.")
+            notes.append(
+                f"It has been undecided for {UNDECIDED_NIGHTS} nights or more, and not by noise alone."
+            )
         if subjects and all(one.outcome.good for one in subjects):
             nights = min(one.good_nights for one in subjects)
             notes.append(f"Good for {nights} of the {GOOD_NIGHTS} nights in a row that would close this.")

@@ -27,6 +27,7 @@ class TargetCost(NamedTuple):
     worst: float  # if a doubt takes the whole budget
     devices: int  # 0 on a CPU
     guessed: tuple[str, ...]  # the parts for which nothing has been measured
+    in_pairs: float = 0  # the part of the worst in which a second engine may take as many devices
 
 
 def recent_seconds(case: Case, history: History) -> float | None:
@@ -72,9 +73,9 @@ def cost_of(
         )
     claims = sum(claim.case in loads_s for claim in comparisons)
     doubts_s = (bool(judged) + claims) * _budget_s(cases, again_s)
-    return TargetCost(
-        screen_s, screen_s + _further_rounds_s(judged, loads_s) + doubts_s, devices, tuple(guessed)
-    )
+    worst_s = screen_s + _further_rounds_s(judged, loads_s) + doubts_s
+    may_pair = target.on_this_host and any(case.policy.allows_pairs for case in judged)
+    return TargetCost(screen_s, worst_s, devices, tuple(guessed), doubts_s if may_pair else 0)
 
 
 def _budget_s(cases: Sequence[Case], start_s: float) -> float:
@@ -87,7 +88,7 @@ def _budget_s(cases: Sequence[Case], start_s: float) -> float:
 
 def _further_rounds_s(cases: Sequence[Case], loads_s: Mapping[str, float]) -> float:
     """In one start. The gate keeps them to a share of the budget."""
-    share = 1 / (rules.FEWEST_CANDIDATES + rules.FEWEST_REFERENCES + 1)
+    share = 1 / (2 * rules.FEWEST_EACH + 2)
     return sum(
         min((case.policy.max_rounds - 1) * loads_s[case.id], 60 * case.policy.confirm_minutes * share)
         for case in cases

@@ -178,8 +178,11 @@ class Executor:
         return measured
 
     def _launch(self, slots: Sequence[EngineSlot], sides: Sequence[Side]) -> None:
-        """All at once. Devices go to the first that asks, so each group begins with another side."""
-        first = self._next("launch", *(side.variant.target.id for side in sides)) % len(sides)
+        """All at once. Devices go to the first that asks, so each group begins with another side.
+
+        The reference begins, and so gets the screen's devices: were those slow, it would show.
+        """
+        first = (self._next("launch", *(side.variant.target.id for side in sides)) - 1) % len(sides)
         then: Callable[[], object] | None = None
         for at in reversed([*range(first, len(sides)), *range(first)]):
             variant, arm, _ = sides[at]

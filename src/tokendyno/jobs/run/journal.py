@@ -59,8 +59,9 @@ def _key_of(kind: Kind, sides: Sequence[Side], cases: Sequence[Case]) -> str:
     for (target, build), arm, _ in sides:
         parts += [_key_text(target), build.identity, build.label, arm]
     for case in sorted(cases, key=lambda one: one.id):
+        keyed = case.replace(policy=case.policy.in_keys())
         parts += [
-            redacted(case).model_dump_json(exclude={"target": _NOT_IN_KEYS, "workload": {"stress"}}),
+            redacted(keyed).model_dump_json(exclude={"target": _NOT_IN_KEYS, "workload": {"stress"}}),
             prompt_file_sha256(case.workload) or "",
         ]
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()

@@ -109,7 +109,7 @@ class Screening:
             None if one.mismatch else one.baseline,
             self._expected(one),
             past=[night for night in nights if night.setup == setup],
-            tested=Tested(ran.build.identity, settings_digest(ran), bool(self._target.reference)),
+            tested=Tested(ran.build.identity, settings_digest(ran)),
             obstacle=obstacle(one.case, [self._target] * 2, one.screen.values.get("peak_memory_mb")),
             unmet=None if one.screen.crash else unmet_requirement(ran),
             known=self._context.known.could_excuse(one.case.id),

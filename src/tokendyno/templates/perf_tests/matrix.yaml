@@ -20,8 +20,7 @@ targets:
     # float32, since a processor without bfloat16 arithmetic takes over twice as long in the model's own type.
     args: [--dtype, float32, --continuous-batching, --cb-num-blocks, "256", --cb-max-batch-tokens, "512"]
     hardware: cpu
-    side_by_side: true # for `tokendyno ab`, and for the gate once you name a `reference` such as an older venv
-    tolerance: 30% # until then only stored starts can judge it, on a shared CPU; the default is 5%
+    tolerance: 30% # on a shared CPU, with no `reference` such as an older venv; the default is 5%
     workloads: [tiny-chat, tiny-burst-1024, tiny-stress]
 
   qwen-7b: # a container
