@@ -92,8 +92,9 @@ def test_undecided_nights_add_up_to_a_regression(starts):
     assert verdict.method.endswith("and 6 earlier nights")
 
 
-def test_good_nights_before_the_loss_do_not_water_it_down(starts):
-    past = [night("inconclusive", 0, width=0.07)] * 20 + UNPROVED
+@pytest.mark.parametrize("before", [[night("inconclusive", 0, width=0.07)] * 20, [night("pass", -0.03)]])
+def test_good_nights_before_the_loss_do_not_water_it_down(starts, before):
+    past = before + UNPROVED
     assert judged(starts(ROUGH_AND_SLOWER, ROUGH), *past, budget=4, build="newer")[0] == "regressed"
 
 
@@ -122,6 +123,19 @@ def test_a_good_first_start_does_not_dismiss_what_earlier_nights_point_to(starts
 def test_only_nights_of_the_same_build_add_up_to_a_pass(starts, build, outcome):
     past = [night("inconclusive", 0, width=0.07)] * 6
     assert judged(starts((90, *ROUGH), ROUGH), *past, budget=4, build=build)[0] == outcome
+
+
+@pytest.mark.parametrize("rate", [70, 85])
+def test_good_nights_of_the_same_build_do_not_clear_a_loss_tonight(starts, rate):
+    past = [night("pass", 0)] * 2
+    assert judged(starts((rate, rate + 2, rate - 2), (100, 102, 98)), *past)[0] == "regressed"
+
+
+def test_without_a_reference_a_standing_change_beyond_the_tolerance_is_a_cause():
+    past = [
+        night("inconclusive", -0.12, 0.15, nights=0).replace(at=NOON + timedelta(day)) for day in range(3)
+    ]
+    assert state_after(past).stays_undecided
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,12 @@ def _only_by_noise(night: Point | PastNight) -> bool:
 
 
 def _may_be_noise(metric: str, settled: Settled) -> bool:
-    """An interval that is inside the tolerance was left open for some other reason."""
-    best, worst = sorted(settled.interval, key=scale_of(metric).loss_of)
-    points_to_a_loss = scale_of(metric).loss_of(best) > 0 and abs(settled.change) > settled.tolerance
+    """An interval that is inside the tolerance was left open for some other reason.
+
+    Against stored starts nothing adds up to a verdict, so there the change alone has to count.
+    """
+    loss_of = scale_of(metric).loss_of
+    best, worst = sorted(settled.interval, key=loss_of)
+    worse = loss_of(best if settled.nights else settled.change) > 0
+    points_to_a_loss = worse and abs(settled.change) > settled.tolerance
     return abs(worst) > settled.tolerance and not points_to_a_loss

@@ -100,7 +100,9 @@ class CaseTrial(Trial):
         obstacle = screened.obstacle or idling([screened.screen])
         self._obstacle = obstacle if reference else "there is no reference build to start"
         in_pairs = policy.allows_pairs and not self._obstacle
-        super().__init__(self.case.id, policy.least_tolerance, side_by_side=in_pairs)
+        super().__init__(
+            self.case.id, policy.least_tolerance, side_by_side=in_pairs, asked_for=bool(policy.side_by_side)
+        )
         self._baseline = None if pull_request else screened.baseline
         self._expected, self._output = screened.expected, OutputVerdict()
         self._has_reference, self._pull_request, self._alpha = reference, pull_request, alpha

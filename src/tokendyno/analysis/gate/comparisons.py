@@ -40,7 +40,10 @@ class ComparisonTrial(Trial):
 
     def __init__(self, claim: Comparison, case: Case, ours: CaseResult, theirs: CaseResult) -> None:
         """`case` is the one that the claim is about, and its policy counts."""
-        super().__init__(claim.name, claim.tolerance, side_by_side=case.policy.allows_pairs)
+        asked_for = bool(case.policy.side_by_side)
+        super().__init__(
+            claim.name, claim.tolerance, side_by_side=case.policy.allows_pairs, asked_for=asked_for
+        )
         self._claim, self._case, self._scale = claim, case, scale_of(claim.metric)
         self._ruling = Ruling(Outcome.INCONCLUSIVE, Need.REQUIRED)
         self._sides: dict[Arm, CaseResult] = {"candidate": ours, "reference": theirs}
@@ -53,7 +56,7 @@ class ComparisonTrial(Trial):
         self._given = len(self.samples)
         if self.side_by_side and (why := idling(self.samples)):
             self.side_by_side = False
-            self.notes += [f"{NOT_SIDE_BY_SIDE}: {why}"] if case.policy.side_by_side else []
+            self.notes += [f"{NOT_SIDE_BY_SIDE}: {why}"] if asked_for else []
         if not self.ended:
             self._weigh()
 

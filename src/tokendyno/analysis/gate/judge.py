@@ -62,12 +62,7 @@ def judge(
 
 def _with_the_reference(known: Sequence[Case], judgements: Mapping[str, Judgement]) -> Planner[Judgements]:
     """A pull request's known fault is excused only if the reference has it too, which takes a start."""
-    orders = [
-        Order(case)
-        for case in known
-        if judgements[case.id].outcome.at_fault
-        and all(sample.arm == "candidate" for sample in judgements[case.id].samples)
-    ]
+    orders = [Order(case) for case in known if _lacks_the_reference(judgements[case.id])]
     if not orders:
         return {}
     event = yield Measure(("reference",), orders)
@@ -75,6 +70,15 @@ def _with_the_reference(known: Sequence[Case], judgements: Mapping[str, Judgemen
         name: judgements[name]._replace(samples=(*judgements[name].samples, *samples))
         for name, samples in event.samples.items()
     }
+
+
+def _lacks_the_reference(judgement: Judgement) -> bool:
+    """Only a lone start can be held to a floor or ceiling."""
+    missed = any(limit.outcome.at_fault for limit in judgement.limits)
+    theirs = [
+        one for one in judgement.samples if one.arm == "reference" and not (missed and one.side_by_side)
+    ]
+    return judgement.outcome.at_fault and not theirs
 
 
 def collect(cases: Sequence[ScreenedCase], wanted: int) -> Planner[Judgements]:

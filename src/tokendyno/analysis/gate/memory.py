@@ -15,6 +15,7 @@ from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import Baseline, Outcome
 
 RECENT_NIGHTS = 30  # how far back the history counts towards the noise and the evidence
+_SLOW_NIGHTS = 2  # before tonight, after which a slow runner is no passing spell
 # On other nights the code may have been at another level, or the engine broken.
 _USUAL = (Outcome.PASS, Outcome.INCONCLUSIVE, Outcome.NO_BASELINE, Outcome.ENVIRONMENT_SHIFTED)
 
@@ -44,6 +45,10 @@ class Memory(NamedTuple):
     last: Confirmed | None = None  # the latest that was decided
     evidence: Sequence[Confirmed] = ()  # from starts of both builds, oldest first, with no night in two
     screen_has_misled: bool = False  # lately it raised a doubt, and further starts showed nothing
+    latest: Sequence[float] = ()  # the losses of the last few nights since the level was set
+
+    def was_slow_lately(self, margin: float) -> bool:
+        return len(self.latest) == _SLOW_NIGHTS and min(self.latest) > mean_of(self.level) + margin
 
 
 def recall(
@@ -54,8 +59,9 @@ def recall(
         return Memory()
     by_accept = groupby(sorted(baseline.starts, key=lambda start: start.added), lambda start: start.added)
     groups = [readings for _, starts in by_accept if (readings := readings_of(list(starts), metric))]
+    series = _series(metric, baseline, past)
     nights = max(
-        between_nights(_series(metric, baseline, past)),
+        between_nights(series),
         between_nights([[mean_of(group) for group in groups]]),
         key=lambda variance: variance.df,
     )
@@ -69,6 +75,7 @@ def recall(
         last=next((one for one in reversed([*older, *recent]) if not one.outcome.undecided), None),
         evidence=_evidence(recent),
         screen_has_misled=any(one.outcome is Outcome.PASS and not one.proved for one in recent),
+        latest=series[-1][-_SLOW_NIGHTS:],
     )
 
 
@@ -106,8 +113,11 @@ def _series(metric: str, baseline: Baseline, past: Sequence[PastNight]) -> list[
     """Apart before and after the level was set, since that may have been a step."""
     scale, since = scale_of(metric), baseline.level_starts[0].at.timestamp()
     usual = [night for night in past if night.outcome in _USUAL and night.values.get(metric, 0) > 0]
-    parts = groupby(usual[-RECENT_NIGHTS:], lambda night: night.at.timestamp() < since)
-    return [scale.losses(night.values[metric] for night in nights) for _, nights in parts]
+    recent = usual[-RECENT_NIGHTS:]
+    return [
+        scale.losses(night.values[metric] for night in recent if (night.at.timestamp() >= since) is after)
+        for after in (False, True)
+    ]
 
 
 def past_of(cases: Sequence[Case], history: History) -> dict[str, tuple[PastNight, ...]]:

@@ -13,7 +13,7 @@ from tokendyno.analysis.gate.noise import KnownNoise, Reading, first_rounds, mea
 from tokendyno.analysis.gate.pooling import clearest_run, pooled
 from tokendyno.analysis.gate.rules import Need, Ruling, Starts
 from tokendyno.analysis.gate.scale import Scale, scale_of
-from tokendyno.analysis.gate.screen import screened
+from tokendyno.analysis.gate.screen import Screened, screened
 from tokendyno.common.formatting import counted
 from tokendyno.data.verdicts import MetricVerdict, Outcome
 
@@ -67,6 +67,11 @@ class MetricStatus(NamedTuple):
             nights=self.nights,
             proved=self.proved,
         )
+
+
+def _shifted(status: MetricStatus, drift: Estimate, method: str) -> MetricStatus:
+    """What is shown is then the runner's change."""
+    return status._replace(outcome=Outcome.ENVIRONMENT_SHIFTED, estimate=drift, method=method, nights=0)
 
 
 @dataclass(frozen=True)
@@ -125,6 +130,8 @@ class MetricJudge:
         estimate = self._against_level(candidate)
         margin, counted_exactly = self._margin(estimate), not estimate.standard_error
         found = screened(estimate, margin, self.memory, can_refer=can_refer, can_pair=can_pair)
+        if found.outcome is Outcome.REGRESSED and not self._is_shown_beyond(estimate, margin):
+            found = Screened()
         method = "exact" if counted_exactly else self._stored_method(candidate)
         proved = counted_exactly and rules.proves_a_loss(estimate, margin)
         if found.as_before:
@@ -160,7 +167,7 @@ class MetricJudge:
         if not (shifted and cleared and tonight.loss > status.margin / 2):
             return status
         method = f"{counted(len(before), 'start')} of the reference build against {len(level)} stored"
-        return status._replace(outcome=Outcome.ENVIRONMENT_SHIFTED, estimate=drift, method=method, nights=0)
+        return _shifted(status, drift, method)
 
     def _side_by_side(self, before: Readings, after: Readings, alone: Readings) -> MetricStatus:
         """Pairs give only the change. It is shown at the level of the candidate `alone`."""
@@ -168,7 +175,13 @@ class MetricJudge:
         estimate = estimate._replace(before=mean_of(alone) - estimate.loss, after=mean_of(alone))
         method = f"{counted(len(after), 'pair')} side by side"
         starts = self._starts(len(after), len(before), alone[:1])
-        return self._with_earlier_nights(self._confirmed(estimate, method, starts), starts)
+        status = self._with_earlier_nights(self._confirmed(estimate, method, starts), starts)
+        # Pairs are made for a busy spell, and pass in one. A runner that stays slow is worth a look.
+        cleared = status.outcome is Outcome.PASS and not status.need
+        if not (cleared and self.runner_is_slower(status) and self.memory.was_slow_lately(status.margin)):
+            return status
+        method = f"{self._stored_method(alone)}; the reference build beside it is as slow"
+        return _shifted(status, self._against_level(alone), method)
 
     def _starts(self, candidates: int, references: int | None, screen: Readings) -> Starts:
         own = self._against_level(screen) if screen and self.memory.level else None
@@ -177,24 +190,27 @@ class MetricJudge:
     def _with_earlier_nights(self, tonight: MetricStatus, starts: Starts) -> MetricStatus:
         """They may prove a loss that tonight shows too. Only those of this very build may clear it."""
         tonight = tonight._replace(nights=1 if self.memory.level else 0)
-        evidence = self.memory.evidence
-        if not (
-            evidence and rules.enough_for_a_pass(tonight.margin, starts) and tonight.estimate.standard_error
-        ):
+        evidence, margin = self.memory.evidence, tonight.margin
+        can_pool = evidence and tonight.estimate.standard_error and not self._scale.stepped
+        if not (can_pool and rules.enough_for_a_pass(margin, starts)):
             return tonight
-        if tonight.outcome in (Outcome.REGRESSED, Outcome.IMPROVED):
+        if tonight.outcome is Outcome.PASS:
+            small = None if tonight.proved else self._proved_over_nights(tonight, starts, above=0)
+            return small if small and small.outcome is Outcome.PASS else tonight
+        if tonight.outcome is not Outcome.INCONCLUSIVE:
             return tonight
+        large = self._proved_over_nights(tonight, starts, above=rules.SURELY_ABOVE * margin)
+        if large and large.outcome is Outcome.REGRESSED:
+            return large
+        own = self._pooled(tonight, list(takewhile(lambda one: one.same_build, reversed(evidence))), starts)
+        return own if own.outcome is Outcome.PASS and tonight.estimate.loss <= margin else tonight
 
-        nights = clearest_run([*(one.estimate for one in evidence), tonight.estimate])
+    def _proved_over_nights(self, tonight: MetricStatus, starts: Starts, above: float) -> MetricStatus | None:
+        evidence = self.memory.evidence
+        nights = clearest_run([*(one.estimate for one in evidence), tonight.estimate], above)
         run = self._pooled(tonight, evidence[len(evidence) + 1 - nights :], starts)
         proved = run.estimate.loss > run.estimate.half_width(self.alpha)
-        shown = proved and rules.still_shows(tonight.estimate, run.estimate.loss)
-        if tonight.outcome is Outcome.PASS:
-            return run if shown and run.outcome is Outcome.PASS and not tonight.proved else tonight
-        if shown and run.outcome is Outcome.REGRESSED:
-            return run
-        run = self._pooled(tonight, list(takewhile(lambda one: one.same_build, reversed(evidence))), starts)
-        return run if run.outcome is Outcome.PASS else tonight
+        return run if proved and rules.still_shows(tonight.estimate, run.estimate.loss) else None
 
     def _pooled(self, tonight: MetricStatus, earlier: Sequence[Confirmed], starts: Starts) -> MetricStatus:
         if not earlier:

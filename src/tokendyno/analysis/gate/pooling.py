@@ -20,11 +20,11 @@ def pooled(nights: Sequence[Estimate]) -> Estimate:
     return Estimate(0, loss, 1 / math.sqrt(sum(weights)), _DF)
 
 
-def clearest_run(nights: Sequence[Estimate]) -> int:
-    """How many of the latest nights show a loss most clearly. It may have begun on any of them."""
+def clearest_run(nights: Sequence[Estimate], above: float) -> int:
+    """How many of the latest nights most clearly show a loss `above` this. It may have begun on any."""
 
     def clearness(count: int) -> float:
         run = pooled(nights[-count:])
-        return run.loss / run.standard_error
+        return (run.loss - above) / run.standard_error
 
     return max(range(1, len(nights) + 1), key=clearness)

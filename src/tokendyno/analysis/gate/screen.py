@@ -58,5 +58,5 @@ def _is_suspected(memory: Memory, margin: float) -> bool:
     if not (memory.evidence and memory.evidence[-1].outcome.undecided):
         return False
     earlier = [one.estimate for one in memory.evidence]
-    run = pooled(earlier[-clearest_run(earlier) :])
+    run = pooled(earlier[-clearest_run(earlier, rules.SURELY_ABOVE * margin) :])
     return run.loss > max(margin, run.half_width(rules.SCREEN_MISSES))

@@ -33,8 +33,10 @@ class Trial(ABC):
     sharing = 1  # so many trials, itself included, make their rounds in the coming start
     memory_mb: float | None = None  # of one engine, where nobody has asked yet whether two fit
 
-    def __init__(self, name: str, tolerance: float, *, side_by_side: bool) -> None:
+    def __init__(self, name: str, tolerance: float, *, side_by_side: bool, asked_for: bool) -> None:
+        """`asked_for` says that pairs are not merely the default, so that their absence needs a word."""
         self.name, self._tolerance, self.side_by_side = name, tolerance, side_by_side
+        self._pairs_asked_for = asked_for
         self.samples: list[Sample] = []
         self.pairs: list[Pair] = []  # the good ones
         self.ended: tuple[Outcome, str] | None = None
@@ -81,6 +83,9 @@ class Trial(ABC):
             self.cannot_start(move, event.error)
         elif move != "pair":
             self.add(move, samples[0] if samples else None)
+        elif event.refused and not (self.pairs or self._pairs_asked_for):
+            self.side_by_side = False
+            self._weigh()
         elif event.error:  # if it is more than the pairing, a lone start will meet it again
             self.cannot_pair(event.error.problem)
         elif samples:

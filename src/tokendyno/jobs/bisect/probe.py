@@ -45,7 +45,10 @@ class Prober:
         self._launched, self._most_starts = 0, math.inf  # for the present probe
         self._disturbed_pairs = 0  # in a row
         self._alone_because = earlier[-1].alone_because if earlier else ""
-        self._pairs_wanted = _pairs_wanted(task.case, earlier)
+        # Engines that start together slow each other.
+        self._pairs_wanted = _pairs_wanted(task.case, earlier) and "startup_s" not in task.symptoms
+        if not (self._pairs_wanted or self._alone_because) and any(one.starts > 1 for one in earlier):
+            self._alone_because = "the case now has `side_by_side: false`"
         self._pairs: dict[Build, list[Sequence[Sample]]] = defaultdict(list)  # beside the good end
         if not set(EVENTS) & set(task.symptoms):  # every start counts, so none is kept for what is not sought
             self._case = task.case.replace(policy=task.case.policy.replace(answers=False, linger_s=0))
