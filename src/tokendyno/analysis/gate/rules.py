@@ -135,9 +135,10 @@ def _enough_for_a_change(estimate: Estimate, margin: float, alpha: float, starts
     """Some engines now and then come up at another speed, and a few such starts in a row are not rare."""
     screen = starts.screen if starts.screen and still_shows(starts.screen, estimate.loss) else None
     candidates = starts.candidates + bool(screen)
-    too_large = starts.references and abs(estimate.loss) > OTHER_SPEED and not starts.screen_has_misled
-    if screen and too_large and screen_can_tell(screen, margin / 2) and is_beyond(screen, margin, alpha):
-        return True
+    if screen and starts.references and min(abs(screen.loss), abs(estimate.loss)) > OTHER_SPEED:
+        steady = screen_can_tell(screen, margin / 2) and not starts.screen_has_misled
+        if steady and is_beyond(screen, margin, alpha):
+            return True
     varied = estimate.sampling_error > margin / 4 and abs(estimate.loss) < GROSS_LOSS
     backed = screen or starts.references is None or starts.references >= FEWEST_EACH
     return bool(backed) and candidates >= FEWEST_STARTS + varied
