@@ -33,7 +33,7 @@ from benchmarks.gate_simulation import (
     Setting,
     nights,
 )
-from benchmarks.targets import report
+from benchmarks.targets import at_least, at_most, report
 from tokendyno.analysis.gate.case_state import state_after
 from tokendyno.data.verdicts import Outcome
 
@@ -122,13 +122,6 @@ def of_a_night(share, name):
     return 1 - (1 - share) ** (SETTINGS[name].cases_in_run / WORKLOADS)
 
 
-def bound(what, value, least=None, most=None):
-    met = value >= least if most is None else value <= most
-    return f"{what}: {value:.4g}, " + (
-        f"at least {least:.4g}" if most is None else f"at most {most:.4g}"
-    ), met
-
-
 def row(*cells):
     print(f"| {' | '.join(cells)} |", flush=True)
 
@@ -158,9 +151,9 @@ def unchanged_nights(measure, names):
         row(name, f"{minutes:.0f}", *shares)
         if held:
             times = simulation.TARGETS * found["minutes"] / LEAST_MINUTES
-            yield bound(f"{name}: times the least cost", times, most=1.3)
-            yield bound(f"{name}: % of nights undecided", 100 * undecided, most=2)
-            yield bound(f"{name}: red nights in 300", 300 * red, most=1)
+            yield at_most(f"{name}: times the least cost", times, 1.3)
+            yield at_most(f"{name}: % of nights undecided", 100 * undecided, 2)
+            yield at_most(f"{name}: red nights in 300", 300 * red, 1)
 
 
 def curves(measure, names):
@@ -173,14 +166,12 @@ def curves(measure, names):
         if not held:
             continue
         everywhere = measure(single_nights, name, Loss(0.03, workloads=WORKLOADS), 200)["any red"]
-        yield bound(f"{name}: % red at 3%", 100 * found["3%"]["red"], most=1)
-        yield bound(
-            f"{name}: % of nights red at 3% in every case", 100 * of_a_night(everywhere, name), most=1
-        )
-        yield bound(f"{name}: % red at 6%", 100 * found["6%"]["red"], least=90)
-        yield bound(f"{name}: % red at 15% in TTFT alone", 100 * found["15% in TTFT"]["red"], least=95)
-        yield bound(
-            f"{name}: % red at 30% within 18 minutes", 100 * found["30%"]["red within 18 minutes"], least=90
+        yield at_most(f"{name}: % red at 3%", 100 * found["3%"]["red"], 1)
+        yield at_most(f"{name}: % of nights red at 3% in every case", 100 * of_a_night(everywhere, name), 1)
+        yield at_least(f"{name}: % red at 6%", 100 * found["6%"]["red"], 90)
+        yield at_least(f"{name}: % red at 15% in TTFT alone", 100 * found["15% in TTFT"]["red"], 95)
+        yield at_least(
+            f"{name}: % red at 30% within 18 minutes", 100 * found["30%"]["red within 18 minutes"], 90
         )
 
 
@@ -205,10 +196,10 @@ def fortnights(measure, names):
             means = (f"{one[mean]:.2f}" for mean in ("later starts", "returns to green"))
             row(name, key, red, f"{one['minutes']:.0f}", *means, f"{one['shown']:.0%}")
         same = found["unchanged"]
-        yield bound(f"{name}: % red within 14 nights at 8%", 100 * found["8%"]["red by night 14"], least=95)
-        yield bound(f"{name}: % of unchanged fortnights red, a metric", 100 * same["red metrics"], most=2)
-        yield bound(f"{name}: % with an issue, a case", 100 * same["issues"], most=5)
-        yield bound(f"{name}: % with an issue, all cases", 100 * of_a_night(same["any issue"], name), most=5)
+        yield at_least(f"{name}: % red within 14 nights at 8%", 100 * found["8%"]["red by night 14"], 95)
+        yield at_most(f"{name}: % of unchanged fortnights red, a metric", 100 * same["red metrics"], 2)
+        yield at_most(f"{name}: % with an issue, a case", 100 * same["issues"], 5)
+        yield at_most(f"{name}: % with an issue, all cases", 100 * of_a_night(same["any issue"], name), 5)
 
 
 def main():
@@ -239,7 +230,7 @@ def main():
         if args.only in "creep":
             weeks = pool.map(creep, [(args.seed, trial) for trial in range(math.ceil(40 * args.scale))])
             targets.append(
-                bound("A creep of 1% a week: the latest week in which it went red", max(weeks), most=8)
+                at_most("A creep of 1% a week: the latest week in which it went red", max(weeks), 8)
             )
     return report(targets)
 

@@ -22,12 +22,10 @@ import psutil
 import pytest
 
 from benchmarks.load import (
+    BUSY,
     CLIENT_CORE,
-    ITL_MS,
     MODEL,
-    REQUESTS,
     SERVER_CORE,
-    STREAMS,
     TOKENS,
     TTFT_MS,
     metronome,
@@ -81,12 +79,17 @@ def watched():
 def one_load(url, tokenizer):
     site = Site(port=0, container=False, model="metronome", hub_cache="")
     dialect = ENGINES["openai"].dialects(factories.target(url=url), site, "completions")[0]
-    shape = {"prompts": REQUESTS, "concurrency": STREAMS, "input_tokens": TOKENS, "output_tokens": TOKENS}
+    shape = {
+        "prompts": BUSY.requests,
+        "concurrency": BUSY.streams,
+        "input_tokens": TOKENS,
+        "output_tokens": TOKENS,
+    }
     truth(url)
     [load] = run_workload(url, dialect, factories.workload(**shape), tokenizer)
     real, values = truth(url), load_values(load)
     assert load.ok.all()
-    ideal = STREAMS * TOKENS / ((TTFT_MS + (TOKENS - 1) * ITL_MS) / 1e3)
+    ideal = BUSY.streams * TOKENS / ((TTFT_MS + (TOKENS - 1) * BUSY.itl_ms) / 1e3)
     return (
         values["ttft_ms.mean"] - real["mean_ttft_ms"],
         100 * (values["tpot_ms.mean"] / real["mean_itl_ms"] - 1),

@@ -5,6 +5,10 @@ def at_most(name, value, most):
     return f"{name}: {value:.3g} (at most {most})", value <= most
 
 
+def at_least(name, value, least):
+    return f"{name}: {value:.3g} (at least {least})", value >= least
+
+
 def report(targets):
     """Prints them, and gives the exit status."""
     print("\nTargets")

@@ -10,9 +10,10 @@ import pytest
 
 from tests.support import factories as make
 from tokendyno.analysis.steps import SHORTEST_LEVEL, change_points, find_steps
+from tokendyno.data.known import FaultState, FaultSummary, Severity
 from tokendyno.data.launch import Build
-from tokendyno.data.nights import Point
-from tokendyno.data.store.history import append_night, read_history
+from tokendyno.data.nights import RECENT_NIGHTS, Point
+from tokendyno.data.store.history import append_night, read_history, read_recent
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
 
 RATE = "output_tokens_per_s"
@@ -40,6 +41,26 @@ def test_nights_come_back_in_time_order_without_what_was_not_measured(tmp_path):
     points = read_history(tmp_path)["t/cpu/chat"]
     assert [point.metrics for point in points] == [{RATE: 100.12}, {RATE: 101.12}, {RATE: 500.12}]
     assert (points[1].build, points[1].seconds) == (Build(commit=f"{1:040x}"), 12.3)
+
+
+def test_the_recent_nights_and_the_last_fault_are_read_without_the_rest(tmp_path, capsys):
+    fault = {"outcome": Outcome.CRASHED, "trouble": FaultState(seen=FaultSummary(severity=max(Severity)))}
+    append_night(tmp_path, night(0, id="weekly/cpu/chat"))
+    for day in range(1, 50):
+        append_night(tmp_path, night(day, **(fault if day in (3, 5, 7) else {})))
+    append_night(tmp_path, night(7))  # its job was run again, and passed
+    whole, recent = read_history(tmp_path), read_recent(tmp_path, ["t/cpu/chat", "weekly/cpu/chat"])
+    assert recent["t/cpu/chat"] == [whole["t/cpu/chat"][4], *whole["t/cpu/chat"][-RECENT_NIGHTS:]]
+    assert recent["weekly/cpu/chat"] == whole["weekly/cpu/chat"]
+    min(files(tmp_path)).write_text("{")
+    read_recent(tmp_path, ["t/cpu/chat"])
+    assert "going on without one night" in capsys.readouterr().err
+
+
+def test_a_long_series_has_its_steps_where_they_are():
+    noise = random.Random(0)
+    values = [noise.gauss(level, 0.01) for level in [0] * 500 + [0.3] * 4 + [0] * 296 + [0.05] * 300]
+    assert change_points(values, 0.2) == [500, 504, 800]
 
 
 def test_the_same_night_is_stored_once_and_a_correction_rewrites_nothing(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokendyno.analysis import shares
+from tokendyno.analysis.client_error import ITL, ClientError
 from tokendyno.analysis.delivery import choices, is_buffered, is_miscounted
 from tokendyno.data.catalog import METRICS, STATISTICS
 from tokendyno.data.evidence import Counter, DeviceSample
@@ -24,7 +25,7 @@ def values(record: Record) -> Values:
     evidence, workload = record.evidence, record.case.workload
     found: Values = dict.fromkeys(METRICS)
     if record.loads:
-        found |= load_values(heaviest(record.loads), workload.goodput)
+        found |= load_values(heaviest(record.loads), workload.goodput, record.case.policy.judged)
         found["cached_share"] = shares.cached_share(record, sum(map(input_tokens, record.loads)))
         found["draft_acceptance"] = shares.draft_acceptance(record)
         found["valid_share"] = shares.valid_share(record.loads)
@@ -47,7 +48,8 @@ def values(record: Record) -> Values:
     }
 
 
-def load_values(timings: Timings, goodput: Goodput | None = None) -> Values:
+def load_values(timings: Timings, goodput: Goodput | None = None, gated: Sequence[str] = ()) -> Values:
+    """ITL is left out where the client blurred it. If it is `gated`, the whole start is set aside instead."""
     seconds = duration_s(timings)
     counts = {
         "output_tokens_per_s": None if is_miscounted(timings) else output_tokens(timings),
@@ -57,13 +59,14 @@ def load_values(timings: Timings, goodput: Goodput | None = None) -> Values:
     found: Values = {}
     for name, count in counts.items():
         found[name] = float(count / seconds) if seconds and count is not None else None
+    blurred = ClientError(timings).of(ITL) and not any(metric.startswith(ITL) for metric in gated)
     has_turns = timings.turn.any()
     for name, latencies in (
         ("first_turn_ttft_ms", _known(ttft_ms(timings)[(timings.turn == 0) & has_turns])),
         ("later_turn_ttft_ms", _known(ttft_ms(timings)[timings.turn > 0])),
         ("ttft_ms", _known(ttft_ms(timings))),
         ("tpot_ms", _known(tpot_ms(timings))),
-        ("itl_ms", _gaps_ms(timings)),
+        (ITL, np.empty(0) if blurred else _gaps_ms(timings)),
         ("e2e_ms", _known(e2e_ms(timings))),
     ):
         found |= {f"{name}.{statistic}": value for statistic, value in summarize(latencies).items()}

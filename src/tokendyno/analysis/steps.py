@@ -1,10 +1,8 @@
 """Lasting changes of level in a case's history. They are advice: the runner drifts too."""
 
 import math
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby, pairwise
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +17,8 @@ SMALLEST_STEP = 0.025
 SHORTEST_LEVEL = 3  # nights; anything shorter is a spike
 _PENALTY = 3  # for each step, in units of noise x log(nights); benchmarks/steps.py shows what it gives
 _QUIETEST = 0.001  # a series of repeated values must not make every wobble a step
+_MOST_EXACT_LEVELS = 100
+_ALIKE = 0.01  # of the penalty, which comes to a fifth of the noise
 
 # A series has two speeds if it jumps between nights often, far, and by about the same amount each time.
 _FEWEST_JUMPS = 8
@@ -99,8 +99,8 @@ def _steps(points: list[Point], metric: str) -> list[Step]:
 def _fit_one_speed(logs: Floats) -> tuple[list[int], list[float]]:
     """Where new levels begin, and every level."""
     noise = max(float(np.median(np.abs(np.diff(logs)))), _QUIETEST)
-    edges = change_points(logs.tolist(), _PENALTY * noise * math.log(len(logs)))
-    return edges, [median(stretch) for stretch in np.split(logs, edges)]
+    edges = change_points(logs, _PENALTY * noise * math.log(len(logs)))
+    return edges, [float(np.median(stretch)) for stretch in np.split(logs, edges)]
 
 
 def _two_speeds(logs: Floats) -> _TwoSpeeds | None:
@@ -122,48 +122,47 @@ def _fit_two_speeds(
     logs: Floats, speeds: _TwoSpeeds, higher_is_better: bool
 ) -> tuple[list[int], list[float]]:
     """Like `_fit_one_speed`, but a level may also be a pair of speeds, reported as the better one."""
-    levels = np.unique(logs)
+    penalty = _PENALTY * speeds.noise * math.log(len(logs))
+    levels = _possible_levels(logs, penalty)
     worse = levels - speeds.gap if higher_is_better else levels + speeds.gap
     # A pair pays for the coin toss each night, so that staying on the worse speed for good is still a step.
     toss = speeds.noise * math.log(2)
-
-    def errors(value: float) -> Floats:
-        alone = np.abs(value - levels)
-        paired = np.minimum(alone, np.abs(value - worse)) + toss
-        return np.concatenate([alone, paired])
-
-    edges = _best_edges(map(errors, logs), 2 * len(levels), _PENALTY * speeds.noise * math.log(len(logs)))
-    best = [np.argmin(sum(map(errors, stretch))) for stretch in np.split(logs, edges)]
+    alone = np.abs(logs[:, None] - levels)
+    errors = np.hstack([alone, np.minimum(alone, np.abs(logs[:, None] - worse)) + toss])
+    edges = _best_edges(errors, penalty)
+    best = [stretch.sum(axis=0).argmin() for stretch in np.split(errors, edges)]
     return edges, [levels[index % len(levels)] for index in best]
 
 
-def change_points(values: Sequence[float], penalty: float) -> list[int]:
-    """Where new levels begin, in the fit with the least absolute error plus `penalty` a level (L1 Potts).
+def change_points(values: Sequence[float] | Floats, penalty: float) -> list[int]:
+    """Where new levels begin, in the fit with the least absolute error plus `penalty` a level (L1 Potts)."""
+    series = np.asarray(values, np.float64)
+    return _best_edges(np.abs(series[:, None] - _possible_levels(series, penalty)), penalty)
 
-    A best level is a median, and so one of the values: dynamic programming over those is exact.
-    """
+
+def _possible_levels(values: Floats, penalty: float) -> Floats:
+    """A best level is a median, and so one of the values. In a long series, one of those alike will do."""
     levels = np.unique(values)
-    return _best_edges((np.abs(value - levels) for value in values), len(levels), penalty)
+    if len(levels) <= _MOST_EXACT_LEVELS:
+        return levels
+    _, firsts = np.unique((levels / (_ALIKE * penalty)).round(), return_index=True)
+    return levels[firsts]
 
 
-def _best_edges(errors: Iterable[Floats], levels: int, penalty: float) -> list[int]:
-    """`errors` holds, for each night, its error at each of so many `levels`."""
-    # By level: the error of all values so far, the least cost less that error, and where that level began.
-    error, least, began = np.zeros(levels), np.full(levels, np.inf), np.zeros(levels, int)
-    recent = deque([error], SHORTEST_LEVEL)
-    costs, beginnings = [0.0], [0]  # of the best fit to the first so many values
-    for count, of_night in enumerate(errors, 1):
-        begin = count - SHORTEST_LEVEL
-        if begin >= 0:
-            opening = costs[begin] + penalty - recent[0]
-            began[opening < least] = begin
-            least = np.minimum(least, opening)
-        error = error + of_night
-        recent.append(error)
-        best = (least + error).argmin()
-        costs.append(least[best] + error[best])
-        beginnings.append(int(began[best]))
-    edges = [len(beginnings) - 1]
-    while edges[0]:
-        edges.insert(0, beginnings[edges[0]])
+def _best_edges(errors: Floats, penalty: float) -> list[int]:
+    """`errors` has a row for each night and a column for each level. Each pass allows one level more."""
+    so_far = np.vstack([np.zeros(errors.shape[1]), errors.cumsum(axis=0)])
+    costs = np.full(len(so_far), np.inf)  # of the best fit to the first so many nights
+    costs[0] = 0
+    while True:
+        opening = costs[:-SHORTEST_LEVEL, None] + penalty - so_far[:-SHORTEST_LEVEL]
+        closed = np.minimum.accumulate(opening) + so_far[SHORTEST_LEVEL:]  # by the last level
+        least = closed.min(axis=1)
+        if not (least < costs[SHORTEST_LEVEL:]).any():
+            break
+        costs[SHORTEST_LEVEL:] = least
+    edges = [len(errors)]
+    while edges[0] >= SHORTEST_LEVEL:
+        latest = edges[0] - SHORTEST_LEVEL  # that the level before this edge can have begun
+        edges.insert(0, int(opening[: latest + 1, closed[latest].argmin()].argmin()))
     return edges[1:-1]

@@ -1,6 +1,7 @@
 """The `tokendyno` command. Each subcommand is a module with `configure(parser)` and `main(args)`."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -32,6 +33,7 @@ COMMANDS = {
     "prune": "remove old results, but none that a baseline or an open bisect needs",
     "clean": "remove what dead runs left behind",
 }
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # Python's 700 walk the imports and a long history again and again
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 
@@ -55,6 +57,7 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # an engine's text must print in an ASCII locale too
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
         with interruptible(), own_faults():

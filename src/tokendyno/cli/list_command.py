@@ -14,7 +14,7 @@ from tokendyno.common.errors import Exit, InputError
 from tokendyno.common.formatting import counted, duration, number
 from tokendyno.data.specs import Case, Matrix, Range, Target, Workload
 from tokendyno.data.store.baselines import read_baseline
-from tokendyno.data.store.history import read_history
+from tokendyno.data.store.history import read_recent
 from tokendyno.data.verdicts import Baseline
 from tokendyno.jobs.run.costs import TargetCost, cost_of
 from tokendyno.jobs.run.selection import by_target, choose_cases, comparisons_among, open_matrix
@@ -102,7 +102,8 @@ def main(args: argparse.Namespace) -> int:
     if not chosen:  # tags hold a target back from running, not from being seen
         tags = {tag for case in matrix.cases for tag in case.target.tags}
         options = replace(options, tag=tuple(tags))
-    cases, history = choose_cases(matrix, options), read_history(options.history)
+    cases = choose_cases(matrix, options)
+    history = read_recent(options.history, [case.id for case in cases])
     comparisons, costs = comparisons_among(matrix, cases), []
     for target, own in by_target(cases):
         found = {case.id: _baseline(options.baselines, case) for case in own}

@@ -11,7 +11,7 @@ from tokendyno.common.errors import Exit
 from tokendyno.data.nights import History, Plan
 from tokendyno.data.options import DEFAULT_BASELINES, DEFAULT_MATRIX, DEFAULT_RESULTS
 from tokendyno.data.store.files import read_model, write_model
-from tokendyno.data.store.history import read_history
+from tokendyno.data.store.history import read_history, read_recent
 from tokendyno.data.store.results import read_summary
 from tokendyno.data.verdicts import Summary
 from tokendyno.jobs.nightly import job, webhook
@@ -27,7 +27,7 @@ from tokendyno.jobs.run.selection import open_matrix
 from tokendyno.matrix.select import select
 from tokendyno.report.annotations import annotations
 from tokendyno.report.markdown import summary_markdown
-from tokendyno.report.overview import tally
+from tokendyno.report.overview import gated_in, tally
 from tokendyno.report.page import write_page
 
 _DEFAULT = "default: %(default)s"
@@ -99,14 +99,14 @@ def _words(given: list[str] | None) -> list[str]:
 
 def _with_tonight(folder: Path | None, summary: Summary) -> History:
     """For a step that has read the history once, and so has named what is damaged."""
-    return read_history(folder, including=[summary], warn=lambda _: None)
+    return read_history(folder, including=[summary], warn=lambda _: None, metrics=gated_in(summary))
 
 
 def _plan(args: argparse.Namespace) -> int:
     matrix = open_matrix(args.matrix or DEFAULT_MATRIX)
     cases = select(matrix, marker=args.marker or "", cases=_words(args.case), tags=_words(args.tag))
     with history_folder() as folder:
-        history = read_history(folder, warn=job.warn)
+        history = read_recent(folder, [case.id for case in cases], job.warn)
     seconds, past = expected_seconds(cases, history), past_of(cases, history)
     shards = shards_of(cases, matrix.comparisons, seconds, args.shard_minutes * 60)
     pull = pull_request_in_checkout(cases, args.base) if args.pull_request else None
@@ -122,7 +122,8 @@ def _merge(args: argparse.Namespace) -> int:
     matrix, plan = open_matrix(args.matrix), read_model(args.plan, Plan, "plan")
     page = args.results / "report.html"
     with history_folder() as folder:
-        summary = merge(matrix, plan, args.shards, args.results, read_history(folder, warn=job.warn))
+        recent = read_recent(folder, [case for shard in plan.shards for case in shard.cases], job.warn)
+        summary = merge(matrix, plan, args.shards, args.results, recent)
         print(annotations(summary), end="")
         job.add_to_summary(summary_markdown(summary, _with_tonight(folder, summary)))
         write_page(page, [args.results], folder)
@@ -133,7 +134,7 @@ def _merge(args: argparse.Namespace) -> int:
 def _publish(args: argparse.Namespace) -> int:
     github, summary = GitHub.of_this_job(), read_summary(args.results)
     with history_folder() as folder:
-        earlier, history = read_history(folder, warn=job.warn), _with_tonight(folder, summary)
+        earlier, history = read_history(folder, warn=job.warn, metrics=()), _with_tonight(folder, summary)
         outbox = webhook.Outbox(folder)
     issues: dict[str, int] = {}
     try:  # a refusal of the issues must not cost the history, nor the other way round

@@ -10,6 +10,8 @@ from tokendyno.data.known import FaultState
 from tokendyno.data.launch import Build
 from tokendyno.data.verdicts import Outcome
 
+RECENT_NIGHTS = 30  # how far back the history counts towards the noise, the evidence and earlier verdicts
+
 
 class Settled(Spec):
     """What the confirming starts of one night showed of one metric. Its figures are those of the verdict."""

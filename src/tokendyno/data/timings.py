@@ -32,6 +32,9 @@ class ClientLag(Spec):
     held_ms: float = 0  # 1% of the chunks were read after a hold-up of this length or more
     late_ms: float = 0  # how long a due request waited with a connection at hand, on average
     cores: float = 0
+    # How late the times of first and of last chunks are, on average. They are noted before they are read.
+    first_ms: float | None = None
+    last_ms: float | None = None
 
 
 class ErrorKind(Spec):

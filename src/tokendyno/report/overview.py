@@ -98,6 +98,16 @@ def gated_metrics(result: CaseResult) -> list[str]:
     return [name for name in names if name in METRICS]
 
 
+def gated_in(summary: Summary) -> set[str]:
+    """All that a report, an issue or a bisect wants of the history."""
+    claimed = {one.comparison.metric for one in summary.comparisons}
+    return {
+        *GATED_BY_DEFAULT,
+        *claimed,
+        *(name for result in summary.cases for name in gated_metrics(result)),
+    }
+
+
 def deciding_metrics(result: CaseResult) -> list[str]:
     """Those that made the outcome other than a plain pass."""
     notable = (Outcome.INCONCLUSIVE, Outcome.ENVIRONMENT_SHIFTED, Outcome.IMPROVED)

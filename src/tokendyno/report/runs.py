@@ -12,7 +12,7 @@ from tokendyno.data.store.history import read_history
 from tokendyno.data.store.results import folder_of, read_summary
 from tokendyno.data.store.runs import earlier_runs
 from tokendyno.data.verdicts import Outcome, Summary
-from tokendyno.report.overview import words
+from tokendyno.report.overview import gated_in, words
 
 _EARLIER_RUNS = 20
 
@@ -42,7 +42,7 @@ def read_runs(results: Sequence[Path], history: Path | None) -> Runs:
     )
     # The page of an old run shows what was known then.
     end = _started(read[-1])
-    stored = read_history(history, summaries)
+    stored = read_history(history, summaries, metrics=gated_in(merged))
     known = {case: [one for one in points if one.at.timestamp() <= end] for case, points in stored.items()}
     folders = {case: folder for case, (_, _, folder) in latest.items()}
     return Runs(summaries, merged, folders, known, list(_earlier(results, set(latest))))

@@ -4,8 +4,10 @@ from tests.measure.load.replay import record_of, replay
 from tests.measure.load.wire_server import DONE, text, usage
 from tests.support import factories
 from tokendyno.analysis.diagnosis import diagnose
-from tokendyno.analysis.metrics import load_values
+from tokendyno.analysis.metrics import load_values, values
+from tokendyno.data.catalog import GATED_BY_DEFAULT
 from tokendyno.data.evidence import Evidence
+from tokendyno.data.specs import Policy
 from tokendyno.data.timings import ClientLag
 
 PROSE = [f" w{number}" for number in range(100)]
@@ -31,22 +33,55 @@ def test_a_clean_load_has_no_finding():
     assert kinds(answer(), answer()) == {}
 
 
+RATE, TTFT, TPOT = "output tokens/s", "TTFT p50", "TPOT p50"
+WATCHED = {"first_ms": 0.3, "last_ms": 2}
+
+
+def client_finding(lag, stream, metrics=GATED_BY_DEFAULT, **info):
+    record = record_of(load_of(stream, stream, client=lag, **info))
+    record = record.replace(case=record.case.replace(policy=Policy(metrics=metrics)))
+    found = [finding for finding in diagnose(record) if finding.kind.startswith("client_")]
+    return (found[0] if found else None), values(record)
+
+
 @pytest.mark.parametrize(
-    ("lag", "stream", "rate", "limited"),
+    ("lag", "stream", "load", "off"),
     [
-        (ClientLag(lag_ms=1.5, held_ms=30, cores=0.97), answer(), None, False),
-        (ClientLag(lag_ms=0.6), answer(ttft_ms=1, gap_ms=0.3), None, False),
-        (ClientLag(lag_ms=12), answer(), None, True),
-        (ClientLag(lag_ms=1, held_ms=400), answer(), None, True),
+        (ClientLag(lag_ms=1.5, held_ms=30, cores=0.97), answer(), {}, ""),
+        (ClientLag(lag_ms=0.6), answer(ttft_ms=1, gap_ms=0.3), {}, ""),
+        (ClientLag(lag_ms=12), answer(), {}, TTFT),  # as recorded before the two ends had their own waits
+        (ClientLag(lag_ms=12, **WATCHED), answer(), {}, ""),
+        (ClientLag(lag_ms=12, first_ms=9, last_ms=9), answer(), {}, TTFT),
+        (ClientLag(lag_ms=40, first_ms=0.3, last_ms=40), answer(), {}, f"{RATE}, {TPOT}"),
         # A CPU engine takes the client's core, and its latencies dwarf the lag.
-        (ClientLag(lag_ms=12, held_ms=400, late_ms=30), answer(ttft_ms=4000, gap_ms=90), 2, False),
-        (ClientLag(lag_ms=40), answer(ttft_ms=4000, gap_ms=1), None, True),
-        (ClientLag(late_ms=200), answer(), 500, True),
-        (ClientLag(late_ms=200), answer(), None, False),
+        (ClientLag(lag_ms=12, held_ms=400, late_ms=30), answer(ttft_ms=4000, gap_ms=90), {"rate": 2}, ""),
+        (ClientLag(lag_ms=40), answer(ttft_ms=4000, gap_ms=1), {}, TPOT),
+        (ClientLag(late_ms=200), answer(), {"rate": 500}, RATE),
+        (ClientLag(late_ms=200), answer(), {}, ""),
+        # Each place stays idle until its answer has been read, which only matters if it is filled again.
+        (ClientLag(lag_ms=60, **WATCHED), answer(), {"concurrency": 1}, RATE),
+        (ClientLag(lag_ms=60, **WATCHED), answer(), {"concurrency": 2}, ""),
     ],
 )
-def test_the_clients_error_is_judged_against_what_was_measured(lag, stream, rate, limited):
-    assert kinds(stream, client=lag, rate=rate) == ({"client_limited": True} if limited else {})
+def test_client_limited_names_the_gated_numbers_that_are_off(lag, stream, load, off):
+    finding, _ = client_finding(lag, stream, **load)
+    assert bool(finding and finding.disturbs) == bool(off)
+    assert not off or (finding.kind == "client_limited" and f"are in {off}:" in finding.message)
+
+
+@pytest.mark.parametrize("lag", [ClientLag(lag_ms=12, **WATCHED), ClientLag(held_ms=400, **WATCHED)])
+def test_a_blurred_itl_is_left_out_unless_it_is_gated(lag):
+    finding, found = client_finding(lag, answer())
+    assert (finding.kind, finding.disturbs, found["itl_ms.p99"]) == ("client_lag", False, None)
+    assert found["tpot_ms.p50"] == pytest.approx(10)
+    finding, found = client_finding(lag, answer(), ["itl_ms.p99"])
+    assert (finding.kind, "ITL p99" in finding.message) == ("client_limited", True)
+
+
+def test_a_rare_hold_up_puts_off_a_tail_but_no_median():
+    lag = ClientLag(held_ms=400, **WATCHED)
+    assert client_finding(lag, answer(), ["ttft_ms.p99"])[0].disturbs
+    assert not client_finding(lag, answer(), ["ttft_ms.p50"])[0].disturbs
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ FINDINGS = (
     # The start did not measure the engine.
     reading.client_suspended,
     reading.client_limited,
+    reading.client_lag,
     reading.buffered_stream,
     reading.hidden_reasoning,
     devices.throttled_device,

@@ -10,13 +10,13 @@ from itertools import takewhile
 from tokendyno.analysis.gate import rules
 from tokendyno.analysis.gate.comparisons import ComparisonTrial
 from tokendyno.analysis.gate.estimate import Estimate, against_limit, paired
-from tokendyno.analysis.gate.memory import RECENT_NIGHTS, recall
+from tokendyno.analysis.gate.memory import recall
 from tokendyno.analysis.gate.noise import KnownNoise, Reading
 from tokendyno.analysis.gate.samples import usable, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.sample import unmet_requirement
 from tokendyno.data.measurement_key import MeasurementKey
-from tokendyno.data.nights import History, Point
+from tokendyno.data.nights import RECENT_NIGHTS, History, Point
 from tokendyno.data.specs import Case, Comparison
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome
 

@@ -10,11 +10,10 @@ from tokendyno.analysis.gate.noise import KnownNoise, Reading, between_nights, m
 from tokendyno.analysis.gate.pooling import from_interval
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.data.catalog import usual_tolerance
-from tokendyno.data.nights import History, PastNight, Point
+from tokendyno.data.nights import RECENT_NIGHTS, History, PastNight, Point
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import Baseline, Outcome
 
-RECENT_NIGHTS = 30  # how far back the history counts towards the noise and the evidence
 _SLOW_NIGHTS = 2  # before tonight, after which a slow runner is no passing spell
 # On other nights the code may have been at another level, or the engine broken.
 _USUAL = (Outcome.PASS, Outcome.INCONCLUSIVE, Outcome.NO_BASELINE, Outcome.ENVIRONMENT_SHIFTED)
@@ -65,14 +64,11 @@ def recall(
         between_nights([[mean_of(group) for group in groups]]),
         key=lambda variance: variance.df,
     )
-    older, recent = (
-        _confirmed(metric, baseline.anchor, some, tonight or Tested())
-        for some in (past[:-RECENT_NIGHTS], past[-RECENT_NIGHTS:])
-    )
+    recent = _confirmed(metric, baseline.anchor, past[-RECENT_NIGHTS:], tonight or Tested())
     return Memory(
         level=readings_of(baseline.level_starts, metric),
         noise=KnownNoise(groups, nights, usual_tolerance(metric)),
-        last=next((one for one in reversed([*older, *recent]) if not one.outcome.undecided), None),
+        last=next((one for one in reversed(recent) if not one.outcome.undecided), None),
         evidence=_evidence(recent),
         screen_has_misled=any(one.outcome is Outcome.PASS and not one.proved for one in recent),
         latest=series[-1][-_SLOW_NIGHTS:],
@@ -121,22 +117,14 @@ def _series(metric: str, baseline: Baseline, past: Sequence[PastNight]) -> list[
 
 
 def past_of(cases: Sequence[Case], history: History) -> dict[str, tuple[PastNight, ...]]:
-    """By case id: the recent nights, each metric's last verdict before them, and the last fault."""
+    """By case id: the recent nights, and the last fault."""
     found = {}
     for case in cases:
         points = history.get(case.id, [])
-        older, recent = points[:-RECENT_NIGHTS], points[-RECENT_NIGHTS:]
-        last_verdicts = {
-            (metric, settled.anchor): point.at
-            for point in older
-            for metric, settled in point.settled.items()
-            if not settled.outcome.undecided
-        }
-        last_fault = [point.at for point in points if point.trouble][-1:]
-        kept = {*last_verdicts.values(), *last_fault}
+        last_fault = next((point for point in reversed(points) if point.trouble), None)
+        older = [point for point in points[:-RECENT_NIGHTS] if point is last_fault]
         if points:
-            nights = [*(point for point in older if point.at in kept), *recent]
-            found[case.id] = tuple(_past_night(point, case) for point in nights)
+            found[case.id] = tuple(_past_night(point, case) for point in [*older, *points[-RECENT_NIGHTS:]])
     return found
 
 

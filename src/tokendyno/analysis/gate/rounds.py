@@ -19,7 +19,7 @@ from tokendyno.data.verdicts import Cost, Finding, Sample, Values
 _LEARNING_ROUNDS = 3  # that show the noise of a round, where nothing else does
 _STARTS_OF_A_VERDICT = 1 + 2 * rules.FEWEST_EACH
 _SURE = 9  # standard errors in a margin, which tell a loss just beyond it from one well inside
-_OF_THE_CLIENT = ("client_limited", "client_suspended")  # they say only why times were left out
+_OF_THE_CLIENT = ("client_limited", "client_lag", "client_suspended")  # they say only why times were left out
 _LEAST_LUCK = 1 / 9  # of a round's variance: a few starts cannot show that there is none
 
 

@@ -5,13 +5,14 @@ import json
 import os
 import re
 import uuid
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
 
+import msgspec
 from pydantic import AwareDatetime, model_validator
 
 from tokendyno.common.console import ConsoleProgress
@@ -20,12 +21,14 @@ from tokendyno.data.base import Stored
 from tokendyno.data.known import FaultState
 from tokendyno.data.launch import Build
 from tokendyno.data.measurement_key import MeasurementKey, settings_digest
-from tokendyno.data.nights import History, Point, Settled
+from tokendyno.data.nights import RECENT_NIGHTS, History, Point, Settled
 from tokendyno.data.redaction import redacted
 from tokendyno.data.store.files import read_model, write_bytes
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
 
 _NAME = re.compile(r"(\d{4}-\d\d-\d\dT\d{6}Z)(?:\.(\d+))?\.json")
+Warn = Callable[[str], None]
+_NOTHING_SETTLED: dict[str, Settled] = {}  # shared by most points of a long history
 _MOST_NAMED = 5  # of the files that cannot be read
 
 
@@ -81,35 +84,84 @@ def _create(path: Path, text: str) -> bool:
 
 
 def read_history(
-    folder: Path | None, including: Sequence[Summary] = (), warn: Callable[[str], None] | None = None
+    folder: Path | None,
+    including: Sequence[Summary] = (),
+    warn: Warn | None = None,
+    metrics: Collection[str] | None = None,
 ) -> History:
     """The stored nights, plus runs that may not have been appended. A missing folder is an empty history.
 
-    A file that cannot be read costs only its own night, and is named to `warn` or on the terminal.
+    A file that cannot be read costs only its own night, and is named to `warn` or on the terminal. Naming
+    the `metrics` that are wanted saves most of the memory.
     """
-    if folder and folder.is_file():
-        raise InputError(f"{folder} is a file, and a history is a folder")
+    return _history(_stored_nights(folder, _files(folder), warn), including, metrics)
+
+
+def read_recent(folder: Path | None, cases: Collection[str], warn: Warn | None = None) -> History:
+    """At least the recent nights of these cases and the last fault of each, however long the history is."""
+    nights, faultless, chosen = Counter[str](), set(cases), []
+    for _, same_night in itertools.groupby(
+        reversed(_files(folder)), lambda path: path.name.partition(".")[0]
+    ):
+        files = list(same_night)
+        glance = _glance(files[0])  # the latest overrides the others
+        short = [case for case in cases if nights[case] < RECENT_NIGHTS and glance and case in glance.cases]
+        if not glance or short or faultless & glance.troubles.keys():
+            chosen += files
+            nights.update(short)
+            faultless -= glance.troubles.keys() if glance else set()
+    return _history(_stored_nights(folder, chosen[::-1], warn), (), None)
+
+
+class _Glance(msgspec.Struct):
+    """Which cases a night's file speaks of, without the cost of reading what it says."""
+
+    cases: dict[str, msgspec.Raw]
+    troubles: dict[str, msgspec.Raw] = {}
+
+
+def _glance(path: Path) -> _Glance | None:
+    """None where only reading it in full can tell, and can name the damage."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_Glance)
+    except (OSError, msgspec.DecodeError, RecursionError, UnicodeError):
+        return None
+
+
+def _history(
+    nights: Iterable[Night], including: Sequence[Summary], metrics: Collection[str] | None
+) -> History:
     by_time: dict[str, dict[datetime, Point]] = defaultdict(dict)
-    for night in _stored_nights(folder, warn or ConsoleProgress().note) if folder else ():
-        for case, point in _points(night):
+    for night in nights:
+        for case, point in _points(night, metrics):
             by_time[case][point.at] = point
     for summary in including:
-        for case, point in _points(_night(summary)):
+        for case, point in _points(_night(summary), metrics):
             # A shard may be stored already, under the time of the whole night.
             others = {at: old for at, old in by_time[case].items() if not _same_run(old, point)}
             by_time[case] = {**others, point.at: point}
     return {case: [points[at] for at in sorted(points)] for case, points in by_time.items()}
 
 
-def _stored_nights(folder: Path, warn: Callable[[str], None]) -> Iterator[Night]:
-    files = folder.glob("[0-9]*/*.json")
+def _files(folder: Path | None) -> list[Path]:
+    """Oldest first, and a correction after the file that it overrides."""
+    if folder and folder.is_file():
+        raise InputError(f"{folder} is a file, and a history is a folder")
+    files = folder.glob("[0-9]*/*.json") if folder else ()
     named = sorted((m[1], int(m[2] or 1), path) for path in files if (m := _NAME.fullmatch(path.name)))
+    return [path for *_, path in named]
+
+
+def _stored_nights(folder: Path | None, files: Sequence[Path], warn: Warn | None) -> Iterator[Night]:
     errors = []
-    for *_, path in named:
+    for path in files:
         try:
             yield read_model(path, Night, "history file")
         except InputError as error:
             errors.append(error)
+    if not errors:
+        return
+    warn = warn or ConsoleProgress().note
     for unread in errors[:_MOST_NAMED]:
         problem = unread.problem.replace(f"{folder}/", "")  # the folder may be a scratch clone
         warn(f"going on without one night of the history: {problem}; {unread.remedy or 'delete the file'}")
@@ -121,10 +173,11 @@ def _same_run(one: Point, other: Point) -> bool:
     return abs(one.at - other.at) < timedelta(hours=20) and one._replace(at=other.at) == other
 
 
-def _points(night: Night) -> Iterator[tuple[str, Point]]:
+def _points(night: Night, wanted: Collection[str] | None) -> Iterator[tuple[str, Point]]:
+    columns = [(name, at) for at, name in enumerate(night.metrics) if wanted is None or name in wanted]
     for case, (outcome, build, setup, seconds, values) in night.cases.items():
-        metrics = {name: v for name, v in zip(night.metrics, values, strict=True) if v is not None}
-        settled, trouble = night.settled.get(case, {}), night.troubles.get(case)
+        metrics = {name: value for name, at in columns if (value := values[at]) is not None}
+        settled, trouble = night.settled.get(case, _NOTHING_SETTLED), night.troubles.get(case)
         yield case, Point(night.at, outcome, metrics, night.builds[build], seconds, setup, settled, trouble)
 
 

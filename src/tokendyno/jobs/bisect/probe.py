@@ -41,17 +41,20 @@ class Prober:
     def __init__(self, task: BisectTask, folder: Path, progress: Progress, earlier: Sequence[Probe]) -> None:
         """`earlier` is the growing list of the probes so far."""
         self._task, self._folder, self._progress, self._earlier = task, folder, progress, earlier
-        self._case, self._executor = task.case, Executor(EngineSlot(folder, progress), progress)
+        self._executor = Executor(EngineSlot(folder, progress), progress)
         self._launched, self._most_starts = 0, math.inf  # for the present probe
         self._disturbed_pairs = 0  # in a row
         self._alone_because = earlier[-1].alone_because if earlier else ""
-        # Engines that start together slow each other.
-        self._pairs_wanted = _pairs_wanted(task.case, earlier) and "startup_s" not in task.symptoms
+        self._pairs_wanted = _pairs_wanted(task.case, earlier)
         if not (self._pairs_wanted or self._alone_because) and any(one.starts > 1 for one in earlier):
             self._alone_because = "the case now has `side_by_side: false`"
         self._pairs: dict[Build, list[Sequence[Sample]]] = defaultdict(list)  # beside the good end
+        policy = task.case.policy
+        if timed := [symptom for symptom in task.symptoms if symptom not in EVENTS]:
+            policy = policy.replace(metrics=timed)  # so that only what disturbs these sets a start aside
         if not set(EVENTS) & set(task.symptoms):  # every start counts, so none is kept for what is not sought
-            self._case = task.case.replace(policy=task.case.policy.replace(answers=False, linger_s=0))
+            policy = policy.replace(answers=False, linger_s=0)
+        self._case = task.case.replace(policy=policy)
 
     def __call__(self, revision: str, symptom: str | None = None, most_starts: float = math.inf) -> Probe:
         """A fault of the runner is never held against a revision: it is tried again, and then raised."""

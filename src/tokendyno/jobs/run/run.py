@@ -21,7 +21,7 @@ from tokendyno.data.nights import History, Plan
 from tokendyno.data.options import RunOptions
 from tokendyno.data.specs import Case, Comparison, Matrix, Target
 from tokendyno.data.store.finished_starts import write_request
-from tokendyno.data.store.history import append_night, read_history
+from tokendyno.data.store.history import append_night, read_recent
 from tokendyno.data.store.results import read_record
 from tokendyno.data.store.runs import RunFile
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, FailedTest, Outcome, Sample, Summary
@@ -95,7 +95,9 @@ class Run:
         )
         pinned = journal.builds | (plan.builds if plan else {})
         asked = set(self._request.hardware_asked_for)
-        earlier = _without(read_history(options.history), self._request.started_at)
+        earlier = _without(
+            read_recent(options.history, [case.id for case in cases]), self._request.started_at
+        )
         past = (plan.past if plan else {}) | past_of(cases, earlier)
         cases = [with_seed(case, options, self._name, past.get(case.id, ())) for case in cases]
         self._cases = {case.id: case for case in cases}

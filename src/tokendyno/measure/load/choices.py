@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tokendyno.measure.load.events import Event, StreamChoice, decode_leniently
-from tokendyno.measure.load.stream import KeptStream, Stream
+from tokendyno.measure.load.events import Event, StreamChoice, decode, decode_leniently
+from tokendyno.measure.load.stream import Decode, KeptStream, Stream
 
 
 class _NumberedChoice(StreamChoice, gc=False):
@@ -64,14 +64,18 @@ class ChoicesStream(KeptStream):
         self.input_tokens = max(-1, sum(choice.input_tokens for choice in firsts))
         self.cached_tokens = max(-1, sum(choice.cached_tokens for choice in firsts))
 
-    def _take(self, data: bytes, now: float, event: Event | None = None) -> None:
+    def _take(self, events: Sequence[bytes], now: float, decode: Decode = decode) -> None:
         if self._keeps:
-            self.events.append(data)
+            self.events += events
+        for data in events:
+            self._sort(data, now)
+
+    def _sort(self, data: bytes, now: float) -> None:
         whole = _decoded(data)
         if whole is None or whole.error:
-            Stream._take(self, data, now)
+            Stream._take(self, [data], now)
         elif not whole.choices:
-            Stream._take(self, data, now, whole)
+            _hand_over(self, whole, data, now)
             if whole.usage and self._just_ended:
                 self._pass_on(self._just_ended, data, now, whole)
             elif whole.usage:
@@ -82,11 +86,11 @@ class ChoicesStream(KeptStream):
                 part = Event(choices=[choice], usage=usage, timings=whole.timings)
                 self._pass_on(self._by_index[choice.index or 0], data, now, part)
             if whole.usage:  # the last one stands as the total, unless `close` finds otherwise
-                Stream._take(self, data, now, Event(usage=whole.usage))
+                self._take_usage(whole.usage, None)
 
     def _pass_on(self, choice: Stream, data: bytes, now: float, event: Event) -> None:
         chunks, was_counted = len(choice.times), choice.output_tokens > 0
-        choice._take(data, now, event)
+        _hand_over(choice, event, data, now)
         if len(choice.times) > chunks:
             self.times.append(now)
         if choice.error:
@@ -95,6 +99,11 @@ class ChoicesStream(KeptStream):
         self._just_ended = choice if choice.ending and not is_counted else None
         if choice.ending and is_counted and not was_counted:
             self._counted_at_end.append(choice)
+
+
+def _hand_over(stream: Stream, event: Event, data: bytes, now: float) -> None:
+    """`event` is the part of `data` that concerns that stream."""
+    Stream._take(stream, [data], now, lambda _: event)
 
 
 def _decoded(data: bytes) -> _NumberedEvent | None:

@@ -9,6 +9,8 @@ from time import perf_counter, thread_time
 import numpy as np
 
 from tokendyno.data.timings import ClientLag, Times
+from tokendyno.measure.load import arrival
+from tokendyno.measure.load.endpoint import Request
 
 _PERIOD_S = 0.01
 _SCHEDULER_COUNTS = Path("/proc/thread-self/schedstat")
@@ -24,6 +26,8 @@ def awake_s() -> float:
 class LagMeter:
     def __init__(self) -> None:
         self._edges, self._lags = array("d", [perf_counter()]), array("d")
+        self._ends = array("f")  # of each answer: when its first and last chunks were seen, and `blind_s`
+        self._ages = array("f")  # and its `end_age_s`
         self._late_s, self._sends = 0.0, 0
         self._cpu_s = -thread_time()
         self._arm()
@@ -31,6 +35,12 @@ class LagMeter:
     def sent(self, late_s: float) -> None:
         self._late_s += max(0.0, late_s)
         self._sends += 1
+
+    def ended(self, request: Request) -> None:
+        times, blind_s = request.stream.times, request.blind_s
+        zero = self._edges[0]
+        self._ends.extend((times[0] - zero, times[-1] - zero, blind_s[0], blind_s[-1]))
+        self._ages.append(request.end_age_s)
 
     def stop(self) -> None:
         self._read()
@@ -48,12 +58,32 @@ class LagMeter:
         waits = lags * (_PERIOD_S + lags / 2) / (_PERIOD_S + lags)
         longest_first = np.argsort(-lags)
         held = lags[longest_first][np.cumsum(shares[longest_first]) >= 0.01]
+        first_ms, last_ms = self._at_the_ends_ms(waits)
         return ClientLag(
-            lag_ms=1e3 * (waits * shares).sum(),
+            first_ms=first_ms,
+            last_ms=last_ms,
+            lag_ms=1e3 * min((waits * shares).sum(), self._most_waited_s().mean() if self._ages else np.inf),
             held_ms=1e3 * held.max(initial=0),
             late_ms=1e3 * self._late_s / max(1, self._sends),
             cores=self._cpu_s / (self._edges[-1] - self._edges[0]),
         )
+
+    def _most_waited_s(self) -> Times:
+        """For each answer's last bytes. A timer overstates this, since a full loop reads on without it."""
+        ages = np.asarray(self._ages)
+        kernel_tells = bool((ages > 0).any())
+        return np.where(kernel_tells & ~np.isnan(ages), ages + arrival.TICK_S / 2, np.inf)
+
+    def _at_the_ends_ms(self, waits: Times) -> list[float]:
+        """The loop's lag bounds each wait. So does the watcher, which looks even while the loop is busy."""
+        seen_at, blind_s = np.hsplit(np.asarray(self._ends).reshape(-1, 4), 2)
+        periods = (np.searchsorted(np.asarray(self._edges) - self._edges[0], seen_at) - 1).clip(
+            0, len(waits) - 1
+        )
+        first_s, last_s = np.minimum(waits[periods], blind_s / 2).T
+        dated = np.asarray(self._ages) > arrival.LEAST_TELLING_S
+        last_s = np.minimum(last_s, np.where(dated, arrival.TICK_S / 2, self._most_waited_s()))
+        return [1e3 * float(own.sum()) / max(1, own.size) for own in (first_s, last_s)]
 
     def _arm(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(_PERIOD_S, self._read)

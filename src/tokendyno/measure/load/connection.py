@@ -8,9 +8,10 @@ from typing import Protocol, cast
 
 from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrade, HttpResponseParser
 
+from tokendyno.measure.load import arrival
 from tokendyno.measure.load.endpoint import Request
 from tokendyno.measure.load.events import error_message
-from tokendyno.measure.load.socket_watcher import Mark, SocketWatcher
+from tokendyno.measure.load.socket_watcher import MOST_MARKS, Mark, SocketWatcher
 from tokendyno.measure.load.stream import Stream
 from tokendyno.measure.traffic.script import Reader
 
@@ -28,6 +29,7 @@ class Owner(Protocol):
 
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
+    _raw: socket.socket
     _stream: Stream
 
     def __init__(self, owner: Owner, watcher: SocketWatcher) -> None:
@@ -39,17 +41,21 @@ class Connection(asyncio.Protocol):
         self._marks: list[Mark] = []
         self._socket = -1  # stays so under TLS, where the kernel's byte counts are not ours
         self._turning_point = inf  # chunks at which the watcher next stops or starts watching
+        self._pieces: list[bytes] = []  # of the body, from the read in hand
+        self.on_body = self._pieces.append  # the parser calls it for every token, so it is no Python function
         self._parser = HttpResponseParser(self)
         self.used = self._framed = self._complete = self._streaming = False
         self._status = 0
+        self._blind_s = 0.0  # the longest that marked bytes can have gone unseen
         self._refusal = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         # Otherwise uvloop holds writes until the end of the loop's turn, long after `sent` was stamped.
         self._transport.set_write_buffer_limits(0)
-        if not transport.get_extra_info("sslcontext") and (raw := transport.get_extra_info("socket")):
-            self._socket = raw.fileno()
+        self._raw = transport.get_extra_info("socket")
+        if self._raw and not transport.get_extra_info("sslcontext"):
+            self._socket = self._raw.fileno()
         self.free_at = perf_counter()
 
     def send(self, request: Request) -> None:
@@ -100,34 +106,48 @@ class Connection(asyncio.Protocol):
         except (HttpParserError, HttpParserUpgrade) as error:
             self.usable = False
             if not self._complete:
+                self._pass_on()
                 self._stream.fail(f"the reply is not valid HTTP: {error}")
+        self._pass_on()
         if self._complete or self._stream.error:
             self.end()
         elif len(self._stream.times) >= self._turning_point:
-            self._turn(self.request.asked_output - _LAST_CHUNKS)
+            self._turn(self.request)
         if self.heard_at > self._watcher.due:
             self._watcher.poll()
 
     def _after_marks(self, data: bytes) -> bytes:
         """Parses the bytes that the watcher saw, each at its own time, and returns the rest."""
         now, parsed = self.heard_at, 0
-        for waiting, seen_at in self._marks:
-            self.heard_at = seen_at
+        for waiting, seen_at, unseen_at in self._marks:
+            self.heard_at, self._blind_s = seen_at, max(self._blind_s, seen_at - unseen_at)
             self._parser.feed_data(data[parsed:waiting])
+            self._pass_on()
             parsed = waiting
+        has_come = self._complete or len(self._stream.times) >= self._turning_point
+        if len(self._marks) == MOST_MARKS and parsed < len(data) and not has_come:
+            self._blind_s = inf  # the watcher had stopped counting
         self._marks.clear()
         self.heard_at = now
         return data[parsed:]
 
-    def _turn(self, nearly_over: int) -> None:
-        if self.request and self.request.reader:
+    def _turn(self, request: Request) -> None:
+        if request.reader:
             self._cancel()
-        elif len(self._stream.times) < nearly_over:
+            return
+        if not request.blind_s:
+            self._note_blindness(request)
+        if len(self._stream.times) < (nearly_over := request.asked_output - _LAST_CHUNKS):
             self._watcher.forget(self._socket)
             self._turning_point = nearly_over
         else:
             self._watcher.watch(self._socket, self._marks)
             self._turning_point = inf
+
+    def _note_blindness(self, request: Request) -> None:
+        since_poll_s = self.heard_at - self._watcher.polled_at if self._watcher.watches(self._socket) else inf
+        request.blind_s.append(max(self._blind_s, since_poll_s))
+        self._blind_s = 0
 
     def on_header(self, name: bytes, _value: bytes) -> None:
         self._framed = self._framed or name.lower() in (b"content-length", b"transfer-encoding")
@@ -137,18 +157,31 @@ class Connection(asyncio.Protocol):
             self._status = self._parser.get_status_code()
             self._streaming = self._status == 200
 
-    def on_body(self, body: bytes) -> None:
+    def _pass_on(self) -> None:
+        body = b"".join(self._pieces)
+        self._pieces.clear()
         if self._streaming:
             self._stream.feed(body, self.heard_at)
-        else:
+        elif body:
             self._refusal += body
             if len(self._refusal) > _LONGEST_REFUSAL:
                 self._refused()
 
     def on_message_complete(self) -> None:
         if self._status >= 200:
+            self._date_the_end()
+            self._pass_on()
             self._complete, self._streaming = True, False
             self.usable = self.usable and self._parser.should_keep_alive()
+
+    def _date_the_end(self) -> None:
+        """A client that is far behind gets many chunks in a read, so it cannot watch for the last one."""
+        if not self.request or self._complete:
+            return
+        age_s = self.request.end_age_s = arrival.age_s(self._raw)
+        if age_s > arrival.LEAST_TELLING_S:
+            earliest = self._stream.times[-1] if self._stream.times else self.request.sent
+            self.heard_at = min(self.heard_at, max(earliest, perf_counter() - age_s))
 
     def eof_received(self) -> bool:
         self.usable = False
@@ -179,6 +212,7 @@ class Connection(asyncio.Protocol):
         request, self.request = self.request, None
         if request is None:
             return
+        self._note_blindness(request)
         if self._status > 200:
             self._refused()
         if not self._stream.cancelled:
@@ -207,7 +241,7 @@ class Connection(asyncio.Protocol):
     def _look_for_reset(self, give_up_at: float) -> None:
         if self.request is None or self._transport.is_closing():
             return
-        reset = bool(self._transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+        reset = bool(self._raw.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
         if reset or perf_counter() > give_up_at:
             self._closed_in_silence(unread=reset)
         else:

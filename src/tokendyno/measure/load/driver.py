@@ -16,6 +16,7 @@ from tokendyno.measure.load.backlog import Backlog, DueQueue
 from tokendyno.measure.load.client_lag import LagMeter, awake_s
 from tokendyno.measure.load.connection import Connection
 from tokendyno.measure.load.endpoint import UNTIMED, Endpoint, Request
+from tokendyno.measure.load.pacer import Pacer
 from tokendyno.measure.load.pool import Pool
 from tokendyno.measure.load.recorder import Recorder
 from tokendyno.measure.load.schedule import Schedule
@@ -66,10 +67,11 @@ class Driver:
             gc.freeze()  # what exists by now is not walked again, so a collection takes microseconds
             started_at, self.zero = time.time(), perf_counter()
             self._advanced_at = self.zero
-            self._lag_meter = LagMeter()
+            self._lag_meter, pacer = LagMeter(), Pacer()
             self._running = True
             self._dispatch()
             stopped = await self._supervise(abort, report)
+            pacer.stop()
             self._lag_meter.stop()
             self._running = False
             if stopped:
@@ -91,7 +93,7 @@ class Driver:
             api=self._dialect.api,
             optional_fields=self._dialect.optional_fields,
             suspended_s=self._suspended_s,
-            client=self._lag_meter.lag(self._recorder.chunk_times),
+            client=self._lag_meter.lag(self._recorder.chunk_times()),
         )
         return self._recorder.timings(info, self.zero)
 
@@ -213,6 +215,8 @@ class Driver:
         self._on_trial = self._on_trial and bool(stream.error and stream.error_kind.of_the_form)
         if stream.times:
             self._advanced_at = max(self._advanced_at, stream.times[-1])
+            if not (stream.error or request.reader):
+                self._lag_meter.ended(request)
         following = self._record(request)
         if following:
             following.due = now - self.zero + self._workload.think_s

@@ -3,6 +3,7 @@
 import json
 import ssl
 from collections.abc import Callable
+from math import nan
 from urllib.parse import urlsplit
 
 import msgspec
@@ -20,15 +21,17 @@ class Request:
     """Built ahead of its time, and filled in as it runs."""
 
     __slots__ = (
-        "asked_input", "asked_output", "due", "index", "reader", "resent", "sent", "stream", "then", "turn",
-        "wire",
+        "asked_input", "asked_output", "blind_s", "due", "end_age_s", "index", "reader", "resent",
+        "sent", "stream", "then", "turn", "wire",
     )  # fmt: skip
 
     def __init__(self, index: int, due: float, wire: bytes, asked_input: int, asked_output: int) -> None:
         self.index, self.due, self.wire = index, due, wire
         self.asked_input, self.asked_output = asked_input, asked_output
-        self.sent = float("nan")
+        self.sent = nan
         self.resent = False
+        self.blind_s: list[float] = []  # the longest that its first chunk, and its last, can have gone unseen
+        self.end_age_s = nan  # how long its last bytes waited to be read
         self.stream = Stream()
         self.reader: Reader | None = None
         self.turn = 0

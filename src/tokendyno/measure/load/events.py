@@ -12,6 +12,10 @@ from tokendyno.common.text import encodable
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 _LONGEST_MESSAGE = 500
 LARGEST_EVENT = 16 << 20
+_LONGEST_LEFTOVER = 1000
+_DATA, _BLANK_LINE = b"data:", b"\n\n"
+_DATA_SIZE, _NEXT_DATA = len(_DATA), _BLANK_LINE + _DATA
+_NEWLINE, _RETURN = b"\n\r"
 _FIELD_NAMES = 64  # room for `data: ` and the like on top of the largest event
 
 
@@ -118,60 +122,72 @@ class EventTooLargeError(Exception):
 
 
 class EventReader:
-    """Server-sent events, by the WHATWG standard. Any split of the bytes gives the same events."""
+    """Server-sent events, by the WHATWG standard. Any split of the bytes gives the same events.
 
-    __slots__ = ("_after_return", "_begun", "_data", "_kind", "_line", "at_rest", "stray")
+    It works on all the bytes of a read at once, since a step for each line would cost more than decoding.
+    """
+
+    __slots__ = ("_after_return", "_begun", "_rest", "_stray")
 
     def __init__(self) -> None:
-        self.at_rest = False  # between events, where a caller may take a whole event without `feed`
-        self.stray = b""  # the first line that is no field: what a server sent instead of a stream
-        self._line = bytearray()
-        self._data = bytearray()
-        self._kind = b""
+        self._rest = bytearray()  # of an event that has not ended yet
+        self._stray = b""  # the first line that is no field: what a server sent instead of a stream
         self._begun = self._after_return = False
 
-    def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
-        """The kind and data of each event that `chunk` completes."""
-        if not chunk:
-            return []
-        lines = chunk.splitlines()
-        if self._after_return and chunk.startswith(b"\n"):
-            del lines[0]
-        self._after_return = chunk.endswith(b"\r")
-        unfinished = b"" if chunk.endswith((b"\n", b"\r")) else lines.pop()
-        if self._line and lines:
-            lines[0] = bytes(self._line) + lines[0]
-            self._line.clear()
-        events = [event for line in lines if (event := self._read(line))]
-        self._line += unfinished
-        self._check(len(self._line))
-        self.at_rest = not (self._line or self._data or self._kind or self._after_return)
-        return events
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The data of each event that `chunk` completes. An error event is given as the usual JSON."""
+        if self._after_return or _RETURN in chunk:
+            chunk = self._with_plain_line_ends(chunk)
+        if self._rest or chunk[-2:] != _BLANK_LINE:
+            chunk = self._whole_events(chunk)
+        if len(chunk) > LARGEST_EVENT:
+            _check(max(map(len, chunk.split(_BLANK_LINE))))
+        if not self._begun:
+            self._begun, chunk = bool(chunk), chunk.removeprefix(BOM_UTF8)
+        events = chunk[_DATA_SIZE:-2].split(_NEXT_DATA)
+        if chunk.startswith(_DATA) and _NEWLINE not in b"".join(events):  # each is one line, as nearly always
+            return events
+        return [data for lines in chunk.split(_BLANK_LINE) if (data := self._data_of(lines))]
 
     @property
     def leftover(self) -> bytes:
-        return self.stray or bytes(self._line[:1000])
+        *lines, unfinished = bytes(self._rest[:_LONGEST_LEFTOVER]).removeprefix(BOM_UTF8).split(b"\n")
+        self._data_of(b"\n".join(lines))
+        return self._stray or unfinished
 
-    def _read(self, line: bytes) -> tuple[bytes, bytes] | None:
-        self._check(len(line))
-        if not self._begun:
-            self._begun, line = True, line.removeprefix(BOM_UTF8)
-        if not line:
-            event = (self._kind, bytes(self._data[:-1])) if self._data or self._kind == b"error" else None
-            self._kind = b""
-            self._data.clear()
-            return event
-        field, _, value = line.partition(b":")
-        if field == b"event":
-            self._kind = value.removeprefix(b" ")
-        elif field in (b"data", b"error"):
-            self._data += value.removeprefix(b" ") + b"\n"
-            if field == b"error":  # not in the standard: llama.cpp reported failures this way until late 2025
-                self._kind = field
-        elif field not in (b"", b"id", b"retry"):
-            self.stray = self.stray or line[:1000]
-        return None
+    def _with_plain_line_ends(self, chunk: bytes) -> bytes:
+        own = chunk.removeprefix(b"\n") if self._after_return else chunk
+        self._after_return = chunk.endswith(b"\r") if chunk else self._after_return
+        return own.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
-    def _check(self, line_size: int) -> None:
-        if len(self._data) + line_size > LARGEST_EVENT + _FIELD_NAMES:
-            raise EventTooLargeError(f"an event is above the limit of {LARGEST_EVENT >> 20} MiB")
+    def _whole_events(self, chunk: bytes) -> bytes:
+        """Keeps what follows the last of them."""
+        rest, searched = self._rest, max(0, len(self._rest) - 1)
+        rest += chunk
+        last = rest.rfind(_BLANK_LINE, searched)
+        whole = bytes(rest[: last + 2]) if last >= 0 else b""
+        del rest[: len(whole)]
+        _check(len(rest))
+        return whole
+
+    def _data_of(self, lines: bytes) -> bytes:
+        kind, data = b"", []
+        for line in lines.split(b"\n"):
+            field, _, value = line.partition(b":")
+            if field == b"event":
+                kind = value.removeprefix(b" ")
+            elif field == b"data":
+                data.append(value.removeprefix(b" "))
+            elif field == b"error":  # not in the standard: llama.cpp reported failures so until late 2025
+                kind = field
+                data.append(value.removeprefix(b" "))
+            elif field not in (b"", b"id", b"retry"):
+                self._stray = self._stray or line[:_LONGEST_LEFTOVER]
+        if kind == b"error":
+            return msgspec.json.encode({"error": error_message(b"\n".join(data)) or " "})
+        return b"\n".join(data) if kind in (b"", b"message") else b""
+
+
+def _check(size: int) -> None:
+    if size > LARGEST_EVENT + _FIELD_NAMES:
+        raise EventTooLargeError(f"an event is above the limit of {LARGEST_EVENT >> 20} MiB")

@@ -12,14 +12,16 @@ from array import array
 from math import inf
 from time import perf_counter
 
-Mark = tuple[int, float]  # this many unread bytes were there by this time
+Mark = tuple[int, float, float]  # a count of unread bytes, when it was taken, and when the poll before was
 
+MOST_MARKS = 3  # between two reads: the headers, a chunk with the role, and the first token
 _PERIOD_S = 0.0003
 
 
 class SocketWatcher:
     def __init__(self) -> None:
         self.due = inf  # when the next poll is
+        self.polled_at = 0.0
         self._sockets = select.epoll()
         self._marks: dict[int, list[Mark]] = {}
         self._waiting = array("i", [0])
@@ -28,16 +30,22 @@ class SocketWatcher:
         if socket not in self._marks:
             self._marks[socket] = marks
             self._sockets.register(socket, select.EPOLLIN | select.EPOLLET)
-            self.due = 0 if self.due == inf else self.due
+            if self.due == inf:
+                self.due, self.polled_at = 0, perf_counter()
+
+    def watches(self, socket: int) -> bool:
+        return socket in self._marks
 
     def forget(self, socket: int) -> None:
         if self._marks.pop(socket, None) is not None:
             self._sockets.unregister(socket)
 
     def poll(self) -> None:
+        before, self.polled_at = self.polled_at, perf_counter()
         for socket, _ in self._sockets.poll(0):
-            fcntl.ioctl(socket, termios.FIONREAD, self._waiting)
-            self._marks[socket].append((self._waiting[0], perf_counter()))
+            if len(marks := self._marks[socket]) < MOST_MARKS:
+                fcntl.ioctl(socket, termios.FIONREAD, self._waiting)
+                marks.append((self._waiting[0], perf_counter(), before))
         self.due = perf_counter() + _PERIOD_S if self._marks else inf
 
     def close(self) -> None:

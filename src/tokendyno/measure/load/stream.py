@@ -1,7 +1,7 @@
 """One response: when its tokens came, how many the server counted, and whether it ended properly."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import nan
 
 from msgspec import DecodeError
@@ -12,14 +12,16 @@ from tokendyno.measure.load.events import (
     Event,
     EventReader,
     EventTooLargeError,
+    LlamaTimings,
+    Usage,
     decode,
     decode_leniently,
     error_message,
     text_of_parts,
 )
 
+Decode = Callable[[bytes], Event]
 _FAILED_ENDINGS = ("error", "abort")
-_RETURN = ord("\r")
 _FEWEST_HIDDEN = 5  # tokens. An empty thought is counted as a few, for its markers
 
 
@@ -66,18 +68,9 @@ class Stream:
         return counted - len(thoughts)  # reasoning that comes in one piece marks its own last token
 
     def feed(self, chunk: bytes, now: float) -> None:
-        # Nearly every chunk is exactly one `data:` line and a blank one. This runs once a token.
-        line, _, rest = chunk.partition(b"\n")
-        one_line = rest in (b"\n", b"\r\n") and (_RETURN not in line or line.find(_RETURN) == len(line) - 1)
-        if one_line and self._reader.at_rest and line[:5] == b"data:":
-            self._take(line[5:], now)
-            return
+        """`chunk` is all of the body that one read brought."""
         try:
-            for kind, data in self._reader.feed(chunk):
-                if kind == b"error":
-                    self.fail(f"error event: {error_message(data)}")
-                elif kind in (b"", b"message"):
-                    self._take(data, now)
+            self._take(self._reader.feed(chunk), now)
         except EventTooLargeError as error:
             self.fail(str(error))
 
@@ -99,57 +92,71 @@ class Stream:
         elif self.hidden_tokens:  # the limit came before the reasoning was over
             self.times.append(self.ended_at)
 
-    def _take(self, data: bytes, now: float, event: Event | None = None) -> None:
-        """`event` is the part of `data` that concerns this stream, where that has been sorted out."""
-        if event is None:
+    def _take(self, events: Sequence[bytes], now: float, decode: Decode = decode) -> None:
+        """The one loop that runs for every token, so it makes no call for a chunk of plain text."""
+        texts = self.texts
+        stamped = len(texts)  # so many have their times; those of the rest are added in one go
+        for data in events:
             try:
                 event = decode(data)
             except (DecodeError, ValueError, RecursionError):
-                event = self._take_irregular(data)
-                if event is None:
-                    return
-        if event.error:
-            self.fail(f"error event: {error_message(data)}")
-        elif choices := event.choices:
-            choice = choices[0]
-            delta = choice.delta
-            if delta is None:
-                text = choice.text
-            elif type(content := delta.content) is str and content:
-                text = content
+                if not (lenient := self._take_irregular(data)):
+                    continue
+                event = lenient
+            if event.error or not event.choices:
+                self._take_without_choices(event, data)
             else:
-                text = self._other_text(delta)
-            if text:
-                self.times.append(now)
-                self.texts.append(text)
-            elif self._count_grew(event, finishing=bool(choice.finish_reason)):
-                self.times.append(now)
-            if choice.finish_reason:
-                self.ending, self.ended_at = choice.finish_reason, now
-                if self.ending in _FAILED_ENDINGS:
-                    self.fail(f"the engine ended the request with finish reason '{self.ending}'")
-        elif event.token is not None:
-            self._take_tgi(event, event.token.text, now)
-        elif event.message and event.usage is None:
+                choice = event.choices[0]
+                delta = choice.delta
+                if delta is None:
+                    text = choice.text
+                elif type(content := delta.content) is str and content:
+                    text = content
+                else:
+                    text = self._other_text(delta)
+                if text:
+                    texts.append(text)
+                elif self._count_grew(event, len(texts) - stamped, finishing=bool(choice.finish_reason)):
+                    self.times.append(now)
+                if choice.finish_reason:
+                    self._take_ending(choice.finish_reason, now)
+            if event.usage is not None:
+                self._take_usage(event.usage, event.timings)
+        if (new := len(texts) - stamped) == 1:
+            self.times.append(now)
+        else:
+            self.times += array("d", (now,)) * new
+
+    def _take_without_choices(self, event: Event, data: bytes) -> None:
+        if event.token is not None and not event.error:
+            self._take_tgi(event, event.token.text)
+        elif event.error or (event.message and event.usage is None):
             self.fail(f"error event: {error_message(data)}")
-        usage = event.usage
-        if usage is not None:
-            if usage.completion_tokens is not None:
-                self.output_tokens = usage.completion_tokens
-            if usage.prompt_tokens is not None:
-                self.input_tokens = usage.prompt_tokens
-            details = usage.prompt_tokens_details
-            if details and details.cached_tokens is not None:
-                self.cached_tokens = details.cached_tokens
-            if usage.completion_tokens_details:
-                self.reasoning_tokens = usage.completion_tokens_details.reasoning_tokens or 0
-            if timings := event.timings:  # llama.cpp sends them with the usage
-                self.drafts, self.accepted_drafts = timings.draft_n, timings.draft_n_accepted
-                self.cached_tokens = self.cached_tokens if timings.cache_n is None else timings.cache_n
+
+    def _take_ending(self, reason: str, now: float) -> None:
+        self.ending, self.ended_at = reason, now
+        if reason in _FAILED_ENDINGS:
+            self.fail(f"the engine ended the request with finish reason '{reason}'")
+
+    def _take_usage(self, usage: Usage, timings: LlamaTimings | None) -> None:
+        if usage.completion_tokens is not None:
+            self.output_tokens = usage.completion_tokens
+        if usage.prompt_tokens is not None:
+            self.input_tokens = usage.prompt_tokens
+        details = usage.prompt_tokens_details
+        if details and details.cached_tokens is not None:
+            self.cached_tokens = details.cached_tokens
+        if usage.completion_tokens_details:
+            self.reasoning_tokens = usage.completion_tokens_details.reasoning_tokens or 0
+        if timings:  # llama.cpp sends them with the usage
+            self.drafts, self.accepted_drafts = timings.draft_n, timings.draft_n_accepted
+            self.cached_tokens = self.cached_tokens if timings.cache_n is None else timings.cache_n
 
     def _other_text(self, delta: Delta) -> str | None:
         """Of a chat chunk whose `content` is no plain text."""
-        thought = delta.reasoning or delta.reasoning_content or text_of_parts(delta.reasoning_details)
+        thought = delta.reasoning or delta.reasoning_content or ""
+        if delta.reasoning_details and not thought:
+            thought = text_of_parts(delta.reasoning_details)
         said = ""
         for part in delta.content or ():
             if isinstance(part, dict) and part.get("type") in ("thinking", "reasoning"):
@@ -171,18 +178,17 @@ class Stream:
             self.fail(f"unreadable event: {error_message(data)}")
         return None
 
-    def _count_grew(self, event: Event, finishing: bool) -> bool:
+    def _count_grew(self, event: Event, unstamped: int, *, finishing: bool) -> bool:
         """A token without text shows only in a running count, which a total at the end is not."""
         if event.usage is None or self.ending or (finishing and self.output_tokens < 0):
             return False
-        return (event.usage.completion_tokens or 0) > max(self.output_tokens, len(self.times))
+        return (event.usage.completion_tokens or 0) > max(self.output_tokens, len(self.times) + unstamped)
 
-    def _take_tgi(self, event: Event, text: str, now: float) -> None:
-        self.times.append(now)
+    def _take_tgi(self, event: Event, text: str) -> None:
         self.texts.append(text)
         if event.generated_text is not None or event.details:
             self.ending = "stop"
-            self.output_tokens = len(self.times)  # one token an event
+            self.output_tokens = len(self.texts)  # one token an event
         if event.details:
             self.output_tokens = event.details.generated_tokens or self.output_tokens
             self.input_tokens = event.details.input_length or -1
@@ -190,10 +196,11 @@ class Stream:
 
 def _text_of_calls(calls: object) -> str:
     """What the model wrote, however a server cuts it into chunks. Never empty, since it is a token."""
-    listed = calls if isinstance(calls, list) else []
-    functions = [call.get("function") for call in listed if isinstance(call, dict)]
-    parts = (one.get(key) for one in functions if isinstance(one, dict) for key in ("name", "arguments"))
-    return "".join(str(part) for part in parts if part) or " "
+    text = ""
+    for call in calls if isinstance(calls, list) else ():
+        if isinstance(call, dict) and isinstance(function := call.get("function"), dict):
+            text += f"{function.get('name') or ''}{function.get('arguments') or ''}"
+    return text or " "
 
 
 class KeptStream(Stream):
@@ -205,6 +212,6 @@ class KeptStream(Stream):
         super().__init__()
         self.events: list[bytes] = []
 
-    def _take(self, data: bytes, now: float, event: Event | None = None) -> None:
-        self.events.append(data)
-        super()._take(data, now, event)
+    def _take(self, events: Sequence[bytes], now: float, decode: Decode = decode) -> None:
+        self.events += events
+        super()._take(events, now, decode)

@@ -29,7 +29,7 @@ class Unstreamed(ChoicesStream):
         if self.was_streamed:
             super().feed(body, self._heard_at)
         else:
-            self._take(_as_event(body), self._heard_at)
+            self._take([_as_event(body)], self._heard_at)
         super().close()
 
 

@@ -1,17 +1,21 @@
 """The client, or what lies between it and the engine, kept a figure from being read rightly."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from tokendyno.analysis.client_error import ITL, THROUGHPUT, ClientError
 from tokendyno.analysis.delivery import held_back, is_buffered
 from tokendyno.common.formatting import duration, number, percent
+from tokendyno.data.catalog import LATENCIES, label
 from tokendyno.data.records import Record
-from tokendyno.data.timings import Times, Timings, completed_in
+from tokendyno.data.timings import completed_in
 from tokendyno.data.verdicts import Finding
 
-# Each error is judged against the size of what was measured. The floors are ordinary jitter.
-_SHARE, _FLOOR_MS = 0.05, 3.0
-_HELD_SHARE, _HELD_FLOOR_MS = 0.5, 100.0
-_DECODE_LEEWAY = 5  # lag adds to TTFT, but moves both ends of a decode, and so only blurs TPOT
+_OWN_CORE = (
+    "give tokendyno a core of its own (keep the engine off it with `limits: {cpuset: ...}`), "
+    "or lower the load"
+)
 
 
 def client_suspended(record: Record) -> Finding | None:
@@ -28,43 +32,31 @@ def client_suspended(record: Record) -> Finding | None:
 
 
 def client_limited(record: Record) -> Finding | None:
-    """The load generator fell behind by enough to show in the figures."""
-    evidence = next(filter(None, map(_evidence, record.loads)), None)
-    if evidence is None:
+    """The load generator fell behind by enough to put off a number that is gated."""
+    if message := _put_off(record, record.case.policy.judged):
+        return Finding(kind="client_limited", message=message, advice=_OWN_CORE, disturbs=True)
+    return None
+
+
+def client_lag(record: Record) -> Finding | None:
+    """It fell behind, but every gated number is right."""
+    others = [f"{name}.p50" for name in LATENCIES]
+    if client_limited(record) or not (message := _put_off(record, [THROUGHPUT, *others])):
         return None
-    message = f"these figures partly measure the client: {evidence}"
-    core = "give tokendyno a core of its own (keep the engine off it with `limits: {cpuset: ...}`)"
-    return Finding(kind="client_limited", message=message, advice=f"{core}, or lower the load", disturbs=True)
+    left_out = "ITL is left out, and " if _put_off(record, [f"{ITL}.p50"]) else ""
+    return Finding(
+        kind="client_lag", message=f"{message}; {left_out}no gated number is off", advice=_OWN_CORE
+    )
 
 
-def _evidence(load: Timings) -> str | None:
-    client = load.info.client
-    ttft_ms = _median_ms(load, load.first - load.sent)
-    if ttft_ms is None:
-        return None
-    decode_ms = _median_ms(load, load.last - load.first) or 0
-    size_ms, against = ttft_ms, f"against a median TTFT of {number(ttft_ms)} ms"
-    if decode_ms > _FLOOR_MS and _DECODE_LEEWAY * decode_ms < ttft_ms:
-        size_ms, against = _DECODE_LEEWAY * decode_ms, f"against {number(decode_ms)} ms of decoding a request"
-    if client.held_ms > max(_HELD_FLOOR_MS, _HELD_SHARE * size_ms):
-        seen = f"its loop was held up for {number(client.held_ms)} ms, {against}"
-    elif client.lag_ms > max(_FLOOR_MS, _SHARE * size_ms):
-        seen = f"tokens waited about {number(client.lag_ms)} ms to be read, {against}"
-    elif _sent_late(load, ttft_ms + decode_ms):
-        seen = f"requests of {number(ttft_ms + decode_ms)} ms left {number(client.late_ms)} ms late"
-    else:
-        return None
-    return f"{seen} (it used {percent(client.cores)} of a core)"
-
-
-def _sent_late(load: Timings, request_ms: float) -> bool:
-    """Only a rate has a timetable to miss. The writes of a burst cannot but follow one another."""
-    return bool(load.info.rate) and load.info.client.late_ms > max(_FLOOR_MS, _SHARE * request_ms)
-
-
-def _median_ms(load: Timings, spans: Times) -> float | None:
-    known = spans[load.ok & ~np.isnan(spans)]
-    return 1e3 * float(np.median(known)) if known.size else None
+def _put_off(record: Record, metrics: Sequence[str]) -> str | None:
+    for load in record.loads:
+        error = ClientError(load)
+        if evidence := {metric: why for metric in metrics if (why := error.of(metric))}:
+            busy = f"it used {percent(load.info.client.cores)} of a core"
+            names, why = ", ".join(map(label, evidence)), next(iter(evidence.values()))
+            return f"the client's own delays are in {names}: {why} ({busy})"
+    return None
 
 
 def buffered_stream(record: Record) -> Finding | None:
