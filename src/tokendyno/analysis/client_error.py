@@ -66,15 +66,13 @@ class ClientError:
         return None
 
     def _late_ms(self) -> float:
-        """A rate has a timetable to miss, and a place is idle until its last answer has been read.
+        """A rate has a timetable to miss, and a place is idle from the end of an answer until it is filled.
 
         The writes of a burst cannot but follow one another.
         """
         info = self._load.info
-        if info.rate:
-            return self._client.late_ms
         refilled = self._load.turn.any() or self._load.ok.size > (info.concurrency or np.inf)
-        return self._client.late_ms + self._client.lag_ms if refilled else 0
+        return self._client.late_ms if info.rate or refilled else 0
 
     def _median_ms(self, spans: Times) -> float:
         known = spans[self._load.ok & ~np.isnan(spans)]

@@ -58,9 +58,9 @@ def client_finding(lag, stream, metrics=GATED_BY_DEFAULT, **info):
         (ClientLag(lag_ms=40), answer(ttft_ms=4000, gap_ms=1), {}, TPOT),
         (ClientLag(late_ms=200), answer(), {"rate": 500}, RATE),
         (ClientLag(late_ms=200), answer(), {}, ""),
-        # Each place stays idle until its answer has been read, which only matters if it is filled again.
-        (ClientLag(lag_ms=60, **WATCHED), answer(), {"concurrency": 1}, RATE),
-        (ClientLag(lag_ms=60, **WATCHED), answer(), {"concurrency": 2}, ""),
+        # A place that stays idle matters only if it is to be filled again.
+        (ClientLag(late_ms=60, **WATCHED), answer(), {"concurrency": 1}, RATE),
+        (ClientLag(late_ms=60, **WATCHED), answer(), {"concurrency": 2}, ""),
     ],
 )
 def test_client_limited_names_the_gated_numbers_that_are_off(lag, stream, load, off):

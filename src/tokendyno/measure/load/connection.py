@@ -36,7 +36,7 @@ class Connection(asyncio.Protocol):
         self.request: Request | None = None
         self.usable = True
         self.heard_at = 0.0  # when the current request's bytes last came; 0 before the first
-        self.free_at = 0.0
+        self.free_at = 0.0  # since when it could have taken a request
         self._owner, self._watcher = owner, watcher
         self._marks: list[Mark] = []
         self._socket = -1  # stays so under TLS, where the kernel's byte counts are not ours
@@ -178,10 +178,13 @@ class Connection(asyncio.Protocol):
         """A client that is far behind gets many chunks in a read, so it cannot watch for the last one."""
         if not self.request or self._complete:
             return
-        age_s = self.request.end_age_s = arrival.age_s(self._raw)
-        if age_s > arrival.LEAST_TELLING_S:
-            earliest = self._stream.times[-1] if self._stream.times else self.request.sent
-            self.heard_at = min(self.heard_at, max(earliest, perf_counter() - age_s))
+        self.request.end_age_s = arrival.age_s(self._raw)
+        arrived_at = perf_counter() - self.request.end_age_s
+        if self.heard_at - arrived_at > arrival.LEAST_TELLING_S:
+            self.heard_at = max(
+                arrived_at, self._stream.times[-1] if self._stream.times else self.request.sent
+            )
+        self.free_at = self.heard_at
 
     def eof_received(self) -> bool:
         self.usable = False
@@ -219,7 +222,7 @@ class Connection(asyncio.Protocol):
             if failure:
                 self._stream.fail(failure, kind)
             self._stream.close()
-        self.used, self.free_at = True, perf_counter()
+        self.used, self.free_at = True, self.free_at if self._complete else perf_counter()
         if not (self.usable and self._complete):
             self.close()
         self._owner.finished(self, request)

@@ -67,7 +67,7 @@ class Driver:
             gc.freeze()  # what exists by now is not walked again, so a collection takes microseconds
             started_at, self.zero = time.time(), perf_counter()
             self._advanced_at = self.zero
-            self._lag_meter, pacer = LagMeter(), Pacer()
+            self._lag_meter, pacer = LagMeter(), Pacer(self._recorder.catch_up)
             self._running = True
             self._dispatch()
             stopped = await self._supervise(abort, report)
@@ -103,7 +103,7 @@ class Driver:
             connection.close()
         elif connection.usable:
             self._pool.idle.append(connection)
-        self._settle(request)
+        self._settle(request, connection.free_at)
         self._dispatch()
 
     def unread(self, connection: Connection, request: Request) -> None:
@@ -147,7 +147,7 @@ class Driver:
         elif queue := self._due_queue():
             request = self._backlog.pop(queue)
             request.stream.fail(failure, "connect")
-            self._settle(request)
+            self._settle(request, perf_counter())
             self._dispatch()
 
     @property
@@ -209,8 +209,8 @@ class Driver:
         # A wait for the server to accept the connection is not the client's doing.
         self._lag_meter.sent(request.sent - max(self.zero + request.due, connection.free_at))
 
-    def _settle(self, request: Request) -> None:
-        stream, now = request.stream, perf_counter()
+    def _settle(self, request: Request, ended_at: float) -> None:
+        stream = request.stream
         self._failures_in_a_row = self._failures_in_a_row + 1 if stream.error else 0
         self._on_trial = self._on_trial and bool(stream.error and stream.error_kind.of_the_form)
         if stream.times:
@@ -219,10 +219,10 @@ class Driver:
                 self._lag_meter.ended(request)
         following = self._record(request)
         if following:
-            following.due = now - self.zero + self._workload.think_s
+            following.due = ended_at - self.zero + self._workload.think_s
             self._later_turns.requests.append(following)
         elif self._workload.concurrency and not isnan(request.sent):
-            self._freed_at.append(now)
+            self._freed_at.append(ended_at)
 
     def _record(self, request: Request) -> Request | None:
         """Gives the conversation's next turn. After a failure there is none, and the rest fail too."""

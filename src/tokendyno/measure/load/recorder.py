@@ -12,7 +12,8 @@ from tokendyno.measure.load.endpoint import UNTIMED, Request
 from tokendyno.measure.load.text_checks import TextChecks
 from tokendyno.measure.load.unstreamed import Unstreamed
 
-_MOST_WAITING_CHUNKS = 1 << 19  # which take about 40 MB
+_MOST_WAITING_CHUNKS = 600_000  # which take about 40 MB
+_CHUNKS_A_REQUEST = 16  # take as much memory as its own objects
 
 
 class Recorder:
@@ -36,17 +37,21 @@ class Recorder:
             return
         self.settled += 1
         self.tokens += max(len(request.stream.times), request.stream.output_tokens)
-        self._waiting.append(request)
-        self._waiting_chunks += len(request.stream.times)
         # A client that is behind first sends the requests that are due, and catches up on this later.
-        if not request.end_age_s > LEAST_TELLING_S or self._waiting_chunks > _MOST_WAITING_CHUNKS:
-            self._catch_up(2)
-
-    def _catch_up(self, requests: int) -> None:
-        for _ in range(min(requests, len(self._waiting))):
-            request = self._waiting.popleft()
-            self._waiting_chunks -= len(request.stream.times)
+        if request.end_age_s > LEAST_TELLING_S and self._waiting_chunks < _MOST_WAITING_CHUNKS:
+            self._waiting.append(request)
+            self._waiting_chunks += len(request.stream.times) + _CHUNKS_A_REQUEST
+        else:
             self._record(request)
+
+    def catch_up(self) -> bool:
+        """Records one request that was put off. False if there is none."""
+        if not self._waiting:
+            return False
+        request = self._waiting.popleft()
+        self._waiting_chunks -= len(request.stream.times) + _CHUNKS_A_REQUEST
+        self._record(request)
+        return True
 
     def _record(self, request: Request) -> None:
         stream = request.stream
@@ -89,7 +94,8 @@ class Recorder:
         self._offsets.append(end)
 
     def chunk_times(self) -> Times:
-        self._catch_up(len(self._waiting))
+        while self.catch_up():
+            pass
         return np.frombuffer(self._chunks, count=self._offsets[-1])
 
     def timings(self, info: LoadInfo, zero: float) -> Timings:
