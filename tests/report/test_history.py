@@ -52,6 +52,10 @@ def test_the_recent_nights_and_the_last_fault_are_read_without_the_rest(tmp_path
     whole, recent = read_history(tmp_path), read_recent(tmp_path, ["t/cpu/chat", "weekly/cpu/chat"])
     assert recent["t/cpu/chat"] == [whole["t/cpu/chat"][4], *whole["t/cpu/chat"][-RECENT_NIGHTS:]]
     assert recent["weekly/cpu/chat"] == whole["weekly/cpu/chat"]
+    resumed = read_recent(tmp_path, ["t/cpu/chat"], without=night(5).started_at)
+    assert resumed["t/cpu/chat"][0] == whole["t/cpu/chat"][2]
+    append_night(tmp_path, night(0, id="other/cpu/chat"))  # in the same second
+    assert read_recent(tmp_path, ["weekly/cpu/chat"])["weekly/cpu/chat"] == whole["weekly/cpu/chat"]
     min(files(tmp_path)).write_text("{")
     read_recent(tmp_path, ["t/cpu/chat"])
     assert "going on without one night" in capsys.readouterr().err

@@ -8,6 +8,7 @@ from tokendyno.data.timings import Times, Timings
 
 ITL, THROUGHPUT = "itl_ms", "output_tokens_per_s"
 _FLOOR_MS = 3.0  # ordinary jitter
+_SHORTEST_MS = 0.001
 _OF_A_GAP = 0.25  # ITL is the difference of two waits, and shows their blur in full
 _OF_A_DECODE = 0.25  # with such a backlog, full buffers may have held the server up
 _HELD_SHARE, _HELD_FLOOR_MS = 0.5, 100.0
@@ -27,6 +28,8 @@ class ClientError:
         self._decode_ms = self._median_ms(load.last - load.first)
         self._request_ms = self._ttft_ms + self._decode_ms
         gaps = np.diff(load.chunk_offsets) - 1
+        if (gaps > 0).any():  # a hold-up over a whole answer leaves it no length at all
+            self._decode_ms = max(self._decode_ms, _SHORTEST_MS)
         self._gap_ms = self._median_ms((load.last - load.first) / np.where(gaps > 0, gaps, np.nan))
         # A record without the two ends' own waits has only that of all chunks.
         self._first_ms, self._last_ms = (
@@ -34,16 +37,20 @@ class ClientError:
             for own in (self._client.first_ms, self._client.last_ms)
         )
 
-    def of(self, metric: str) -> str | None:
-        """The evidence that this metric is off, or None."""
+    def of(self, metric: str, tolerance: float = 1) -> str | None:
+        """The evidence that this metric is off by half its tolerance, or half of the usual one."""
         if not self._request_ms:
             return None
         name = metric.partition(".")[0]
-        found = (self._of_part(part, tail=metric.endswith(_TAILS)) for part in _PARTS.get(name, (name,)))
+        found = (
+            self._of_part(part, tolerance, tail=metric.endswith(_TAILS)) for part in _PARTS.get(name, (name,))
+        )
         return next(filter(None, found), None)
 
-    def _of_part(self, name: str, *, tail: bool) -> str | None:
-        def off(error_ms: float, size_ms: float, share: float = usual_tolerance(name) / 2) -> bool:
+    def _of_part(self, name: str, tolerance: float, *, tail: bool) -> str | None:
+        allowed = min(tolerance, usual_tolerance(name)) / 2
+
+        def off(error_ms: float, size_ms: float, share: float = allowed) -> bool:
             return error_ms > max(_FLOOR_MS, share * size_ms)
 
         client, first_ms, last_ms = self._client, self._first_ms, self._last_ms

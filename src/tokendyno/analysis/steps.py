@@ -17,6 +17,7 @@ SMALLEST_STEP = 0.025
 SHORTEST_LEVEL = 3  # nights; anything shorter is a spike
 _PENALTY = 3  # for each step, in units of noise x log(nights); benchmarks/steps.py shows what it gives
 _QUIETEST = 0.001  # a series of repeated values must not make every wobble a step
+_NIGHTS_AT_ONCE = 64
 _MOST_EXACT_LEVELS = 100
 _ALIKE = 0.01  # of the penalty, which comes to a fifth of the noise
 
@@ -150,17 +151,25 @@ def _possible_levels(values: Floats, penalty: float) -> Floats:
 
 
 def _best_edges(errors: Floats, penalty: float) -> list[int]:
-    """`errors` has a row for each night and a column for each level. Each pass allows one level more."""
+    """`errors` has a row for each night and a column for each level."""
     so_far = np.vstack([np.zeros(errors.shape[1]), errors.cumsum(axis=0)])
     costs = np.full(len(so_far), np.inf)  # of the best fit to the first so many nights
     costs[0] = 0
-    while True:
-        opening = costs[:-SHORTEST_LEVEL, None] + penalty - so_far[:-SHORTEST_LEVEL]
-        closed = np.minimum.accumulate(opening) + so_far[SHORTEST_LEVEL:]  # by the last level
-        least = closed.min(axis=1)
-        if not (least < costs[SHORTEST_LEVEL:]).any():
-            break
-        costs[SHORTEST_LEVEL:] = least
+    # By night and level: the cost of beginning it there, and the least of ending it as soon as it may.
+    opening, closed = np.empty_like(so_far[:-SHORTEST_LEVEL]), np.empty_like(so_far[:-SHORTEST_LEVEL])
+    carried = np.full(errors.shape[1], np.inf)
+    for first in range(0, len(opening), _NIGHTS_AT_ONCE):
+        begins = slice(first, min(first + _NIGHTS_AT_ONCE, len(opening)))
+        ends = slice(begins.start + SHORTEST_LEVEL, begins.stop + SHORTEST_LEVEL)
+        while True:  # each pass allows one more step among these nights
+            opening[begins] = costs[begins, None] + penalty - so_far[begins]
+            cheapest = np.minimum(np.minimum.accumulate(opening[begins]), carried)
+            closed[begins] = cheapest + so_far[ends]
+            least = closed[begins].min(axis=1)
+            if not (least < costs[ends]).any():
+                break
+            costs[ends] = least
+        carried = cheapest[-1]
     edges = [len(errors)]
     while edges[0] >= SHORTEST_LEVEL:
         latest = edges[0] - SHORTEST_LEVEL  # that the level before this edge can have begun

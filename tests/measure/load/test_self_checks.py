@@ -78,6 +78,11 @@ def test_a_blurred_itl_is_left_out_unless_it_is_gated(lag):
     assert (finding.kind, "ITL p99" in finding.message) == ("client_limited", True)
 
 
+def test_a_hold_up_over_a_whole_answer_is_the_clients_fault():
+    finding, _ = client_finding(ClientLag(lag_ms=90, **WATCHED), answer(gap_ms=0), ["tpot_ms.p50"])
+    assert finding.kind == "client_limited"
+
+
 def test_a_rare_hold_up_puts_off_a_tail_but_no_median():
     lag = ClientLag(held_ms=400, **WATCHED)
     assert client_finding(lag, answer(), ["ttft_ms.p99"])[0].disturbs

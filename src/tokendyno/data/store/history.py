@@ -55,7 +55,7 @@ def append_night(folder: Path, summary: Summary) -> None:
     """Adds a run. The same run again adds nothing; a corrected one gets a file that overrides the first."""
     night = _night(summary)
     text = _one_line_a_case(redacted(night))
-    stamp = f"{night.at:%Y-%m-%dT%H%M%SZ}"
+    stamp = _stamp(night.at)
     for number in itertools.count(1):
         name = f"{stamp}.{number}.json" if number > 1 else f"{stamp}.json"
         path = folder / str(night.at.year) / name
@@ -97,20 +97,32 @@ def read_history(
     return _history(_stored_nights(folder, _files(folder), warn), including, metrics)
 
 
-def read_recent(folder: Path | None, cases: Collection[str], warn: Warn | None = None) -> History:
-    """At least the recent nights of these cases and the last fault of each, however long the history is."""
+def read_recent(
+    folder: Path | None, cases: Collection[str], warn: Warn | None = None, *, without: datetime | None = None
+) -> History:
+    """At least the recent nights of these cases and the last fault of each, however long the history is.
+
+    `without` is the time of a run that is resumed, which must not be its own evidence.
+    """
     nights, faultless, chosen = Counter[str](), set(cases), []
-    for _, same_night in itertools.groupby(
+    own = without and _stamp(without)
+    for stamp, same_second in itertools.groupby(
         reversed(_files(folder)), lambda path: path.name.partition(".")[0]
     ):
-        files = list(same_night)
-        glance = _glance(files[0])  # the latest overrides the others
-        short = [case for case in cases if nights[case] < RECENT_NIGHTS and glance and case in glance.cases]
-        if not glance or short or faultless & glance.troubles.keys():
+        files = list(same_second)
+        if stamp == own or (glance := _glance_at(files)) is None:  # neither counts towards what is needed
             chosen += files
+        else:
+            short = [case for case in cases if nights[case] < RECENT_NIGHTS and case in glance.cases]
+            chosen += files if short or faultless & glance.troubles.keys() else []
             nights.update(short)
-            faultless -= glance.troubles.keys() if glance else set()
-    return _history(_stored_nights(folder, chosen[::-1], warn), (), None)
+            faultless -= glance.troubles.keys()
+    others = (night for night in _stored_nights(folder, chosen[::-1], warn) if night.at != without)
+    return _history(others, (), None)
+
+
+def _stamp(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%dT%H%M%SZ}"
 
 
 class _Glance(msgspec.Struct):
@@ -120,12 +132,16 @@ class _Glance(msgspec.Struct):
     troubles: dict[str, msgspec.Raw] = {}
 
 
-def _glance(path: Path) -> _Glance | None:
-    """None where only reading it in full can tell, and can name the damage."""
+def _glance_at(files: Sequence[Path]) -> _Glance | None:
+    """`files` come newest first. None where only reading them in full can tell, and can name the damage."""
     try:
-        return msgspec.json.decode(path.read_bytes(), type=_Glance)
+        whole, *overridden = (msgspec.json.decode(path.read_bytes(), type=_Glance) for path in files)
     except (OSError, msgspec.DecodeError, RecursionError, UnicodeError):
         return None
+    for one in overridden:
+        whole.troubles |= {case: raw for case, raw in one.troubles.items() if case not in whole.cases}
+        whole.cases |= one.cases
+    return whole
 
 
 def _history(

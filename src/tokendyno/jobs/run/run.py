@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 from typing import Self
 
 from tokendyno.analysis.diagnosis.phases import compare_phases
@@ -17,7 +16,7 @@ from tokendyno.analysis.planner import Event
 from tokendyno.common.errors import Exit, InputError, RunnerError
 from tokendyno.common.formatting import counted
 from tokendyno.common.progress import Progress
-from tokendyno.data.nights import History, Plan
+from tokendyno.data.nights import Plan
 from tokendyno.data.options import RunOptions
 from tokendyno.data.specs import Case, Comparison, Matrix, Target
 from tokendyno.data.store.finished_starts import write_request
@@ -44,11 +43,6 @@ from tokendyno.jobs.run.selection import (
 from tokendyno.jobs.run.target_run import TargetRun
 from tokendyno.jobs.run.variants import Side, check_overrides
 from tokendyno.launch.runtimes import runtime_of
-
-
-def _without(history: History, night: datetime) -> History:
-    """A run that is resumed may be in the history already, and must not be its own evidence."""
-    return {case: [point for point in points if point.at != night] for case, points in history.items()}
 
 
 def _alpha_of_the_night(matrix: Matrix, cases: Sequence[Case], plan: Plan | None) -> float:
@@ -95,9 +89,7 @@ class Run:
         )
         pinned = journal.builds | (plan.builds if plan else {})
         asked = set(self._request.hardware_asked_for)
-        earlier = _without(
-            read_recent(options.history, [case.id for case in cases]), self._request.started_at
-        )
+        earlier = read_recent(options.history, [case.id for case in cases], without=self._request.started_at)
         past = (plan.past if plan else {}) | past_of(cases, earlier)
         cases = [with_seed(case, options, self._name, past.get(case.id, ())) for case in cases]
         self._cases = {case.id: case for case in cases}

@@ -2,6 +2,8 @@
 
 import asyncio
 from array import array
+from bisect import bisect_left
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter, thread_time
@@ -13,6 +15,7 @@ from tokendyno.measure.load import arrival
 from tokendyno.measure.load.endpoint import Request
 
 _PERIOD_S = 0.01
+_FULL_LOOP = 1024  # ready sockets, which libuv takes at a time
 _SCHEDULER_COUNTS = Path("/proc/thread-self/schedstat")
 
 
@@ -23,16 +26,27 @@ def awake_s() -> float:
     return thread_time()
 
 
+def _overshoot_s(times: Sequence[float], age_s: float) -> float:
+    """The kernel dates a body's end, which may come well after its last token. The pace so far shows that."""
+    earlier = bisect_left(times, times[-1])
+    if earlier < 2:
+        return age_s
+    pace_s = (times[earlier - 1] - times[0]) / (earlier - 1)
+    return times[-1] - times[earlier - 1] - pace_s * (len(times) - earlier)
+
+
 class LagMeter:
     def __init__(self) -> None:
         self._edges, self._lags = array("d", [perf_counter()]), array("d")
         self._ends = array("f")  # of each answer: when its first and last chunks were seen, and `blind_s`
         self._ages = array("f")  # and its `end_age_s`
-        self._late_s, self._sends = 0.0, 0
+        self._late_s, self._sends, self._most_open = 0.0, 0, 0
+        self._overshoot_s = 0.0
         self._cpu_s = -thread_time()
         self._arm()
 
-    def sent(self, late_s: float) -> None:
+    def sent(self, late_s: float, open_requests: int) -> None:
+        self._most_open = max(self._most_open, open_requests)
         self._late_s += max(0.0, late_s)
         self._sends += 1
 
@@ -41,6 +55,8 @@ class LagMeter:
         zero = self._edges[0]
         self._ends.extend((times[0] - zero, times[-1] - zero, blind_s[0], blind_s[-1]))
         self._ages.append(request.end_age_s)
+        if request.end_age_s > arrival.LEAST_TELLING_S:
+            self._overshoot_s += _overshoot_s(times, request.end_age_s)
 
     def stop(self) -> None:
         self._read()
@@ -61,15 +77,22 @@ class LagMeter:
         first_ms, last_ms = self._at_the_ends_ms(waits)
         return ClientLag(
             first_ms=first_ms,
-            last_ms=last_ms,
-            lag_ms=1e3 * min((waits * shares).sum(), self._most_waited_s().mean() if self._ages else np.inf),
+            last_ms=last_ms + 1e3 * max(0, self._overshoot_s) / max(1, len(self._ages)),
+            lag_ms=1e3 * min((waits * shares).sum(), self._most_lag_s()),
             held_ms=1e3 * held.max(initial=0),
             late_ms=1e3 * self._late_s / max(1, self._sends),
             cores=self._cpu_s / (self._edges[-1] - self._edges[0]),
         )
 
+    def _most_lag_s(self) -> float:
+        """A loop that stays full reads on without its timers. Then the ends of answers tell the wait."""
+        if self._most_open < _FULL_LOOP or not self._ages:
+            return np.inf
+        waited_s = float(self._most_waited_s().mean())
+        return waited_s if waited_s > 2 * arrival.LEAST_TELLING_S else np.inf
+
     def _most_waited_s(self) -> Times:
-        """For each answer's last bytes. A timer overstates this, since a full loop reads on without it."""
+        """For each answer's last bytes."""
         ages = np.asarray(self._ages)
         kernel_tells = bool((ages > 0).any())
         return np.where(kernel_tells & ~np.isnan(ages), ages + arrival.TICK_S / 2, np.inf)

@@ -76,6 +76,8 @@ class Driver:
             self._running = False
             if stopped:
                 self._give_up(stopped)
+            while self._recorder.catch_up():
+                await asyncio.sleep(0)  # a driver beside this one may still be timing
         finally:
             self._running = False
             gc.unfreeze()
@@ -207,7 +209,7 @@ class Driver:
         self._busy.add(connection)
         connection.send(request)
         # A wait for the server to accept the connection is not the client's doing.
-        self._lag_meter.sent(request.sent - max(self.zero + request.due, connection.free_at))
+        self._lag_meter.sent(request.sent - max(self.zero + request.due, connection.free_at), len(self._busy))
 
     def _settle(self, request: Request, ended_at: float) -> None:
         stream = request.stream

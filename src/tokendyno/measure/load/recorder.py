@@ -37,12 +37,14 @@ class Recorder:
             return
         self.settled += 1
         self.tokens += max(len(request.stream.times), request.stream.output_tokens)
+        request.wire, request.then = b"", None
+        self._waiting.append(request)
+        self._waiting_chunks += len(request.stream.times) + _CHUNKS_A_REQUEST
         # A client that is behind first sends the requests that are due, and catches up on this later.
-        if request.end_age_s > LEAST_TELLING_S and self._waiting_chunks < _MOST_WAITING_CHUNKS:
-            self._waiting.append(request)
-            self._waiting_chunks += len(request.stream.times) + _CHUNKS_A_REQUEST
-        else:
-            self._record(request)
+        if not request.end_age_s > LEAST_TELLING_S:
+            self.catch_up()
+        while self._waiting_chunks > _MOST_WAITING_CHUNKS:
+            self.catch_up()
 
     def catch_up(self) -> bool:
         """Records one request that was put off. False if there is none."""
@@ -71,7 +73,6 @@ class Recorder:
                 self._totals["estimated"] += 1
             self._texts.add(stream)
         self._early[request.index] = request, stream.hidden_tokens
-        request.wire, request.then = b"", None
         for choice in stream.choices:
             choice.texts, choice.thoughts = [], []
         while ready := self._early.pop(len(self._offsets) - 1, None):

@@ -51,8 +51,8 @@ def client_lag(record: Record) -> Finding | None:
 
 def _put_off(record: Record, metrics: Sequence[str]) -> str | None:
     for load in record.loads:
-        error = ClientError(load)
-        if evidence := {metric: why for metric in metrics if (why := error.of(metric))}:
+        error, tolerance_of = ClientError(load), record.case.policy.tolerance_of
+        if evidence := {metric: why for metric in metrics if (why := error.of(metric, tolerance_of(metric)))}:
             busy = f"it used {percent(load.info.client.cores)} of a core"
             names, why = ", ".join(map(label, evidence)), next(iter(evidence.values()))
             return f"the client's own delays are in {names}: {why} ({busy})"
