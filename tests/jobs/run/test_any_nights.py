@@ -129,6 +129,7 @@ class Team:
             nights.matrix["comparisons"] = {} if nights.matrix.get("comparisons") else CLAIM
         else:
             nights.runner_pace = 3 - nights.runner_pace
+            nights.target["side_by_side"] = False  # pairs pass in a slow spell; test_evidence.py has that
 
     def list_as_known(self):
         crashes = [one["crash"] for one in (self.listed, self.last_red) if one and "crash" in one]

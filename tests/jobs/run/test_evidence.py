@@ -23,6 +23,16 @@ def test_pairs_pass_in_a_slow_spell_and_name_a_runner_that_stays_slow(nights):
     assert outcomes == ["pass", "pass", "environment_shifted"]
 
 
+def test_a_pass_on_a_slow_runner_neither_lowers_the_baseline_nor_excuses_slow_code(nights):
+    nights.run("--accept")
+    level, nights.runner_pace = nights.baseline.level_starts, 2
+    assert nights.run("--strict") == 0
+    nights.tokendyno("accept", "results")
+    assert nights.baseline.level_starts == level
+    nights.install(Faults(pace=1.2))
+    assert (nights.run(), nights.result.outcome) == (1, "regressed")
+
+
 def test_a_resumed_run_is_not_its_own_earlier_night(nights, monkeypatch):
     nights.run("--accept")
     nights.install(Faults(pace=1.5))
