@@ -20,7 +20,7 @@ from tokendyno.measure.profilers import PROFILERS
 from tokendyno.measure.profilers.base import Profiler
 
 SLOW = ("--ttft-ms=0", "--itl-ms=0", "--burn-ms=60")
-TPOT = {"metrics": ["tpot_ms.p50"], "max_rounds": 1}
+TPOT = {"metrics": ["tpot_ms.p50"], "max_rounds": 1, "side_by_side": False}
 
 
 def regressing(project, *options, **keys):
