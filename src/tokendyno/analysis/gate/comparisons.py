@@ -56,7 +56,8 @@ class ComparisonTrial(Trial):
         self._given = len(self.samples)
         if self.side_by_side and (why := idling(self.samples)):
             self.side_by_side = False
-            self.notes += [f"{NOT_SIDE_BY_SIDE}: {why}"] if asked_for else []
+            if asked_for:
+                self.notes.append(f"{NOT_SIDE_BY_SIDE}: {why}")
         if not self.ended:
             self._weigh()
 

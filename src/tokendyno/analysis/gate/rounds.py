@@ -35,12 +35,17 @@ def most_rounds(case: Case, cost: Cost) -> int:
 
 def clearing_rounds(case: Case, cost: Cost) -> int:
     """The most that a first start makes to be rid of a doubt. They may cost as much as another start."""
-    return min(most_rounds(case, cost), 1 + int(cost.start_s / cost.round_s)) if cost.round_s else 1
+    return min(most_rounds(case, cost), _rounds_worth_a_start(cost))
 
 
 def learning_rounds(cost: Cost) -> int:
     """The further ones may cost as much as the start did."""
-    return min(_LEARNING_ROUNDS, 1 + int(cost.start_s / cost.round_s)) if cost.round_s else 1
+    return min(_LEARNING_ROUNDS, _rounds_worth_a_start(cost))
+
+
+def _rounds_worth_a_start(cost: Cost) -> int:
+    """The first round, and as many more as cost no more than a start."""
+    return 1 + int(cost.start_s / cost.round_s) if cost.round_s else 1
 
 
 def best_rounds(groups: Sequence[Sequence[Reading]], margin: float, cost: Cost, most: int, sides: int) -> int:

@@ -11,9 +11,8 @@ from typing import NamedTuple
 from tokendyno.analysis.gate.estimate import Estimate
 from tokendyno.data.verdicts import Outcome
 
-FEWEST_STARTS = (
-    3  # of the candidate, for a change: two slow starts in a row happen every night in a large matrix
-)
+# Of the candidate, for a change: two slow starts in a row happen every night in a large matrix.
+FEWEST_STARTS = 3
 FEWEST_EACH = 2  # of each side, for a pass after a doubt
 ALPHA = 1.2e-3  # the chance, at one look, of calling a change that is not there
 ALPHA_OF_A_RUN = 0.005  # the same for all of a run's metrics together
