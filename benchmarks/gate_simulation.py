@@ -19,9 +19,10 @@ from tokendyno.analysis.planner import Budget, Event, Order, follow
 from tokendyno.data.catalog import GATED_BY_DEFAULT
 from tokendyno.data.measurement_key import settings_digest
 from tokendyno.data.records import Provenance
-from tokendyno.data.specs import Case, Hardware, Policy, Target, Workload
+from tokendyno.data.specs import Case, Hardware, Policy, Target
 from tokendyno.data.store.history import read_history
 from tokendyno.data.verdicts import CaseResult, Cost, Outcome, Sample, Summary
+from tokendyno.data.workload import Workload
 
 RATE, TTFT, TPOT = GATED_BY_DEFAULT
 NOISINESS = {RATE: 1, TTFT: 2.5, TPOT: 1}

@@ -7,7 +7,8 @@ import pytest
 from tests.support import factories
 from tokendyno.common.errors import InputError
 from tokendyno.data.launch import Build, Site
-from tokendyno.data.specs import Demand, Hardware, Sampling, Workload
+from tokendyno.data.specs import Demand, Hardware
+from tokendyno.data.workload import Sampling, Workload
 from tokendyno.engines import ENGINES
 from tokendyno.matrix.workloads import demand_of
 
@@ -358,3 +359,45 @@ def test_transformers_asks_the_hub_for_no_kernels_while_it_is_kept_offline(field
     site = Site(port=1, container=False, model=model, hub_cache="/hub")
     command = ENGINES["transformers"].command(factories.target(engine="transformers", **fields), site)
     assert command.env.get("USE_HUB_KERNELS") == hub_kernels
+
+
+EMBED = Workload(api="embeddings", prompts=8, batch=4, input_tokens=1500, concurrency=2)
+RERANK = EMBED.replace(api="rerank", input_tokens=64)
+
+
+@pytest.mark.parametrize(
+    ("engine", "fields", "said"),
+    [
+        ("vllm", {"args": ("--runner", "pooling")}, "--runner pooling"),
+        ("vllm", {"args": ("--task=embed",)}, "--task embed"),
+        ("sglang", {"args": ("--is-embedding",)}, "--is-embedding"),
+        ("llamacpp", {"args": ("--embedding",), "model": "m.gguf"}, "--embedding"),
+        ("llamacpp", {"env": {"LLAMA_ARG_RERANKING": "1"}, "model": "m.gguf"}, "LLAMA_ARG_RERANKING"),
+    ],
+)
+def test_a_target_that_does_not_generate_is_told_so_before_a_start(engine, fields, said):
+    with pytest.raises(InputError, match=f"does not generate with {said}\n.*`api: embeddings`"):
+        ENGINES[engine].check(target(engine, **fields), [factories.workload()])
+    ENGINES[engine].check(target(engine, **fields), [EMBED])
+
+
+def test_one_start_serves_one_kind_unless_the_engine_can_do_more():
+    ENGINES["vllm"].check(target("vllm", args=("--runner", "generate")), [factories.workload()])
+    ENGINES["vllm"].check(target("vllm"), [EMBED, RERANK])
+    ENGINES["vllm"].check(target("vllm", url="http://127.0.0.1:1"), [EMBED, factories.workload()])
+    for engine, workloads, problem in (
+        ("vllm", [EMBED, factories.workload()], "cannot generate and pool"),
+        ("llamacpp", [EMBED, RERANK], "cannot embed and rerank"),
+        ("ollama", [RERANK], "has no API 'rerank'"),
+        ("tgi", [EMBED], "has no API 'embeddings'"),
+    ):
+        with pytest.raises(InputError, match=problem):
+            ENGINES[engine].check(target(engine, model="m.gguf" if "llama" in engine else "org/m"), workloads)
+
+
+def test_an_engine_is_launched_for_the_kind_of_its_workloads():
+    embedding, ranking = (line(target("llamacpp", demand=demand_of([one]))) for one in (EMBED, RERANK))
+    assert "--parallel 8 " in embedding
+    assert "--embeddings --ubatch-size 1536 " in embedding
+    assert ranking.endswith("--reranking ")
+    assert "--is-embedding" in line(target("sglang", demand=demand_of([EMBED])))

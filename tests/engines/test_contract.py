@@ -11,7 +11,8 @@ from tokendyno.common.errors import InputError
 from tokendyno.common.progress import Progress
 from tokendyno.data.evidence import Counter, Facts, Gauge
 from tokendyno.data.launch import Site
-from tokendyno.data.specs import Demand, Hardware, Range, Sampling
+from tokendyno.data.specs import Demand, Hardware
+from tokendyno.data.workload import Range, Sampling
 from tokendyno.engines import ENGINES
 from tokendyno.engines.logs.scan import matching
 from tokendyno.launch.models.weights import Weights
@@ -102,8 +103,10 @@ def test_every_api_carries_prompt_length_and_extra_fields(name):
         for dialect in dialects:
             body = json.dumps(dialect.body("some words", 77, Sampling(extra={"seed": 5})))
             assert dialect.api == api
-            assert all(part in body for part in ('"some words"', ": 77", '"seed": 5'))
-            assert '"temperature": 0' in body or '"do_sample": false' in body
+            assert all(part in body for part in ('"some words"', '"seed": 5'))
+            if api not in POOLING:
+                assert ": 77" in body
+                assert '"temperature": 0' in body or '"do_sample": false' in body
 
 
 @every_engine

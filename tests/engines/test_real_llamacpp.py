@@ -10,7 +10,8 @@ import pytest
 
 from tests.support import factories
 from tokendyno.data.launch import Site
-from tokendyno.data.specs import Demand, Sampling
+from tokendyno.data.specs import Demand
+from tokendyno.data.workload import Sampling
 from tokendyno.engines import ENGINES
 from tokendyno.engines.logs.crashes import classify
 from tokendyno.engines.logs.lines import read_lines

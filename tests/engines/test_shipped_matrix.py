@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.real import ROOT, sglang_python
 from tokendyno.data.launch import Build, Site
-from tokendyno.data.specs import Sampling
+from tokendyno.data.workload import Sampling
 from tokendyno.engines import ENGINES
 from tokendyno.launch.accelerators import ACCELERATORS
 from tokendyno.matrix import load_matrix

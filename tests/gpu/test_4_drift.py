@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.gpu import noise
-from tokendyno.analysis.metrics import duration_s, e2e_ms, tpot_ms, ttft_ms
+from tokendyno.analysis.metrics import duration_s
+from tokendyno.data.delivery import e2e_ms, tpot_ms, ttft_ms
 
 pytestmark = pytest.mark.real
 

@@ -1,6 +1,7 @@
 import pytest
 
-from tokendyno.data.specs import Demand, Range
+from tokendyno.data.specs import Demand
+from tokendyno.data.workload import Range
 
 
 def ids(matrix):

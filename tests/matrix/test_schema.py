@@ -8,6 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
+from tokendyno.data.catalog import METRICS
 from tokendyno.engines import ENGINES
 from tokendyno.launch.accelerators import ACCELERATORS
 from tokendyno.matrix import load_matrix, shapes
@@ -18,7 +19,8 @@ SCHEMA = ROOT / "src/tokendyno/templates/matrix.schema.json"
 MANUAL = (ROOT / "docs/matrix.md").read_text()
 EXAMPLE = re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1]
 PLAIN = ["string", "number", "boolean"]
-SELF_EXPLAINING = {"range", "bounds", "tolerance", "exclusion"}
+SELF_EXPLAINING = {"range", "exclusion"}
+ENGINE_METRIC = "^(higher|lower):"
 
 
 def meanings():
@@ -52,10 +54,24 @@ def describe(shape, definitions, known):
             }
             whole = {"$ref": f"#/$defs/{shape.name}"}
             return {"anyOf": [of(shape.keys[shape.shorthand]), whole]} if shape.shorthand else whole
+        case shapes.ByMetric():
+            keys = dict.fromkeys(filter(None, (shape.shorthand, *METRICS)), of(shape.value))
+            definitions[shape.name] = {
+                "type": ["object", "null"],
+                "additionalProperties": False,
+                "patternProperties": {ENGINE_METRIC: of(shape.value)},
+                "properties": keys,
+            }
+            whole = {"$ref": f"#/$defs/{shape.name}"}
+            return {"anyOf": [of(shape.value), whole]} if shape.shorthand else whole
+        case shapes.MetricName():
+            return {"anyOf": [{"enum": sorted(METRICS)}, {"type": "string", "pattern": ENGINE_METRIC}]}
         case shapes.Many():
             return {"anyOf": [of(shape.item), {"type": "array", "items": of(shape.item)}]}
         case shapes.Section(inner) | shapes.Table(inner):
             return {"type": ["object", "null"], "additionalProperties": of(inner)}
+        case shapes.OrWord():
+            return {"anyOf": [{"enum": [shape.word]}, of(shape.shape)]}
         case shapes.Script():
             return of(shapes.Words())
         case shapes.Either():

@@ -3,8 +3,9 @@
 from datetime import UTC, datetime
 
 from tokendyno.data.records import Provenance, Record, StartInfo
-from tokendyno.data.specs import Case, Hardware, Policy, Target, Workload
+from tokendyno.data.specs import Case, Hardware, Policy, Target
 from tokendyno.data.verdicts import Baseline, BaselineStart, Sample
+from tokendyno.data.workload import Workload
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 CPU = Hardware(name="cpu", accelerator="cpu")

@@ -2,10 +2,13 @@
 
     faulty_proxy.py --fault=NAME llama-server ... --port PORT ...
 
-It changes only the text of an answer. The log-probabilities and the counts stay the engine's.
+It changes only the text of an answer, or the pictures of a request.
+The log-probabilities and the counts stay the engine's.
 """
 
+import base64
 import http.client
+import io
 import json
 import random
 import socket
@@ -21,6 +24,7 @@ from pathlib import Path
 FAULTS = (
     "none", "late", "cached", "cancelled", "leak", "refuses_n", "breaks_on_n", "sheds", "noisy",
     "refuses_long", "lacks_a_kernel", "sheds_most", "sheds_a_while", "breaks_on_repeats",
+    "drops_pictures", "shuffles_pictures", "swaps_colours",
 )  # fmt: skip
 LATE_TOKENS, SHARED_CHARACTERS, LEAKED_BYTES = 100, 100, 50_000
 WARM = 60  # requests, by when the first questions are over
@@ -88,6 +92,32 @@ def garbled(line):
     return b"data: " + json.dumps(event).encode() + b"\n"
 
 
+def spoiled(url):
+    import numpy as np
+    from PIL import Image
+
+    pixels = np.array(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))))
+    if State.fault == "swaps_colours":
+        pixels = pixels[..., ::-1]
+    else:
+        patches = pixels.reshape(16, 32, 16, 32, 3).swapaxes(1, 2).reshape(256, 32, 32, 3)
+        patches = np.random.default_rng(0).permutation(patches)
+        pixels = patches.reshape(16, 16, 32, 32, 3).swapaxes(1, 2).reshape(pixels.shape)
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "png")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def with_spoiled_pictures(body):
+    for message in body.get("messages", ()):
+        if isinstance(message["content"], list):
+            text, *pictures = message["content"]
+            message["content"] = [text] if State.fault == "drops_pictures" else [text, *pictures]
+            for picture in message["content"][1:]:
+                picture["image_url"]["url"] = spoiled(picture["image_url"]["url"])
+    return json.dumps(body).encode()
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.forward(None, float("inf"))
@@ -103,6 +133,9 @@ class Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(json.dumps({"error": refusal[1]}).encode())
         else:
+            content = (
+                with_spoiled_pictures(body) if State.fault.endswith(("_pictures", "_colours")) else content
+            )
             self.forward(content, garbled_from(body))
 
     def forward(self, content, garbage_from):

@@ -1,4 +1,4 @@
-"""Writes a Llama-architecture Hub model as a GGUF file, since the Hub copy at hand has none."""
+"""Writes a Llama or BERT model of the Hub as a GGUF file, since the Hub copy at hand has none."""
 
 import json
 
@@ -16,6 +16,23 @@ LAYER_TENSORS = {
     "mlp.gate_proj": "ffn_gate",
     "mlp.up_proj": "ffn_up",
     "mlp.down_proj": "ffn_down",
+}
+
+BERT_TENSORS = {
+    "embeddings.word_embeddings": "token_embd",
+    "embeddings.position_embeddings": "position_embd",
+    "embeddings.token_type_embeddings": "token_types",
+    "embeddings.LayerNorm": "token_embd_norm",
+}
+BERT_LAYER_TENSORS = {
+    "attention.self.query": "attn_q",
+    "attention.self.key": "attn_k",
+    "attention.self.value": "attn_v",
+    "attention.output.dense": "attn_output",
+    "attention.output.LayerNorm": "attn_output_norm",
+    "intermediate.dense": "ffn_up",
+    "output.dense": "ffn_down",
+    "output.LayerNorm": "layer_output_norm",
 }
 
 
@@ -120,6 +137,46 @@ def write_tiny_gguf(folder, path):
     weights["output"][[not token.replace("Ġ", "").isascii() for token in tokens]] = 0  # as for the real one
     weights |= {name: np.ones(64, np.float32) for name in norms}
     _finish(writer, weights)
+
+
+def write_bert_gguf(folder, path):
+    """An embedding model with mean pooling."""
+    from safetensors.numpy import load_file
+
+    config = json.loads((folder / "config.json").read_text())
+    writer = gguf.GGUFWriter(path, "bert")
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_layer_norm_eps(config["layer_norm_eps"])
+    writer.add_causal_attention(False)
+    writer.add_pooling_type(gguf.PoolingType.MEAN)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+
+    vocabulary = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
+    tokens = sorted(vocabulary, key=vocabulary.get)
+    special = {token for token in tokens if token.startswith("[") and token.endswith("]")}
+    writer.add_tokenizer_model("bert")
+    # llama.cpp marks where a word begins, and BERT where it goes on.
+    writer.add_token_list([t if t in special else t[2:] if t.startswith("##") else f"▁{t}" for t in tokens])
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
+    )
+    writer.add_token_type_count(config["type_vocab_size"])
+
+    names = dict(BERT_TENSORS)
+    for layer in range(config["num_hidden_layers"]):
+        names |= {
+            f"encoder.layer.{layer}.{old}": f"blk.{layer}.{new}" for old, new in BERT_LAYER_TENSORS.items()
+        }
+    for old, tensor in load_file(folder / "model.safetensors").items():
+        name, _, part = old.rpartition(".")
+        if name in names:
+            is_large = tensor.ndim == 2 and name.startswith(("encoder", "embeddings.word"))
+            writer.add_tensor(f"{names[name]}.{part}", tensor.astype(np.float16 if is_large else np.float32))
+    _finish(writer, {})
 
 
 def _finish(writer, weights):

@@ -40,9 +40,12 @@ class Project:
 
     def faulty(self, *options, **keys):
         """A target that is the scripted server with answers, which are checked."""
-        target = self.scripted(*options, **{"answers": True} | keys)
-        command = [word.replace("scripted_engine", "faulty_engine") for word in target["command"]]
-        return target | {"command": command}
+        return self.served_by("faulty_engine", *options, **{"answers": True} | keys)
+
+    def served_by(self, server, *options, **keys):
+        """A target that is another of the scripted servers."""
+        target = self.scripted(*options, **keys)
+        return target | {"command": [word.replace("scripted_engine", server) for word in target["command"]]}
 
     def write(self, targets, workloads=None, **sections):
         defaults = self.defaults | sections.pop("defaults", {})

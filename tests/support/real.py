@@ -13,6 +13,8 @@ from tokendyno.common.folders import cache_folder
 
 ROOT = Path(__file__).parents[2]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
+VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MODELS = cache_folder("test-models")
 # `tokendyno clean` covers the whole host, so it would take the leftovers that another worker staged.
 CLEAN_LOCK = cache_folder("test-clean.lock")
@@ -31,13 +33,13 @@ def need(condition, reason):
         (pytest.fail if os.environ.get("TOKENDYNO_TEST_REQUIRE_ALL") else pytest.skip)(reason)
 
 
-def hub_files(*patterns):
+def hub_files(*patterns, model=MODEL):
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(MODEL, allow_patterns=list(patterns)))
+        return Path(snapshot_download(model, allow_patterns=list(patterns)))
     except OSError as error:
-        return need(False, f"cannot fetch {MODEL}: {error}")
+        return need(False, f"cannot fetch {model}: {error}")
 
 
 def vllm_program():
@@ -87,20 +89,27 @@ def gguf_model(quantization="Q8_0", layers=None):
     """The test model as a GGUF file. With fewer `layers` it writes nonsense, but fast."""
     from tests.support.gguf_model import write_gguf
 
-    path = MODELS / f"smollm2-ascii-{layers or 'all'}-layers-{quantization}.gguf"
+    name = f"smollm2-ascii-{layers or 'all'}-layers"
+    return _gguf(name, quantization, MODEL, lambda folder, path: write_gguf(folder, path, layers))
+
+
+def gguf_embedder(quantization="F16"):
+    from tests.support.gguf_model import write_bert_gguf
+
+    return _gguf("all-minilm-l6", quantization, EMBEDDER, write_bert_gguf)
+
+
+def _gguf(name, quantization, model, write):
+    path = MODELS / f"{name}-{quantization}.gguf"
     MODELS.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
         if not path.exists():
             partial = path.with_suffix(".partial")
             if quantization == "F16":
-                write_gguf(hub_files("*.json", "model.safetensors"), partial, layers)
+                write(hub_files("*.json", "model.safetensors", model=model), partial)
             else:
-                command = [
-                    llamacpp_bin() / "llama-quantize",
-                    gguf_model("F16", layers),
-                    partial,
-                    quantization,
-                ]
+                whole = _gguf(name, "F16", model, write)
+                command = [llamacpp_bin() / "llama-quantize", whole, partial, quantization]
                 subprocess.run(command, check=True, capture_output=True)
             partial.rename(path)
     return path

@@ -93,7 +93,7 @@ async def generate(options, writer, body, number):
     return await writer.drain()
 
 
-async def serve(options, generate):
+async def serve(options, generate, metrics_page=None):
     numbers = itertools.count(1)
 
     async def connection(reader, writer):
@@ -103,7 +103,10 @@ async def serve(options, generate):
                 headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
                 body = json.loads(await reader.readexactly(int(headers.get("content-length", 0))) or "{}")
                 method, path, _ = request.split()
-                if method == "GET":
+                if path == "/metrics" and metrics_page:
+                    page = metrics_page().encode()
+                    writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%s" % (len(page), page))
+                elif method == "GET":
                     await reply(writer, 200 if path == "/health" else 404, {})
                 elif options.api_key and headers.get("authorization") != f"Bearer {options.api_key}":
                     await reply(writer, 401, {"error": "wrong key"})
@@ -114,7 +117,7 @@ async def serve(options, generate):
         except (asyncio.IncompleteReadError, ConnectionError):
             writer.close()
 
-    server = await asyncio.start_server(connection, options.host, options.port, backlog=4096)
+    server = await asyncio.start_server(connection, options.host, options.port, backlog=8192)
     print("listening", flush=True)
     await server.serve_forever()
 
@@ -126,7 +129,7 @@ def note_start(starts):
         file.write(f"start {os.getpid()}{overlap}\n")
 
 
-def main(options, generate):
+def main(options, generate, metrics_page=None):
     if options.starts_file:
         note_start(options.starts_file)
     if options.stubborn_child:
@@ -143,7 +146,7 @@ def main(options, generate):
         sys.exit(3)
     if random.random() >= options.crash_chance:
         options.crash_after = None
-    asyncio.run(serve(options, generate))
+    asyncio.run(serve(options, generate, metrics_page))
 
 
 if __name__ == "__main__":

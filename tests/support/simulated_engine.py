@@ -91,7 +91,7 @@ class _Engine:
     def cpu_s(self):
         return self._faults.busy_cores * self._load_s or None
 
-    def begin(self):
+    def begin(self, _):
         pass
 
     def end(self):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tokendyno.common.formatting import number
-from tokendyno.data.catalog import TURN_LATENCIES, usual_tolerance
+from tokendyno.data.catalog import COST, OF_A_SEARCH, TURN_LATENCIES, usual_tolerance
 from tokendyno.data.timings import Times, Timings
 
 ITL, THROUGHPUT = "itl_ms", "output_tokens_per_s"
@@ -16,8 +16,8 @@ _TAILS = (".p90", ".p99")
 # What the other metrics are made of.
 _PARTS = {
     **dict.fromkeys(TURN_LATENCIES, ("ttft_ms",)),
-    **dict.fromkeys(("goodput_per_s", "highest_good_load"), (THROUGHPUT, "ttft_ms", "tpot_ms")),
-    **dict.fromkeys(("requests_per_s", "joules_per_token"), (THROUGHPUT,)),
+    **dict.fromkeys(("goodput_per_s", *OF_A_SEARCH), (THROUGHPUT, "ttft_ms", "tpot_ms")),
+    **dict.fromkeys(("input_tokens_per_s", "requests_per_s", "joules_per_token", COST), (THROUGHPUT,)),
 }
 
 
@@ -54,7 +54,8 @@ class ClientError:
             return error_ms > max(_FLOOR_MS, share * size_ms)
 
         client, first_ms, last_ms = self._client, self._first_ms, self._last_ms
-        sizes = {"ttft_ms": self._ttft_ms, "tpot_ms": self._decode_ms, "e2e_ms": self._request_ms}
+        ttft_ms = 0 if self._load.info.pools else self._ttft_ms
+        sizes = {"ttft_ms": ttft_ms, "tpot_ms": self._decode_ms, "e2e_ms": self._request_ms}
         size_ms = (sizes | {THROUGHPUT: self._request_ms, ITL: self._gap_ms}).get(name)
         if not size_ms:
             return None

@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 
 from tokendyno.analysis import shares
 from tokendyno.analysis.client_error import ITL, ClientError
-from tokendyno.analysis.delivery import choices, is_buffered, is_miscounted
-from tokendyno.data.catalog import METRICS, STATISTICS
-from tokendyno.data.evidence import Counter, DeviceSample
+from tokendyno.analysis.engine_metrics import engine_value
+from tokendyno.data.capacity import broke_off, good_requests
+from tokendyno.data.catalog import COST, METRICS, STATISTICS
+from tokendyno.data.delivery import choices, e2e_ms, is_buffered, is_miscounted, tpot_ms, ttft_ms
+from tokendyno.data.evidence import Counter, DeviceSample, Evidence
 from tokendyno.data.records import Record
-from tokendyno.data.specs import Goodput
-from tokendyno.data.timings import Flags, Times, Timings
+from tokendyno.data.timings import Times, Timings
 from tokendyno.data.verdicts import Values
+from tokendyno.data.workload import Goodput
 
 # From the first reading within a load to the last. An H100's energy counter moves only ten times a second.
 SHORTEST_METERED_S = 1
@@ -25,26 +27,53 @@ def values(record: Record) -> Values:
     evidence, workload = record.evidence, record.case.workload
     found: Values = dict.fromkeys(METRICS)
     if record.loads:
-        found |= load_values(heaviest(record.loads), workload.goodput, record.case.policy.judged)
+        found |= load_values(record.main_load, workload.goodput, record.case.policy.judged)
         found["cached_share"] = shares.cached_share(record, sum(map(input_tokens, record.loads)))
         found["draft_acceptance"] = shares.draft_acceptance(record)
         found["valid_share"] = shares.valid_share(record.loads)
         if workload.sweep and workload.goodput:
-            found["highest_good_load"] = highest_good_load(record.loads, workload.goodput)
+            found |= _capacity_values(record)
     elif record.offline and record.offline.seconds > 0:
         found["output_tokens_per_s"] = record.offline.output_tokens / record.offline.seconds
         found["requests_per_s"] = record.offline.requests / record.offline.seconds
+    for metric in record.case.policy.engine_metrics:
+        value = engine_value(record, metric)
+        found[metric] = None if isinstance(value, str) else value
     memory = [sample.memory_bytes for sample in evidence.usage if sample.memory_bytes]
-    logged_queue = float(np.mean(evidence.queue_ms)) if evidence.queue_ms else None
-    queue = _mean_ms(evidence.counters, "queue_s", "queue_count")
+    found |= {} if workload.searches else _engine_times(evidence)  # those would mix in its overloads
     return found | {
+        COST: _cost(record, found),
         "startup_s": record.start.startup_s,
         "kv_capacity_tokens": record.start.provenance.facts.kv_capacity_tokens,
         "joules_per_token": joules_per_token(record),
+        "peak_memory_mb": max(memory) / 1e6 if memory else None,
+    }
+
+
+def _capacity_values(record: Record) -> Values:
+    if record.case.workload.searches and broke_off(record.loads):
+        return {}
+    best = record.capacity.best
+    return {
+        "highest_good_load": float(best.size) if best else 0.0,
+        "good_tokens_per_s": tokens_per_s(best.load) if best else 0.0,
+    }
+
+
+def _cost(record: Record, found: Values) -> float | None:
+    """At the throughput that the limits allow, where a sweep has sought that."""
+    workload, price = record.case.workload, record.case.target.price_per_hour
+    speed = found["good_tokens_per_s" if workload.sweep and workload.goodput else workload.headline[0]]
+    return 1e6 * price / (3600 * speed) if price and speed else None
+
+
+def _engine_times(evidence: Evidence) -> Values:
+    logged_queue = float(np.mean(evidence.queue_ms)) if evidence.queue_ms else None
+    queue = _mean_ms(evidence.counters, "queue_s", "queue_count")
+    return {
         "queue_ms": logged_queue if queue is None else queue,
         "prefill_ms": _mean_ms(evidence.counters, "prefill_s", "prefill_count"),
         "decode_ms": _mean_ms(evidence.counters, "decode_s", "decode_count"),
-        "peak_memory_mb": max(memory) / 1e6 if memory else None,
     }
 
 
@@ -52,9 +81,12 @@ def load_values(timings: Timings, goodput: Goodput | None = None, gated: Sequenc
     """ITL is left out where the client blurred it. If it is `gated`, the whole start is set aside instead."""
     seconds = duration_s(timings)
     counts = {
-        "output_tokens_per_s": None if is_miscounted(timings) else output_tokens(timings),
+        "output_tokens_per_s": None
+        if is_miscounted(timings) or timings.info.pools
+        else output_tokens(timings),
+        "input_tokens_per_s": input_tokens(timings),
         "requests_per_s": timings.ok.sum(),
-        "goodput_per_s": _good(timings, goodput).sum() if goodput else None,
+        "goodput_per_s": good_requests(timings, goodput).sum() if goodput else None,
     }
     found: Values = {}
     for name, count in counts.items():
@@ -73,25 +105,6 @@ def load_values(timings: Timings, goodput: Goodput | None = None, gated: Sequenc
     return found
 
 
-def ttft_ms(timings: Timings) -> Times:
-    """By request, like the next two; NaN where it failed or the value is undefined."""
-    return np.where(timings.ok & (timings.hidden_tokens == 0), 1e3 * (timings.first - timings.sent), np.nan)
-
-
-def e2e_ms(timings: Timings) -> Times:
-    return np.where(timings.ok, 1e3 * (timings.last - timings.sent), np.nan)
-
-
-def tpot_ms(timings: Timings) -> Times:
-    """Each choice is timed from its own first token to its own last, and a request's choices are pooled."""
-    each, requests = choices(timings), timings.ok.size
-    decode_s = np.bincount(each.request, each.last - each.first, requests)
-    gaps = timings.output_tokens - timings.hidden_tokens - np.bincount(each.request, minlength=requests)
-    defined = timings.ok & (gaps > 0) & (decode_s > 0)
-    defined &= not (is_miscounted(timings) or is_buffered(timings))
-    return np.where(defined, 1e3 * decode_s / np.maximum(gaps, 1), np.nan)
-
-
 def input_tokens(timings: Timings) -> int:
     """Of successful requests, like the next. Where the server gave no count, the length that was sent."""
     counts = np.where(timings.input_tokens >= 0, timings.input_tokens, timings.asked_input)
@@ -100,6 +113,16 @@ def input_tokens(timings: Timings) -> int:
 
 def output_tokens(timings: Timings) -> int:
     return int(timings.output_tokens[timings.ok].clip(0).sum())
+
+
+def served_tokens(timings: Timings) -> int:
+    """Those by which its work is counted: the tokens that it wrote, or if it writes none, that it read."""
+    return input_tokens(timings) if timings.info.pools else output_tokens(timings)
+
+
+def tokens_per_s(timings: Timings) -> float | None:
+    seconds = duration_s(timings)
+    return served_tokens(timings) / seconds if seconds and not is_miscounted(timings) else None
 
 
 def duration_s(timings: Timings) -> float | None:
@@ -116,26 +139,6 @@ def summarize(latencies: NDArray[np.floating[Any]]) -> Values:
     mean = latencies.mean(dtype=np.float64)
     percentiles = np.percentile(latencies, [int(name[1:]) for name in STATISTICS[1:]], overwrite_input=True)
     return dict(zip(STATISTICS, map(float, (mean, *percentiles)), strict=True))
-
-
-def heaviest(loads: Sequence[Timings]) -> Timings:
-    """Stands for a sweep. The fastest step would change from start to start, and its latency with it."""
-    return max(loads, key=lambda load: (load.info.rate or 0, load.info.concurrency or 0))
-
-
-def highest_good_load(loads: Sequence[Timings], goodput: Goodput) -> float:
-    """The highest concurrency or rate at which enough requests were good; 0 if there is none."""
-    by_rate = len({load.info.rate for load in loads}) > 1 or not loads[0].info.concurrency
-    good = [load.info for load in loads if load.ok.size and _good(load, goodput).mean() >= goodput.share]
-    return float(max(((info.rate if by_rate else info.concurrency) or 0 for info in good), default=0))
-
-
-def _good(timings: Timings, goodput: Goodput) -> Flags:
-    """A reader also waits through hidden reasoning, so the limit on TTFT applies to the first token seen."""
-    too_slow = 1e3 * (timings.first - timings.sent) > (goodput.ttft_ms or np.inf)
-    too_slow |= tpot_ms(timings) > (goodput.tpot_ms or np.inf)
-    answered: Flags = timings.ok & ~np.isnan(timings.first)
-    return answered & ~too_slow
 
 
 def _known(numbers: Times) -> Times:
@@ -162,11 +165,12 @@ def _mean_ms(counters: dict[str, float], seconds: Counter, count: Counter) -> fl
 
 def joules_per_token(record: Record) -> float | None:
     """Mean power times the loads' duration. Samples from before and after would mix in the idle device."""
-    tokens = sum(map(output_tokens, record.loads))
-    seconds = [duration_s(load) or 0 for load in record.loads]
-    if not (tokens and all(seconds)) or any(map(is_miscounted, record.loads)):
+    loads = record.telling_loads[:1] if record.case.workload.searches else record.loads
+    tokens = sum(map(served_tokens, loads))
+    seconds = [duration_s(load) or 0 for load in loads]
+    if not (tokens and all(seconds)) or any(map(is_miscounted, loads)):
         return None
-    began, ended = record.loads[0].info.started_at, record.loads[-1].info.started_at + seconds[-1]
+    began, ended = loads[0].info.started_at, loads[-1].info.started_at + seconds[-1]
     watts = 0.0
     for device in {sample.device for sample in record.evidence.devices}:
         samples = [sample for sample in record.evidence.devices if sample.device == device]

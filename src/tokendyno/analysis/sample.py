@@ -4,7 +4,7 @@ from tokendyno.analysis.diagnosis import diagnose
 from tokendyno.analysis.metrics import duration_s, values
 from tokendyno.analysis.work import work_of
 from tokendyno.data.records import Provenance, Record
-from tokendyno.data.timings import commonest_error, completed_in
+from tokendyno.data.timings import commonest_error, completed_in, failed_in
 from tokendyno.data.verdicts import Sample
 
 _FEWEST_REPEATED = 40
@@ -19,7 +19,7 @@ def assess(record: Record) -> Sample:
         arm=record.start.arm,
         values=values(record),
         completed=record.offline.requests if record.offline else completed,
-        failed=sum(load.ok.size for load in record.loads) - completed,
+        failed=failed_in(record.loads),
         error=commonest_error(record.loads),
         crash=record.crash,
         findings=diagnose(record),

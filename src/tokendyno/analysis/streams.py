@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokendyno.analysis.delivery import SHORTEST_STEP_S, choices, chunks, is_buffered, is_miscounted
-from tokendyno.analysis.metrics import heaviest
+from tokendyno.data.delivery import SHORTEST_STEP_S, choices, chunks, is_buffered, is_miscounted
 from tokendyno.data.records import Record
 from tokendyno.data.timings import Counts, Times, Timings
 
@@ -94,5 +93,5 @@ def _streams(load: Timings) -> Streams | None:
 
 
 def streams_of(record: Record) -> Streams | None:
-    """Of a sweep, the heaviest step. None where the engine crashed or its requests cannot be trusted."""
-    return _streams(heaviest(record.loads)) if record.loads and not record.crash else None
+    """Of its main load. None where the engine crashed or its requests cannot be trusted."""
+    return _streams(record.main_load) if record.loads and not record.crash else None

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokendyno.analysis.delivery import is_miscounted, read_to_the_end
 from tokendyno.analysis.diagnosis.findings.other_work import cached_shares
 from tokendyno.analysis.gate.estimate import t_tail
 from tokendyno.common.formatting import number, percent
 from tokendyno.data.answers import Work
+from tokendyno.data.delivery import is_miscounted, read_to_the_end
 from tokendyno.data.records import Record
-from tokendyno.data.specs import longest
 from tokendyno.data.timings import Timings
 from tokendyno.data.verdicts import Sample
+from tokendyno.data.workload import longest
 from tokendyno.engines.options import has_dummy_weights
 
 _LEAST_SHORTFALL = 0.05  # of a length. Builds differ by this much on whether they honour `ignore_eos`

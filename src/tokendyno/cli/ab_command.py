@@ -7,7 +7,7 @@ from pathlib import Path
 from tokendyno.cli.options import add_matrix_option
 from tokendyno.common.console import ConsoleProgress, printable
 from tokendyno.common.errors import Exit, InputError, suggest
-from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
+from tokendyno.data.catalog import metric_named
 from tokendyno.data.options import DEFAULT_RESULTS
 from tokendyno.data.ranking import Ranking
 from tokendyno.data.specs import Case, Matrix
@@ -44,12 +44,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     if not args.changes:
         raise InputError("there is no variant to try", "give --args, --image, --env or --without")
-    if args.metric and args.metric not in METRICS:
-        raise InputError(f"unknown --metric '{args.metric}'; {suggest(args.metric, METRICS)}")
+    named = args.metric and metric_named(args.metric)
     case, progress = _timed_case(open_matrix(args.matrix), args.case), ConsoleProgress()
     if args.side_by_side:
         case = case.replace(policy=case.policy.replace(side_by_side=True))
-    metric = args.metric or (case.policy.metrics or GATED_BY_DEFAULT)[0]
+    metric = named or (case.policy.metrics or case.headline)[0]
+    case.check_has(metric)
     contest = Contest(case, metric, sides_of(case, args.changes, progress), args.results, progress)
     try:
         contest.run()

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import re
 import threading
@@ -17,8 +18,8 @@ from tokendyno.common.errors import Exit, InputError
 from tokendyno.common.signals import interruptible
 from tokendyno.data.base import TYPED
 from tokendyno.data.gateways import checked_headers, checked_route
-from tokendyno.data.specs import Api, Workload
 from tokendyno.data.store.files import write_model
+from tokendyno.data.workload import AUTO, Api, Workload
 from tokendyno.engines import ENGINES
 
 # Each is the workload key of the same name, and is checked as in a matrix.
@@ -26,8 +27,11 @@ _PLAIN_KEYS = {
     "prompts": ("N", "how many requests to send"),
     "input_tokens": ("I", "the length of a prompt, or a range such as 64-256"),
     "output_tokens": ("O", "the length of an answer, or a range"),
-    "concurrency": ("C", "the most requests open at a time; 1,8,32 is a sweep (default: all at once)"),
-    "rate": ("R", "requests a second; 1,2,4 is a sweep"),
+    "batch": ("N", "the inputs of each request, with --api embeddings or rerank"),
+    "images": ("N", "generated images in each request"),
+    "image_size": ("PIXELS", "such as 512, the default, or 1024x768"),
+    "concurrency": ("C", "the most requests open at a time (default: all); 1,8,32 is a sweep, auto a search"),
+    "rate": ("R", "requests a second; 1,2,4 is a sweep, auto a search"),
     "arrivals": ("KIND", "constant, poisson (default) or gamma"),
     "burstiness": ("SHAPE", "of gamma arrivals; below 1 is burstier than Poisson"),
     "duration_s": ("S", "a soak: keep sending for this long"),
@@ -45,7 +49,10 @@ _NESTED_KEYS = {
     "goodput": {
         "ttft_ms": "the highest TTFT of a good request",
         "tpot_ms": "the highest TPOT of a good request",
+        "e2e_ms": "the longest that a good request takes in all",
+        "share": "of a load's requests that must be good (default: 0.9)",
     },
+    "sweep": {"up_to": "the heaviest load that a search may send (default: 4096)"},
     "deadlines": {
         "first_token_s": "fail a request that has no token after this long",
         "progress_s": "stop when no stream has had a token for this long (default: 120)",
@@ -68,6 +75,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--api-key-env", metavar="NAME", help="the environment variable that holds the API key")
     add("--header", metavar="NAME:VALUE", action="append", default=[], help="for every request; repeat it")
     add("--route", metavar="PATH", help="where a gateway takes requests (default: /v1/[chat/]completions)")
+    add(
+        "--price-per-hour",
+        metavar="PRICE",
+        type=float,
+        help="of the whole server, for the cost of its tokens",
+    )
     add = parser.add_argument_group("the load").add_argument
     for key, (metavar, summary) in _PLAIN_KEYS.items():
         add(_option(key), metavar=metavar, help=summary)
@@ -89,9 +102,12 @@ def main(args: argparse.Namespace) -> int:
         raise InputError("--api-key-env must name an environment variable that is set")
     if args.warm_up < 0:
         raise InputError("--warm-up cannot be negative")
+    if args.price_per_hour is not None and not 0 < args.price_per_hour < math.inf:
+        raise InputError("--price-per-hour must be above 0")
     if args.json and args.json.is_dir():
         raise InputError(f"--json must name a file, and {args.json} is a folder")
     server = BenchServer(args.url, args.model, args.tokenizer, args.engine, args.api_key_env, *_gateway(args))
+    server = server._replace(price_per_hour=args.price_per_hour)
     with _interruption() as interrupted:
         record = send(server, workload, args.warm_up, progress, interrupted.is_set)
         result = result_of(record)
@@ -100,7 +116,7 @@ def main(args: argparse.Namespace) -> int:
         if args.json:
             write_model(args.json, result)
     finally:  # a full disk does not lose the figures
-        print(printable(describe(result, record.loads)))
+        print(printable(describe(result, record)))
     if interrupted.is_set():
         raise KeyboardInterrupt
     return Exit.RED if result.any_failed else Exit.FINE
@@ -131,7 +147,9 @@ def _workload(args: argparse.Namespace) -> Workload:
         if low and dash:
             fields[key] = {"min": low, "max": high}
     for key in ("concurrency", "rate"):
-        if "," in fields.get(key, ""):
+        if fields.get(key, "").strip().lower() == AUTO:
+            fields.setdefault("sweep", {})[key] = fields.pop(key).strip().lower()
+        elif "," in fields.get(key, ""):
             fields.setdefault("sweep", {})[key] = fields.pop(key).split(",")
     try:
         if args.sampling:
@@ -146,10 +164,13 @@ def _workload(args: argparse.Namespace) -> Workload:
 def _explain(error: ValidationError) -> str:
     # A length may be a number or a range, and only the complaint about what was meant helps.
     problem = next((one for one in error.errors() if not isinstance(one["input"], dict)), error.errors()[-1])
-    keys = [key for key in problem["loc"] if key != "sweep"]
+    keys = list(problem["loc"])
+    keys = keys[1:] if keys[:1] == ["sweep"] and keys[1:2] != ["up_to"] else keys
     message = problem["msg"].removeprefix("Value error, ")
     for key in _PLAIN_KEYS:
         message = message.replace(f"`{key}`", _option(key))
+    message = re.sub(r"`(goodput)\.(\w+)`", lambda named: _option(*named.groups()), message)
+    message = message.replace("`api`", "--api").replace("`up_to`", "--sweep-up-to")
     if not keys:
         return message
     field = f" `{keys[-1]}`" if keys[0] == "sampling" and isinstance(keys[-1], str) and keys[1:] else ""

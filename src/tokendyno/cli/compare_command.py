@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tokendyno.common.console import ConsoleProgress, printable
-from tokendyno.common.errors import suggest
-from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
+from tokendyno.common.errors import InputError
+from tokendyno.data.catalog import GATED_BY_DEFAULT, metric_named
 from tokendyno.data.options import matching_ids
 from tokendyno.data.store.files import write_model
 from tokendyno.data.verdicts import Summary
@@ -47,9 +47,10 @@ def _runs(path: Path, pattern: str | None) -> list[ToolRun]:
 
 
 def _metric(text: str) -> str:
-    if text.lower() not in METRICS:
-        raise argparse.ArgumentTypeError(f"unknown metric '{text}'; {suggest(text, METRICS)}")
-    return text.lower()
+    try:
+        return metric_named(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _share(text: str) -> float:

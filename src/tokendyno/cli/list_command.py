@@ -12,10 +12,11 @@ from tokendyno.cli.options import add_run_options, add_selection_options, run_op
 from tokendyno.common.console import printable
 from tokendyno.common.errors import Exit, InputError
 from tokendyno.common.formatting import counted, duration, number
-from tokendyno.data.specs import Case, Matrix, Range, Target, Workload
+from tokendyno.data.specs import Case, Matrix, Target
 from tokendyno.data.store.baselines import read_baseline
 from tokendyno.data.store.history import read_recent
 from tokendyno.data.verdicts import Baseline
+from tokendyno.data.workload import Range, Workload
 from tokendyno.jobs.run.costs import TargetCost, cost_of
 from tokendyno.jobs.run.selection import by_target, choose_cases, comparisons_among, open_matrix
 from tokendyno.launch.runtimes import runtime_of
@@ -36,14 +37,18 @@ def _length(tokens: int | Range | None) -> str:
 def _shape(workload: Workload) -> str:
     if workload.stress:
         seed = "a new seed in each run" if workload.seed is None else f"seed {workload.seed}"
-        return f"stress for {workload.duration_s:g} s, with {seed}"
-    steps = workload.sweep.concurrency or workload.sweep.rate if workload.sweep else ()
+        kind = f" of {workload.api}" if workload.pools else ""
+        return f"stress{kind} for {workload.duration_s:g} s, with {seed}"
     pace = [
         workload.concurrency and f"{workload.concurrency} at a time",
         workload.rate and f"{workload.rate:g} a second",
-        workload.sweep and f"a sweep over {', '.join(f'{step:g}' for step in steps)}",
+        workload.sweep,
     ]
-    amount = f"{workload.prompts} {'conversations' if workload.turns else 'prompts'}"
+    amount = workload.prompts and f"{workload.prompts} {'conversations' if workload.turns else 'prompts'}"
+    lengths = f"{_length(workload.input_tokens)} tokens in, {_length(workload.output_tokens)} out"
+    if workload.pools:
+        inputs = counted(workload.batch or 1, "input")
+        lengths = f"{workload.api} with {inputs} of {_length(workload.input_tokens)} tokens"
     if workload.replay:
         size = size_of_recording(workload)
         amount = counted(size.lines, "line")
@@ -54,7 +59,8 @@ def _shape(workload: Workload) -> str:
         f"for {workload.duration_s:g} s" if workload.duration_s else amount,
         workload.file and f"from {workload.file.name}",
         workload.turns and f"{workload.turns} turns",
-        f"{_length(workload.input_tokens)} tokens in, {_length(workload.output_tokens)} out",
+        lengths,
+        workload.images and "{} of {}x{}".format(counted(workload.images, "image"), *workload.image_pixels),
         *(pace if any(pace) else ["all at once"]),
         workload.offline and "offline",
         workload.stability and "stability",

@@ -1,10 +1,18 @@
 """What an engine answered to fixed questions, and how much work a load made it do."""
 
-from tokendyno.data.base import Spec
+import re
+
+from tokendyno.data.base import IfSet, Spec
+
+# What the pictures show: the first colour with the first shape, and so on.
+COLOURS, SHAPES = ("red", "blue", "green", "yellow"), ("circle", "square", "triangle", "star")
 
 
 class Reply(Spec):
-    """One greedy answer. Where the engine gives no log-probabilities, it has only its text."""
+    """One greedy answer. Where the engine gives no log-probabilities, it has only its text.
+
+    An embedding or a ranking's score is a reply too. Its text then only shows it.
+    """
 
     prompt: str  # names the question; padding is left out
     text: str
@@ -13,6 +21,17 @@ class Reply(Spec):
     likeliest: tuple[dict[str, float], ...] = ()  # a few tokens with their log-probabilities
     expected: str = ""  # how the answer must begin, where that is known
     extended: bool = False  # more tokens were asked for, since the model opens its answers alike
+    vector: IfSet[tuple[float, ...]] = ()  # the score, or an embedding shortened so as to keep its distances
+    spread: IfSet[float] = 0  # how far apart the vectors of the fixed questions lay in its start
+
+    @property
+    def words(self) -> set[str]:
+        return set(re.findall(r"[a-z]+", self.text.lower()))
+
+    @property
+    def names_it(self) -> bool:
+        """Of a question about a picture."""
+        return self.expected in self.words
 
     @property
     def is_right(self) -> bool:
@@ -73,12 +92,25 @@ class Answers(Spec):
     far_again: Replies = ()  # the same again, through the prefix cache
     followed: tuple[Followed, ...] | None = None  # None where that is not done
     foreign: tuple[str, ...] = ()  # answers that hold another request's words, each as a sentence
-    streams: int = 1
+    pictures: IfSet[Replies] = ()  # about generated pictures, one at a time
+    pictures_at_first: IfSet[Replies] = ()  # the same, where none was right and so more tokens were granted
+    pictures_loaded: IfSet[Replies] = ()  # among the workload's requests
+    unsorted: IfSet[bool] = False  # a ranking did not come best first
+    streams: int = 1  # of embeddings and rankings, the inputs of all open requests
     input_tokens: int = 0
     own_prompts: tuple[str, ...] = ()  # those that the user added
     unasked: str = ""  # why there is nothing to judge
     broke_on: str = ""  # the questions on most of which the server broke, and how
     logprobs_crash: str = ""  # how an earlier start died when asked for them; this one was asked by text
+
+    @property
+    def are_vectors(self) -> bool:
+        return bool(self.alone and self.alone[0].vector)
+
+    @property
+    def singles(self) -> Replies:
+        """All that `loaded` may repeat. Long texts that were embedded by themselves are among them."""
+        return (*self.alone, *self.padded, *self.unpadded) if self.are_vectors else self.alone
 
     @property
     def are_worth_asking(self) -> bool:
@@ -103,6 +135,8 @@ class KnownAnswers(Spec):
     batch_noise: Noise = Noise()  # between alone and in a batch. A file without it passed the least limits
     batched: bool = True  # False if no batch was asked, so that nothing is known of one
     logprobs_crash: bool = False
+    pictures: IfSet[Replies] = ()
+    unsorted: IfSet[bool] = False
 
 
 class Work(Spec):

@@ -4,12 +4,17 @@ A new key needs only a default: readers keep the keys that they do not know. `fo
 meaning changes, and then the type gets one more step in `MIGRATIONS`.
 """
 
+import operator
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Content = dict[str, Any]
+_Value = TypeVar("_Value")
+# A field that is written only where it is set. Adding one changes no file, digest or key of a saved start.
+IfSet = Annotated[_Value, Field(exclude_if=operator.not_)]
+Positive = Annotated[float, Field(gt=0)]
 TYPED = "typed"  # the context in which a user's input is validated; a stored file also spells out defaults
 
 

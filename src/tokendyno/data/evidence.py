@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from tokendyno.data.base import Spec
+from tokendyno.data.base import IfSet, Spec
 
 Counter = Literal[
     "prompt_tokens", "output_tokens", "preemptions", "cache_hit_tokens", "cache_query_tokens",
@@ -35,7 +35,7 @@ class DeviceSample(Spec):
 
 class ServerSample(Spec):
     at: float
-    gauges: dict[str, float]  # by `Gauge`
+    gauges: dict[str, float]  # by `Gauge`, or by the name of an engine metric
 
 
 class UsageSample(Spec):
@@ -55,7 +55,9 @@ class ThreadUsage(Spec):
 
 
 class Evidence(Spec):
-    counters: dict[str, float] = {}  # growth over the load, by `Counter`
+    counters: dict[str, float] = {}  # growth over the load, by `Counter` or by the name of an engine metric
+    means: IfSet[dict[str, float]] = {}  # of what each engine metric that is a histogram saw in the load
+    unread: IfSet[dict[str, str]] = {}  # why the page gave nothing for an engine metric
     server: tuple[ServerSample, ...] = ()
     devices: tuple[DeviceSample, ...] = ()
     usage: tuple[UsageSample, ...] = ()

@@ -8,7 +8,8 @@ from typing import Any, Self
 from pydantic import JsonValue
 
 from tokendyno.data.base import Spec
-from tokendyno.data.specs import Api, Limits, Sampling
+from tokendyno.data.specs import Limits
+from tokendyno.data.workload import Api, Sampling
 
 LOOPBACK = "127.0.0.1"
 

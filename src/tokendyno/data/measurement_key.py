@@ -11,7 +11,8 @@ from tokendyno.data.catalog import DEFINITIONS_VERSION
 from tokendyno.data.records import Provenance
 from tokendyno.data.redaction import hidden_address, redacted
 from tokendyno.data.roles import Role, fields_with
-from tokendyno.data.specs import Target, Workload
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import Workload
 
 _NOT_THE_WORK = set(fields_with(Workload, Role.NOT_THE_WORK))
 _SETTINGS = set(fields_with(Target, Role.SETTING))

@@ -31,6 +31,7 @@ class Ranking(Spec):
     reason: str  # why that one, or why none
     current: RankedVariant
     variants: tuple[RankedVariant, ...]  # in the order given
+    headline: tuple[str, ...] = ()  # the metrics that its table shows besides
     side_by_side: bool = False
     caveats: tuple[str, ...] = ()
     next_steps: tuple[str, ...] = ()

@@ -8,6 +8,7 @@ from pydantic import Field, InstanceOf, JsonValue
 from tokendyno.data.aftermath import Aftermath
 from tokendyno.data.answers import Answers
 from tokendyno.data.base import Spec, Stored
+from tokendyno.data.capacity import Capacity, capacity_of, steps_in
 from tokendyno.data.evidence import Crash, Evidence, Facts
 from tokendyno.data.launch import Build
 from tokendyno.data.specs import Case, Peaks, Target
@@ -128,6 +129,27 @@ class Record(Stored):
     def label(self) -> str:
         """For progress, which times each label by itself."""
         return self.case.workload_name + (f", round {self.round}" if self.round > 1 else "")
+
+    @property
+    def capacity(self) -> Capacity:
+        return capacity_of(steps_in(self.loads, self.case.workload))
+
+    @property
+    def telling_loads(self) -> tuple[Timings, ...]:
+        """All of them, except in a search: there, the two between which it ended."""
+        if not self.case.workload.searches:
+            return self.loads
+        return tuple(step.load for step in self.capacity if step)
+
+    @property
+    def main_load(self) -> Timings:
+        """Stands for a sweep: the highest good load of a search, or else the heaviest.
+
+        The fastest would change from start to start, and its latency with it.
+        """
+        if self.case.workload.searches:
+            return self.telling_loads[0]
+        return max(self.loads, key=lambda load: (load.info.rate or 0, load.info.concurrency or 0))
 
     @property
     def broke_early(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Literal
 from tokendyno.data.base import Spec, Stored
 from tokendyno.data.evidence import Crash
 from tokendyno.data.records import Provenance
-from tokendyno.data.specs import Workload
+from tokendyno.data.workload import Workload
 
 Ending = Literal["shrunk", "does_not_reproduce", "out_of_budget"]
 SHRUNK, REPLAY, SCRIPT, REPORT = "shrunk.json", "case.jsonl", "reproduce.py", "report.md"

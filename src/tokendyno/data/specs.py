@@ -1,33 +1,38 @@
-"""What to measure: the matrix after its axes, defaults and overrides have been worked out."""
+"""Targets, cases and their judging: the matrix once its axes, defaults and overrides are worked out."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated
 
 from pydantic import (
     AfterValidator,
     Field,
     JsonValue,
-    ModelWrapValidatorHandler,
     NonNegativeInt,
     PositiveInt,
-    ValidationInfo,
     field_validator,
-    model_validator,
 )
 
-from tokendyno.data.base import TYPED, Spec
-from tokendyno.data.catalog import GATED_BY_DEFAULT, TOLERANCE, is_share, usual_tolerance
+from tokendyno.common.errors import InputError
+from tokendyno.data.base import IfSet, Positive, Spec
+from tokendyno.data.catalog import (
+    COST,
+    GATED_BY_DEFAULT,
+    OF_A_SEARCH,
+    OF_POOLING,
+    TOLERANCE,
+    engine_metric,
+    is_share,
+    usual_tolerance,
+)
 from tokendyno.data.gateways import checked_headers, checked_route
 from tokendyno.data.known import KnownEntry
 from tokendyno.data.roles import Name, Role, Shared
+from tokendyno.data.workload import Api, Workload
 
-Api = Literal["completions", "chat", "tgi"]
-Positive = Annotated[float, Field(gt=0)]
 Script = str | tuple[str, ...]  # text for a shell, or a program and its arguments
 _Headers = Annotated[dict[str, str], AfterValidator(checked_headers)]
+_OF_GENERATION = ("output_tokens_per_s", "ttft_ms", "tpot_ms", "itl_ms")
 _Route = Annotated[str, AfterValidator(checked_route)]
-_STRESS_S = 120
-_STRESS_KEYS = ("stress", "stability", "duration_s", "seed", "concurrency", "api", "deadlines")
 
 
 class Peaks(Spec):
@@ -65,184 +70,7 @@ class Hardware(Spec):
     runners: PositiveInt = 1  # that can measure at once; a night has at least as many shards
     peaks: Peaks | None = None
     kubernetes: Kubernetes | None = None
-
-
-class Range(Spec):
-    min: PositiveInt
-    max: PositiveInt
-
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
-        if self.min > self.max:
-            raise ValueError(f"min ({self.min}) is above max ({self.max})")
-        return self
-
-
-def longest(length: int | Range | None) -> int:
-    return length.max if isinstance(length, Range) else length or 0
-
-
-def mean_length(length: int | Range | None) -> float:
-    return (length.min + length.max) / 2 if isinstance(length, Range) else length or 0
-
-
-class Sampling(Spec):
-    temperature: float = Field(0.0, ge=0)  # always sent: engines disagree on the default
-    top_p: float | None = Field(None, gt=0, le=1)
-    top_k: int | None = None
-    presence_penalty: float | None = None
-    frequency_penalty: float | None = None
-    repetition_penalty: Positive | None = None
-    logprobs: NonNegativeInt | None = None
-    extra: Annotated[dict[str, JsonValue], Role.REQUEST] = {}  # further request fields, sent as they are
-
-
-class Sweep(Spec):
-    concurrency: tuple[PositiveInt, ...] = ()
-    rate: tuple[Positive, ...] = ()
-
-    @model_validator(mode="after")
-    def _one_axis(self) -> Self:
-        if bool(self.concurrency) == bool(self.rate):
-            raise ValueError("a sweep lists either `concurrency` or `rate`")
-        return self
-
-
-class Goodput(Spec):
-    ttft_ms: Positive | None = None
-    tpot_ms: Positive | None = None
-    share: float = Field(0.9, gt=0, le=1)  # of a sweep step's requests, for the step to count as good
-
-
-class Deadlines(Spec):
-    first_token_s: Positive | None = None  # for one request; by default it may queue while others advance
-    progress_s: Positive = 120  # no token on any stream for this long is a hang
-    total_s: Positive = 3600  # for one load, on top of a soak's duration
-
-
-class Workload(Spec):
-    """The requests. With neither concurrency nor rate, all are sent at once."""
-
-    prompts: Shared[PositiveInt | None] = None
-    input_tokens: Shared[PositiveInt | Range | None] = None
-    output_tokens: Shared[PositiveInt | Range | None] = None
-    concurrency: Shared[PositiveInt | None] = None
-    rate: Shared[Positive | None] = None  # requests a second
-    arrivals: Shared[Literal["constant", "poisson", "gamma"]] = "poisson"
-    burstiness: Shared[Positive] = 1.0  # the gamma shape; below 1 is burstier than Poisson
-    sweep: Shared[Sweep | None] = None
-    duration_s: Shared[Positive | None] = None  # a soak; a replay loops for so long
-    shared_prefix_tokens: Shared[NonNegativeInt] = 0
-    prompt_file: Annotated[Path | None, Role.NOT_THE_WORK] = None  # it counts by its content
-    sampling: Shared[tuple[Sampling, ...]] = Field((Sampling(),), min_length=1)  # requests take these in turn
-    api: Shared[Api | None] = None  # by default the engine's own choice
-    seed: Shared[NonNegativeInt | None] = 0  # None in a stress load for which each run draws one
-    goodput: Shared[Goodput | None] = None
-    deadlines: Annotated[Deadlines, Role.NOT_THE_WORK | Role.SHARED] = Deadlines()
-    stability: Shared[bool] = False
-    offline: Shared[bool] = False  # run by the engine's own batch benchmark, with no server in the path
-    turns: Shared[PositiveInt | None] = None  # each of `prompts` is a conversation of so many requests
-    think_s: Shared[float] = Field(0, ge=0)  # from an answer to the next turn
-    replay: Path | None = None  # recorded traffic; `prompts`, `turns` and the lengths are then only limits
-    replay_speed: Shared[Positive | None] = None
-    replay_from_s: Shared[float] = Field(0, ge=0)  # this and the next count from the recording's first line
-    replay_until_s: Shared[Positive | None] = None
-    stress: Shared[bool] = False  # a mix of valid requests that is sized to the engine; implies `stability`
-
-    @property
-    def file(self) -> Path | None:
-        return self.prompt_file or self.replay
-
-    @property
-    def most_streams(self) -> int | None:
-        """Its `concurrency`, or the highest of a sweep's."""
-        return max(self.sweep.concurrency if self.sweep else (), default=self.concurrency)
-
-    @property
-    def is_paced(self) -> bool:
-        """Whether something other than `concurrency` keeps its requests from all going out at once."""
-        return bool(self.rate or self.sweep or self.replay)
-
-    @property
-    def shares_prefixes(self) -> bool:
-        """Whether its speed is meant to rest on the prefix cache."""
-        return bool(self.turns or self.replay)
-
-    @property
-    def usual_metrics(self) -> tuple[str, ...]:
-        """Those that are gated unless the matrix names others."""
-        if self.stress:
-            return ()
-        if self.replay:
-            return (*GATED_BY_DEFAULT, "cached_share", "valid_share")
-        if (self.turns or 1) > 1:
-            return (*GATED_BY_DEFAULT, "later_turn_ttft_ms.p50", "cached_share")
-        return GATED_BY_DEFAULT
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _as_stress(cls, given: Any, validate: ModelWrapValidatorHandler[Self], info: ValidationInfo) -> Self:
-        workload = validate(given)
-        if not workload.stress or (workload.stability and info.context != TYPED):
-            return workload
-        if other := sorted(workload.model_fields_set - set(_STRESS_KEYS)):
-            takes = ", ".join(f"`{key}`" for key in _STRESS_KEYS[2:])
-            raise ValueError(f"a stress load chooses its own requests, so no `{other[0]}`; it takes {takes}")
-        if workload.deadlines.first_token_s:
-            raise ValueError("a stress load makes requests queue on purpose, so it takes no `first_token_s`")
-        return validate({"duration_s": _STRESS_S, "seed": None, **given, "stability": True})
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if self.stress:
-            return self
-        if self.prompts is None and self.duration_s is None and not self.replay:
-            raise ValueError("give `prompts`, or `duration_s` for a soak, or a file to `replay`")
-        if self.file is None and (self.input_tokens is None or self.output_tokens is None):
-            raise ValueError("give `input_tokens` and `output_tokens`, or a `prompt_file`")
-        if self.duration_s and not (self.concurrency or self.is_paced):
-            raise ValueError("a soak needs `concurrency` or `rate`")
-        if self.sweep and (self.concurrency if self.sweep.concurrency else self.rate):
-            raise ValueError("the value that `sweep` varies cannot be fixed as well")
-        if self.burstiness != 1 and self.arrivals != "gamma":
-            raise ValueError("`burstiness` shapes only gamma `arrivals`")
-        shortest = self.input_tokens.min if isinstance(self.input_tokens, Range) else self.input_tokens
-        if shortest and self.shared_prefix_tokens >= shortest and not self.turns:
-            raise ValueError("`shared_prefix_tokens` must be below `input_tokens`")
-        if self.offline and (self.rate or self.sweep or self.duration_s or self.prompt_file):
-            raise ValueError("an offline workload has no `rate`, `sweep`, `duration_s` or `prompt_file`")
-        return self
-
-    @model_validator(mode="after")
-    def _conversations_fit(self) -> Self:
-        if self.offline and self.shares_prefixes:
-            raise ValueError("an offline workload has no `turns` or `replay`")
-        if self.turns and self.prompt_file:
-            raise ValueError("a `prompt_file` has no `turns`; `replay` sends a file's conversations")
-        if self.think_s and not self.shares_prefixes:
-            raise ValueError("`think_s` is the pause between `turns`")
-        return self
-
-    @model_validator(mode="after")
-    def _replay_fits(self, info: ValidationInfo) -> Self:
-        if not self.replay:
-            if self.replay_speed or self.replay_from_s or self.replay_until_s:
-                raise ValueError("`replay_speed`, `replay_from_s` and `replay_until_s` need a `replay`")
-            return self
-        if self.prompt_file or self.shared_prefix_tokens:
-            raise ValueError("a `replay` has its own prompts, so no `prompt_file` or `shared_prefix_tokens`")
-        if self.replay_until_s and self.replay_until_s <= self.replay_from_s:
-            raise ValueError("`replay_until_s` must be above `replay_from_s`")
-        if self.replay_speed and (self.rate or (self.sweep and self.sweep.rate)):
-            raise ValueError("a `rate` takes the place of the recorded times, so there is no `replay_speed`")
-        if isinstance(self.input_tokens, Range) or isinstance(self.output_tokens, Range):
-            raise ValueError("in a `replay`, `input_tokens` and `output_tokens` are limits, not ranges")
-        if info.context == TYPED and any(one.model_fields_set - {"extra"} for one in self.sampling):
-            raise ValueError(
-                "recorded requests keep their own settings, so in a `replay`, `sampling` takes only "
-                '`extra`, such as {"extra": {"temperature": 0}}'
-            )
-        return self
+    price_per_hour: IfSet[Positive | None] = None  # of one device, in any currency
 
 
 class Limits(Spec):
@@ -298,6 +126,7 @@ class Demand(Spec):
     input_tokens: int = 0  # 0 where a file hides it
     total_tokens: int = 0
     cache_counts: bool = False  # whether the engine should tell how much of each prompt was cached
+    pooling: IfSet[Api | None] = None  # the API of its workloads, if none of them generates
 
 
 class Target(Spec):
@@ -344,6 +173,11 @@ class Target(Spec):
     demand: Demand = Demand()
 
     @property
+    def price_per_hour(self) -> float | None:
+        """Of all its devices."""
+        return self.hardware.price_per_hour and self.hardware.price_per_hour * self.devices
+
+    @property
     def in_container(self) -> bool:
         return bool(self.image or (self.build and self.build.makes_image))
 
@@ -380,6 +214,10 @@ class Policy(Spec):
         """The metrics that are gated or have a limit."""
         return tuple(dict.fromkeys((*self.metrics, *self.at_least, *self.at_most)))
 
+    @property
+    def engine_metrics(self) -> tuple[str, ...]:
+        return tuple(filter(engine_metric, self.judged))
+
     def tolerance_of(self, metric: str) -> float:
         return self.tolerances.get(metric) or self.tolerance or usual_tolerance(metric)
 
@@ -407,6 +245,21 @@ class Case(Spec):
     @property
     def id(self) -> str:
         return f"{self.target.id}/{self.workload_name}"
+
+    @property
+    def headline(self) -> tuple[str, ...]:
+        """The metrics that a table shows."""
+        return (*self.workload.headline, *([COST] if self.target.price_per_hour else []))
+
+    def check_has(self, metric: str) -> None:
+        """Raises InputError where no start could ever give it, so that none is spent on finding out."""
+        workload, lacks = self.workload, f"{self.id} has no {metric}"
+        if metric == COST and not self.target.price_per_hour:
+            raise InputError(lacks, f"give the hardware {self.target.hardware.name} a `price_per_hour`")
+        if metric in OF_A_SEARCH and not (workload.sweep and workload.goodput):
+            raise InputError(lacks, "give its workload `goodput` and `sweep: {concurrency: auto}`")
+        if workload.pools and metric.startswith(_OF_GENERATION):
+            raise InputError(f"{lacks}, since it generates nothing", f"use {' and '.join(OF_POOLING)}")
 
 
 class Comparison(Spec):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokendyno.data.base import Spec
-from tokendyno.data.specs import Api
+from tokendyno.data.base import IfSet, Spec
+from tokendyno.data.workload import POOLING, Api
 
 Times = NDArray[np.float64]
 Counts = NDArray[np.int64]
@@ -88,6 +88,19 @@ class LoadInfo(Spec):
     recorded_text: bool = False  # prompts came with parts that we cannot count, and answers may stop early
     not_as_written: tuple[str, ...] = ()  # how the requests differ from their file
     validity: Validity | None = None  # None unless an answer had a schema or tools to meet
+    # Only a search for capacity has these two. It overloads the engine on purpose.
+    turned_away: IfSet[tuple[int, ...]] = ()  # failed requests that were shed or took too long
+    cut_short: IfSet[bool] = False  # it sent no more, since it could no longer be good
+
+    @property
+    def pools(self) -> bool:
+        return self.api in POOLING
+
+    @property
+    def faults(self) -> dict[int, str]:
+        """The errors that count against the engine."""
+        excused = set(self.turned_away)
+        return {request: error for request, error in self.errors.items() if request not in excused}
 
 
 class GivenAnswer(NamedTuple):
@@ -130,6 +143,10 @@ def completed_in(loads: Iterable[Timings]) -> int:
     return sum(int(load.ok.sum()) for load in loads)
 
 
+def failed_in(loads: Iterable[Timings]) -> int:
+    return sum(int((~load.ok).sum()) - len(load.info.turned_away) for load in loads)
+
+
 def commonest_error(loads: Iterable[Timings]) -> str | None:
-    errors = Counter(error for load in loads for error in load.info.errors.values())
+    errors = Counter(error for load in loads for error in load.info.faults.values())
     return errors.most_common(1)[0][0] if errors else None

@@ -13,10 +13,13 @@ from tokendyno.common.errors import Exit, InputError
 from tokendyno.data.answers import Answers, KnownAnswers, Work
 from tokendyno.data.base import Spec, Stored
 from tokendyno.data.catalog import (
+    COST,
     DEFINITIONS_VERSION,
     GATED_BY_DEFAULT,
     HIGHEST_GOOD_LOAD,
     METRICS,
+    OF_A_SEARCH,
+    OF_POOLING,
     format_value,
 )
 from tokendyno.data.evidence import Crash
@@ -25,8 +28,9 @@ from tokendyno.data.measurement_key import Difference, MeasurementKey
 from tokendyno.data.options import one_id
 from tokendyno.data.profiles import SourceProfile
 from tokendyno.data.records import Arm, Provenance
-from tokendyno.data.specs import Case, Comparison, Workload
+from tokendyno.data.specs import Case, Comparison
 from tokendyno.data.stress import Stress
+from tokendyno.data.workload import Workload
 
 Values = dict[str, float | None]  # by the names in catalog.METRICS
 _NOT_OF_THE_OUTPUT = (
@@ -150,17 +154,14 @@ class Sample(Spec):
         """Whether it says anything without its partner. A fault does."""
         return self.broken or not self.side_by_side
 
-    @property
-    def headline(self) -> str:
+    def headline(self, metrics: Sequence[str] = GATED_BY_DEFAULT) -> str:
         if self.crash:
             return f"crashed ({self.crash.kind})"
         if self.fault:
             return f"failed ({self.fault.kind})"
         if self.stress:
             return f"{self.completed:,} of {self.completed + self.failed:,} requests, seed {self.stress.seed}"
-        shown = [
-            f"{METRICS[one].label} {format_value(one, self.values.get(one))}" for one in GATED_BY_DEFAULT
-        ]
+        shown = [f"{METRICS[one].label} {format_value(one, self.values.get(one))}" for one in metrics]
         return f"{self.completed} of {self.completed + self.failed} requests, {', '.join(shown)}"
 
 
@@ -225,6 +226,23 @@ class Baseline(Stored):
     def anchor(self) -> str:
         """Stays the same until the level is replaced."""
         return self.level_starts[0].id
+
+    def at_price(self, price_per_hour: float | None) -> "Baseline":
+        """With its costs as they would be at today's price of a device: a new price is no regression."""
+        target = self.provenance.target
+        old = target.hardware.price_per_hour
+        if not (old and price_per_hour) or old == price_per_hour:
+            return self
+
+        def repriced(values: dict[str, float]) -> dict[str, float]:
+            return {name: one * price_per_hour / old if name == COST else one for name, one in values.items()}
+
+        starts = [
+            start.replace(values=repriced(start.values), rounds=list(map(repriced, start.rounds)))
+            for start in self.starts
+        ]
+        target = target.replace(hardware=target.hardware.replace(price_per_hour=price_per_hour))
+        return self.replace(starts=starts, provenance=self.provenance.replace(target=target))
 
     def values_of(self, metric: str) -> list[float]:
         return [start.values[metric] for start in self.level_starts if start.values.get(metric, -1) >= 0]
@@ -304,6 +322,14 @@ class CaseResult(Spec):
     profiles: tuple[SourceProfile, ...] = ()
     known: Known | None = None
     trouble: FaultState | None = None
+
+    @property
+    def headline(self) -> tuple[str, ...]:
+        """The metrics that a table shows."""
+        if self.case:
+            return self.case.headline
+        judged = {verdict.metric for verdict in self.verdicts}  # `compare` knows no case
+        return next((some for some in (OF_A_SEARCH, OF_POOLING) if some[0] in judged), GATED_BY_DEFAULT)
 
     @property
     def candidate_samples(self) -> list[Sample]:

@@ -12,10 +12,11 @@ from tokendyno.data.evidence import Counter, Facts, Gauge
 from tokendyno.data.launch import LOOPBACK, Build, Command, Dialect, OfflineCommand, Site
 from tokendyno.data.records import OfflineResult, Provenance
 from tokendyno.data.scripts import check_told
-from tokendyno.data.specs import Api, Range, Sampling, Target, Workload
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import Api, Range, Sampling, Workload
 from tokendyno.engines.logs.clues import Clue, ClueReader
 from tokendyno.engines.logs.scan import blocks
-from tokendyno.engines.options import given
+from tokendyno.engines.options import given, given_as
 from tokendyno.engines.parallelism import Parallelism, ParallelOptions
 from tokendyno.engines.versions import version_in_tag
 
@@ -25,6 +26,7 @@ TEMPLATE_ROOM = 128  # tokens that a chat template may add to a prompt
 _DESCRIPTION_FILES = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py")
 EVERY_FILE = ("*",)  # an engine that is given a Hub id while offline refuses a partial copy
 SLOW = "slow:"  # begins the name of a fact that is a slow path
+_OFF = ("0", "false", "off")  # of a flag that is given as a variable
 _NUMBERED_INSIDE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _VISIBLE_DEVICES = (
     *_NUMBERED_INSIDE, "NVIDIA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HABANA_VISIBLE_DEVICES",
@@ -95,6 +97,9 @@ class Engine(ABC):
     clues: tuple[Clue, ...] = ()  # of two clues to one fact, the earlier counts
 
     apis: tuple[Api, ...] = ("completions", "chat")
+    # Options that make it pool instead of generating, each with the values that do; none for a bare flag.
+    # An engine that has any serves only one of the two in a start.
+    pooling_options: Mapping[str, tuple[str, ...]] = {}
     quantizations: tuple[str, ...] | None = None  # None leaves the judgement to the engine
     has_dummy_weights = False
     has_offline = False
@@ -156,6 +161,7 @@ class Engine(ABC):
             self._check_devices(target)
         if target.nodes > 1:
             self._check_nodes(target, workloads)
+        self._check_kind(target, workloads)
         for workload in workloads:
             self._check_requests(target, workload)
             if workload.offline:
@@ -277,6 +283,18 @@ class Engine(ABC):
                 problem = f"is given {name}, and would run on other devices than those locked and watched"
                 remedy = f"take it out of `env`; to choose devices, export {name} for tokendyno"
                 refuse(target, problem, remedy)
+
+    def _check_kind(self, target: Target, workloads: Sequence[Workload]) -> None:
+        if all(workload.pools for workload in workloads):
+            return
+        remedy = "give its workloads `api: embeddings` or `api: rerank`"
+        for option, values in self.pooling_options.items():
+            value = given(target, option)
+            if value is not None and (value in values if values else value.lower() not in _OFF):
+                said = " ".join(filter(None, (given_as(target, option), value if values else "")))
+                refuse(target, f"does not generate with {said}", remedy)
+        if self.pooling_options and not target.url and any(workload.pools for workload in workloads):
+            refuse(target, "cannot generate and pool in one start", "give each kind a target of its own")
 
     def _check_requests(self, target: Target, workload: Workload) -> None:
         if workload.api and workload.api not in self.apis:

@@ -1,10 +1,11 @@
-"""Request bodies for OpenAI's two streaming APIs, which most engines speak with small differences."""
+"""Request bodies for OpenAI's APIs, which most engines speak with small differences."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from tokendyno.data.launch import Dialect
-from tokendyno.data.specs import Api, Sampling, Target
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import POOLING, Api, Sampling
 from tokendyno.engines.options import flags_in, given
 
 Fields = dict[str, Any]
@@ -16,7 +17,12 @@ IGNORE_EOS: Fields = {"ignore_eos": True}
 # What a request leaves open, an engine fills in: from the model's generation_config.json, or its own habits.
 NO_PENALTIES: Fields = {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
 WHOLE_VOCABULARY: Fields = {"top_p": 1.0, "top_k": -1, "min_p": 0.0}
-PATHS: dict[Api, str] = {"chat": "/v1/chat/completions", "completions": "/v1/completions"}
+PATHS: dict[Api, str] = {
+    "chat": "/v1/chat/completions",
+    "completions": "/v1/completions",
+    "embeddings": "/v1/embeddings",
+    "rerank": "/v1/rerank",
+}
 
 
 def sampling_fields(sampling: Sampling) -> Fields:
@@ -30,6 +36,16 @@ def plain_sampling(target: Target, own_options: str) -> Fields:
     return {} if is_meant else NO_PENALTIES | WHOLE_VOCABULARY
 
 
+def pooling_dialect(api: Api, model: str) -> Dialect:
+    """A ranking is asked for as Cohere and Jina take it, which the open engines follow."""
+
+    def body(prompt: str, _: int, sampling: Sampling) -> Fields:
+        texts = {"query": prompt, "documents": [prompt]} if api == "rerank" else {"input": [prompt]}
+        return {"model": model, **texts, **sampling.extra}
+
+    return Dialect(api, PATHS[api], body)
+
+
 def openai_dialect(
     api: Api | None,
     model: str,
@@ -40,6 +56,8 @@ def openai_dialect(
     takes_salt: bool = False,
 ) -> Dialect:
     """Completions unless chat is asked for: no template stands between the prompt and its length."""
+    if api in POOLING:
+        return pooling_dialect(api, model)
     chat = api == "chat"
 
     def body(prompt: str, output_tokens: int, sampling: Sampling) -> Fields:

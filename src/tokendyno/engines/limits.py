@@ -21,7 +21,7 @@ _SHEDDING = re.compile(
 # no refusal.
 _REFUSING = re.compile(
     r"(?:is|are) not (?:yet )?supported|unsupported param|only one completion choice"
-    r"|requires --|input validation error|exceeds the available context",
+    r"|requires --|input validation error|exceeds the available context|too large to process",
     re.IGNORECASE,
 )
 

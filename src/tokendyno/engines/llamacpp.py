@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from tokendyno.data.launch import Command, Dialect, OfflineCommand, Site
 from tokendyno.data.records import OfflineResult
-from tokendyno.data.specs import Api, Sampling, Target, Workload
-from tokendyno.engines.base import batch_of, json_page, padded, slow_path
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import POOLING, Api, Sampling, Workload
+from tokendyno.engines.base import batch_of, json_page, padded, refuse, slow_path
 from tokendyno.engines.bodies import IGNORE_EOS, USAGE, Fields, openai_dialect, sampling_fields
 from tokendyno.engines.gguf import CACHE_STEP, GgufEngine, needed_length, partial_offload
 from tokendyno.engines.logs.clues import Clue
@@ -19,6 +20,9 @@ from tokendyno.engines.parallelism import Parallelism
 _SLOTS = "--parallel -np LLAMA_ARG_N_PARALLEL"
 _CONTEXT = "--ctx-size -c LLAMA_ARG_CTX_SIZE"
 _LAYERS = "--n-gpu-layers -ngl --gpu-layers LLAMA_ARG_N_GPU_LAYERS"
+_EMBEDDINGS = "--embeddings --embedding LLAMA_ARG_EMBEDDINGS"
+_RERANKING = "--reranking --rerank LLAMA_ARG_RERANKING"
+_USUAL_STEP, _USUAL_BATCH = 512, 2048  # tokens; its own --ubatch-size and --batch-size
 _MOST_SLOTS = 64  # older builds take no more; further requests wait in the server's queue
 _SPARE_THREADS = 8  # for /metrics and for connections that are closing
 _SERVER_ONLY = (
@@ -34,6 +38,8 @@ class LlamaCpp(GgufEngine):
     program = ("llama-server",)
     keeps_entrypoint = True
     has_offline = True
+    apis = (*GgufEngine.apis, *POOLING)
+    pooling_options = {_EMBEDDINGS: (), _RERANKING: ()}
     layers_option = _LAYERS
     info_paths = ("/props",)
     counters = {
@@ -88,6 +94,7 @@ class LlamaCpp(GgufEngine):
             _CONTEXT: slots * _slot_length(target),  # the slots divide it
             # Each open connection holds a thread, even while it waits.
             "--threads-http LLAMA_ARG_THREADS_HTTP": demand.open_requests + _SPARE_THREADS,
+            **(_pooling_options(target) if demand.pooling else {}),
         }
         return self._launch(target, site, (*written(target, options), *target.args))
 
@@ -127,12 +134,28 @@ class LlamaCpp(GgufEngine):
             return None
         return result if result.requests == workload.prompts else None
 
+    def _check_kind(self, target: Target, workloads: Sequence[Workload]) -> None:
+        super()._check_kind(target, workloads)
+        if {workload.api for workload in workloads} >= set(POOLING) and not target.url:
+            refuse(target, "cannot embed and rerank in one start", "give each a target of its own")
+
     def _told(self, pages: Mapping[str, str], seen: Mapping[str, str]) -> Mapping[str, object]:
         props = json_page(pages, "/props")
         version = props.get("build_info") or seen.get("version")
         commit = re.search(r"-([0-9a-f]{7,40})$", str(version))
         told = {"version": version, "commit": commit and commit[1], "slots": props.get("total_slots")}
         return told | partial_offload(seen)
+
+
+def _pooling_options(target: Target) -> Options:
+    """An encoder must read each input in a single step."""
+    longest = target.demand.input_tokens or target.context_length or 0
+    step = padded(longest, _USUAL_STEP)
+    return {
+        _RERANKING if target.demand.pooling == "rerank" else _EMBEDDINGS: True,
+        "--ubatch-size -ub LLAMA_ARG_UBATCH": step if step > _USUAL_STEP else None,
+        "--batch-size -b LLAMA_ARG_BATCH": step if step > _USUAL_BATCH else None,
+    }
 
 
 def _slot_length(target: Target) -> int:

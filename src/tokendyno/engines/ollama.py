@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 
 from tokendyno.data.launch import Command, Dialect, Site
-from tokendyno.data.specs import Api, Target
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import Api
 from tokendyno.engines.base import json_page, refuse, slow_path
 from tokendyno.engines.bodies import USAGE, openai_dialect
 from tokendyno.engines.gguf import GgufEngine, needed_length, partial_offload
@@ -39,6 +40,7 @@ class Ollama(GgufEngine):
     program = ("ollama",)
     program_position = 4  # in `sh -c SCRIPT sh PROGRAM`
     compile_caches = (_STORE_IN_CONTAINER,)
+    apis = (*GgufEngine.apis, "embeddings")
     layers_option = "--num_gpu"
     info_paths = ("/api/version",)
     admission_s = 0.5  # it reads the model's header for every request: 0.1 s of a core with 49,000 tokens

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from tokendyno.data.launch import Command, Dialect, Site
-from tokendyno.data.specs import Api, Target
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import POOLING, Api
 from tokendyno.engines.base import Engine, refuse
-from tokendyno.engines.bodies import IGNORE_EOS, USAGE, Fields, openai_dialect
+from tokendyno.engines.bodies import IGNORE_EOS, USAGE, Fields, openai_dialect, pooling_dialect
 
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")  # the second is in chat only
 
@@ -13,6 +14,7 @@ _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")  # the second is in chat
 class OpenAi(Engine):
     install_hint = "check the target's `command`"
     program = ()
+    apis = (*Engine.apis, *POOLING)
     ready_paths = ("/health", "/v1/models")
 
     def weight_patterns(self, target: Target) -> tuple[str, ...]:
@@ -22,9 +24,11 @@ class OpenAi(Engine):
         return self._launch(target, site, target.args)
 
     def dialects(self, target: Target, site: Site, api: Api | None) -> tuple[Dialect, ...]:
+        if api in POOLING:
+            return (pooling_dialect(api, target.model),)
         # Some servers refuse a field that they do not know.
         richest_first: tuple[Fields, ...] = (IGNORE_EOS | USAGE, USAGE, IGNORE_EOS, {})
-        apis = (api,) if api else self.apis
+        apis = (api,) if api else Engine.apis
         return tuple(
             replace(
                 openai_dialect(one, target.model, fields, limit_field=limit), optional_fields=tuple(fields)

@@ -23,6 +23,11 @@ def given(target: Target, option: str) -> str | None:
     return values[-1] if values else next((target.env[name] for name in names if name in target.env), None)
 
 
+def given_as(target: Target, option: str) -> str | None:
+    """The spelling in which the user gives it."""
+    return next((name for name in option.split() if given(target, name) is not None), None)
+
+
 def all_given(target: Target, option: str) -> list[str]:
     """Every value of an option that takes several."""
     values = []

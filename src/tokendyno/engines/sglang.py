@@ -7,7 +7,8 @@ from typing import Any
 from tokendyno.common.secrets import remember
 from tokendyno.data.launch import Build, Command, Dialect, Site
 from tokendyno.data.records import Provenance
-from tokendyno.data.specs import Api, Target
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import POOLING, Api
 from tokendyno.engines.base import Engine, Switch, as_fetched, json_page, rank_env, refuse, slow_path
 from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, openai_dialect, plain_sampling
 from tokendyno.engines.logs.clues import Clue
@@ -36,6 +37,8 @@ class SgLang(Engine):
     )
     has_dummy_weights = True
     reserves_answers = True
+    apis = (*Engine.apis, *POOLING)
+    pooling_options = {"--is-embedding": ()}
     profilers = ("torch", "py-spy")
     parallel_options = ParallelOptions(
         tensor=f"--tp-size --tp {abbreviated('--tensor-parallel-size')}",
@@ -101,6 +104,7 @@ class SgLang(Engine):
             "--host": site.host,
             "--port": site.port,
             "--enable-metrics": True,
+            "--is-embedding": target.demand.pooling == "embeddings",
             "--enable-cache-report": target.demand.cache_counts,
             **self._degrees(target).tensor_option(target),
             # With no option, a GPTQ or AWQ checkpoint moves to Marlin by itself.

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from tokendyno.data.launch import Command, Dialect, OfflineCommand, Site
 from tokendyno.data.records import OfflineResult
-from tokendyno.data.specs import Api, Sampling, Target, Workload
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import Api, Sampling, Workload
 from tokendyno.engines.base import (
     TEMPLATE_ROOM,
     Engine,

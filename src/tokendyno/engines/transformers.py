@@ -3,7 +3,8 @@
 import json
 
 from tokendyno.data.launch import Command, Dialect, Site
-from tokendyno.data.specs import Api, Sampling, Target
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import Api, Sampling
 from tokendyno.engines.base import Engine, refuse, slow_path
 from tokendyno.engines.bodies import USAGE, Fields, openai_dialect, sampling_fields
 from tokendyno.engines.gguf import check_no_gguf

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from tokendyno.data.launch import Command, Dialect, Site
 from tokendyno.data.records import Provenance
-from tokendyno.data.specs import Api, Sampling, Target
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import Api, Sampling
 from tokendyno.engines.base import TEMPLATE_ROOM, Engine, as_fetched, json_page, rank_env, refuse
 from tokendyno.engines.bodies import IGNORE_EOS, RUNNING_USAGE, Fields, openai_dialect, sampling_fields
 from tokendyno.engines.gguf import check_no_gguf

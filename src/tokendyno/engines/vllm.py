@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from tokendyno.data.launch import Build, Command, Dialect, OfflineCommand, Site
 from tokendyno.data.records import OfflineResult
-from tokendyno.data.specs import Api, Target, Workload
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import POOLING, Api, Workload
 from tokendyno.engines.base import (
     EVERY_FILE,
     Engine,
@@ -75,6 +76,12 @@ class Vllm(Engine):
     has_dummy_weights = True
     has_offline = True
     extra = "vllm"
+    apis = (*Engine.apis, *POOLING)
+    pooling_options = {
+        "--runner": ("pooling",),
+        "--convert": ("embed", "classify", "reward"),
+        "--task": ("embed", "embedding", "classify", "score", "reward"),  # before 0.10
+    }
     parallel_options = _PARALLEL
     several_hosts = "--nnodes -n --data-parallel-size-local -dpl --distributed-executor-backend"
     rank_options = "--nnodes -n --node-rank -r --master-addr --headless"

@@ -1,13 +1,14 @@
 """A matrix file, read with positions and expanded to cases."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from tokendyno.common.errors import InputError
+from tokendyno.data.catalog import engine_metric
 from tokendyno.data.known import KnownEntry
 from tokendyno.data.options import matching_ids
-from tokendyno.data.specs import Comparison, Hardware, Matrix
+from tokendyno.data.specs import Case, Comparison, Hardware, Matrix
 from tokendyno.matrix.cases import Expansion
 from tokendyno.matrix.convert import build
 from tokendyno.matrix.document import read_document
@@ -39,9 +40,10 @@ def load_matrix(path: Path, engines: Collection[str], accelerators: Collection[s
         remedy = "add a target under `targets`, or exclude less"
         raise root.entries.get("targets", root).key_place.error("the matrix has no cases", remedy)
     hide_secrets_of(cases)
-    ids = Names("case", (case.id for case in cases))
-    comparisons = tuple(_comparison(name, node, ids) for name, node in root.table("comparisons").items())
-    known = _known(root.listed("known"), [case.id for case in cases])
+    by_id = {case.id: case for case in cases}
+    ids, claims = Names("case", by_id), root.table("comparisons")
+    comparisons = tuple(_comparison(name, node, ids, by_id) for name, node in claims.items())
+    known = _known(root.listed("known"), list(by_id))
     return Matrix(path=path, hardware=hardware, cases=cases, comparisons=comparisons, known=known)
 
 
@@ -69,9 +71,18 @@ def _hardware(name: str, node: Node) -> Hardware:
     return build(Hardware, node, name=name)
 
 
-def _comparison(name: str, node: Node, ids: Names) -> Comparison:
+def _comparison(name: str, node: Node, ids: Names, cases: Mapping[str, Case]) -> Comparison:
     sides = {key: ids.of(side) for key in ("case", "against") if (side := node.get(key))}
     comparison = build(Comparison, node, name=name, **sides)
     if comparison.case == comparison.against:
         raise node.entries["against"].error("a case cannot be compared against itself")
+    for case in (cases[comparison.case], cases[comparison.against]):
+        try:
+            case.check_has(comparison.metric)
+        except InputError as error:
+            raise node.key_place.error(error.problem, error.remedy) from None
+        if engine_metric(comparison.metric) and comparison.metric not in case.policy.judged:
+            raise node.entries["metric"].error(
+                f"{case.id} does not read this metric", "add it to its `metrics`"
+            )
     return comparison

@@ -7,8 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tokendyno.common.errors import InputError
+from tokendyno.data.catalog import COST
 from tokendyno.data.redaction import hidden_address
-from tokendyno.data.specs import Case, Hardware, Policy, Workload
+from tokendyno.data.specs import Case, Hardware, Policy
+from tokendyno.data.workload import Workload
 from tokendyno.matrix.convert import policy_of
 from tokendyno.matrix.layout import POLICY_KEYS
 from tokendyno.matrix.nodes import LONGEST_NAME, Allowance, Names, Node, Place
@@ -147,7 +150,9 @@ class Expansion:
             )
             target = target.replace(id=self._new_id(variant, label, target.devices))
             for use in kept:
-                yield Case(target=target, workload_name=use.name, workload=use.workload, policy=use.policy)
+                case = Case(target=target, workload_name=use.name, workload=use.workload, policy=use.policy)
+                _check_metrics(case, settings)
+                yield case
 
     def _new_id(self, variant: _Variant, model: str, devices: int) -> str:
         quantization = "" if variant.quantization == "none" else variant.quantization
@@ -159,6 +164,18 @@ class Expansion:
             raise variant.settings.key_place.error(problem, remedy)
         self._ids.add(target_id.casefold())
         return target_id
+
+
+def _check_metrics(case: Case, settings: Node) -> None:
+    """Not a sweep's metrics: `defaults` may name them for the cases that have one."""
+    if case.workload.stability:
+        return
+    try:
+        for metric in case.policy.judged:
+            if case.workload.pools or metric == COST:
+                case.check_has(metric)
+    except InputError as error:
+        raise settings.key_place.error(error.problem, error.remedy) from None
 
 
 def _required(node: Node, key: str) -> Node:

@@ -5,9 +5,9 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from tokendyno.data.base import Spec
-from tokendyno.data.catalog import METRICS
 from tokendyno.data.known import KnownEntry
-from tokendyno.data.specs import Comparison, Hardware, Policy, Target, Workload
+from tokendyno.data.specs import Comparison, Hardware, Policy, Target
+from tokendyno.data.workload import Workload
 from tokendyno.matrix import shapes
 from tokendyno.matrix.shapes import Choice, Fraction, Keys, Many, Number, Section, Shape, Table, Text
 
@@ -15,6 +15,7 @@ WORKLOAD_AXES = {
     "prompts": "n",
     "input_tokens": "in",
     "output_tokens": "out",
+    "batch": "b",
     "concurrency": "c",
     "rate": "r",
 }
@@ -40,6 +41,8 @@ def _shape(key: str, annotation: Any) -> Shape:
         return _BY_KEY[key]
     if origin is Annotated:
         return _shape(key, arguments[0])
+    if origin in (Union, UnionType) and get_origin(arguments[-1]) is Literal:
+        return shapes.OrWord(_shape(key, arguments[0]), *get_args(arguments[-1]))
     if origin in (Union, UnionType):
         forms = [_shape(key, argument) for argument in arguments if argument is not NoneType]
         return forms[0] if len(forms) == 1 else shapes.Either(*forms)
@@ -58,12 +61,12 @@ def _keys(spec: type[Spec], *derived: str) -> dict[str, Shape]:
     return {key: _shape(key, one.annotation) for key, one in spec.model_fields.items() if key not in derived}
 
 
-_METRIC = Choice("metric", METRICS)
-_BOUNDS = Keys("bounds", dict.fromkeys(METRICS, Number()), what="metric")
+_METRIC = shapes.MetricName()
+_BOUNDS = shapes.ByMetric("bounds", Number())
 POLICY_KEYS: dict[str, Shape] = {
     **_keys(Policy, "tolerances"),
     "metrics": Many(_METRIC),
-    "tolerance": Keys("tolerance", dict.fromkeys(("default", *METRICS), Fraction()), "default", "metric"),
+    "tolerance": shapes.ByMetric("tolerance", Fraction(), "default"),
     "at_least": _BOUNDS,
     "at_most": _BOUNDS,
 }

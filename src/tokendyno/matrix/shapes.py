@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+from tokendyno.common.errors import InputError
+from tokendyno.data.catalog import metric_named
 from tokendyno.matrix.nodes import LONGEST_COMMAND_LINE, LONGEST_NAME, Names, Node, Place, echo
 
 _NAME = re.compile(r"[^\W_][\w.+-]*")
@@ -96,6 +98,38 @@ class Choice:
         return node.holding(self.names.find(_scalar(node, key), node.place))
 
 
+class MetricName:
+    def tidy(self, node: Node, key: str) -> Node:
+        if isinstance(node.value, dict):
+            raise node.error(f"`{key}` takes names of metrics", "put no space after `lower:` or `higher:`")
+        return node.holding(_metric(_scalar(node, key), node.place))
+
+
+def _metric(text: str, place: Place, others: tuple[str, ...] = ()) -> str:
+    try:
+        return metric_named(text, others)
+    except InputError as error:
+        raise place.error(error.problem, error.remedy) from None
+
+
+@dataclass(frozen=True)
+class ByMetric:
+    """A mapping from metrics. With a `shorthand`, a plain value is short for `{shorthand: value}`."""
+
+    name: str
+    value: Shape
+    shorthand: str = ""
+
+    def tidy(self, node: Node, key: str) -> Node:
+        if self.shorthand and not isinstance(node.value, dict):
+            return node.holding({self.shorthand: self.value.tidy(node, key)})
+        entries: dict[str, Node] = {}
+        for written, entry in _entries(node, key).items():
+            name = _metric(written, entry.key_place, (self.shorthand,) if self.shorthand else ())
+            _put(entries, name, entry if entry.null else self.value.tidy(entry, name))
+        return node.holding(entries)
+
+
 class Json:
     """Passed on to an engine as it is."""
 
@@ -115,6 +149,18 @@ class Many:
         if self.axis and not items:
             raise node.error(f"`{key}` lists nothing")
         return node.holding([self.item.tidy(item, key) for item in items])
+
+
+@dataclass(frozen=True)
+class OrWord:
+    """One fixed word, or else another shape."""
+
+    shape: Shape
+    word: str
+
+    def tidy(self, node: Node, key: str) -> Node:
+        is_word = isinstance(node.value, str) and node.value.strip().lower() == self.word
+        return node.holding(self.word) if is_word else self.shape.tidy(node, key)
 
 
 class Words:
@@ -178,11 +224,11 @@ class Section:
 class Keys:
     """A mapping with fixed keys, in any letter case. A plain value is short for `{shorthand: value}`."""
 
-    def __init__(self, name: str, keys: Mapping[str, Shape], shorthand: str = "", what: str = "key") -> None:
+    def __init__(self, name: str, keys: Mapping[str, Shape], shorthand: str = "") -> None:
         self.name = name
         self.keys = keys
         self.shorthand = shorthand
-        self._names = Names(what, keys)
+        self._names = Names("key", keys)
 
     def tidy(self, node: Node, key: str) -> Node:
         if self.shorthand and not isinstance(node.value, dict):

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tokendyno.data.specs import Demand, Range, Workload, longest
+from tokendyno.data.specs import Demand
+from tokendyno.data.workload import AUTO, Range, Workload, longest
 from tokendyno.matrix import paths
 from tokendyno.matrix.convert import build, policy_of
 from tokendyno.matrix.layout import POLICY_KEYS, WORKLOAD_AXES
@@ -16,6 +17,7 @@ from tokendyno.matrix.nodes import Allowance, Node, echo
 _Axis = list[dict[str, Node]]
 _TEMPLATE_TOKENS = 16  # that a chat template puts around one earlier exchange
 _OPEN_IN_A_REPLAY = 1024  # a guess: the file may be on another machine, and it depends on the engine
+_OPEN_AT_ANY_RATE = 4096
 _OPEN_UNDER_STRESS = 8
 
 
@@ -39,6 +41,9 @@ def read_workloads(section: dict[str, Node], folder: Path) -> dict[str, Family]:
 
 def _axes(node: Node) -> list[_Axis]:
     axes = [[{key: item} for item in node.listed(key)] for key in WORKLOAD_AXES if node.get(key)]
+    for key in ("concurrency", "rate"):
+        if auto := next((item for item in node.listed(key) if item.text.lower() == AUTO), None):
+            raise auto.error(f"`{key}` takes numbers", f"to search for it, write `sweep: {{{key}: auto}}`")
     if lengths := node.get("lengths"):
         if node.get("input_tokens") or node.get("output_tokens"):
             raise lengths.key_place.error("give `lengths`, or `input_tokens` and `output_tokens`, not both")
@@ -78,16 +83,18 @@ def _label(value: float | Range) -> str:
 
 
 def demand_of(workloads: Sequence[Workload]) -> Demand:
+    pooling = workloads[0].api if all(one.pools for one in workloads) else None
     # A stress load fits itself to the engine, so adding one changes no launch.
     workloads = [one for one in workloads if not one.stress]
     if not workloads:
-        return Demand(open_requests=_OPEN_UNDER_STRESS)
+        return Demand(open_requests=_OPEN_UNDER_STRESS, pooling=pooling)
     most_open = _most_open(workloads)
     timed = _most_open([one for one in workloads if not one.stability])
     demand = Demand(
         open_requests=most_open,
         timed_requests=timed if timed < most_open else 0,
         cache_counts=any(one.shares_prefixes for one in workloads),
+        pooling=pooling,
     )
     if any(map(_hides_lengths, workloads)):
         return demand
@@ -104,7 +111,7 @@ def _most_open(workloads: Sequence[Workload]) -> int:
 def _hides_lengths(workload: Workload) -> bool:
     if workload.replay:
         return not (workload.input_tokens and workload.output_tokens)
-    return bool(workload.prompt_file)
+    return bool(workload.prompt_file or workload.images)
 
 
 def _longest_prompt(workload: Workload) -> int:
@@ -116,18 +123,22 @@ def _longest_prompt(workload: Workload) -> int:
 
 
 def _most_choices(workload: Workload) -> int:
-    """An engine serves each choice of a request as it would a request, and llama.cpp needs a slot for it."""
+    """An engine serves each choice or input as it would a request, and llama.cpp needs a slot for it."""
     asked = (sampling.extra.get(name) for sampling in workload.sampling for name in ("n", "n_cmpl"))
-    return max((count for count in asked if isinstance(count, int) and count > 0), default=1)
+    return max(
+        (count for count in asked if isinstance(count, int) and count > 0), default=workload.batch or 1
+    )
 
 
 def _open_requests(workload: Workload) -> int:
     """At a fixed rate nothing holds requests back, so all of them may be open if the engine falls behind."""
     streams, sweep = workload.most_streams, workload.sweep
+    if sweep and workload.searches:  # so that no limit of the launch passes for the engine's capacity
+        return int(sweep.heaviest) if sweep.concurrency else _OPEN_AT_ANY_RATE
     if workload.replay:
         once = None if workload.duration_s else workload.prompts
         return min(count for count in (streams or _OPEN_IN_A_REPLAY, once) if count)
     if not workload.duration_s:
         return min(count for count in (streams, workload.prompts) if count)
-    rate = max(sweep.rate if sweep else (), default=workload.rate or 0)
+    rate = sweep.heaviest if sweep and sweep.rate else workload.rate or 0
     return streams or max(1, math.ceil(min(rate * workload.duration_s, 1e9)))

@@ -17,7 +17,7 @@ import psutil
 from tokendyno.common.text import encodable
 from tokendyno.data.aftermath import FEWEST_READINGS, Aftermath, Growth, Resource
 from tokendyno.data.launch import Dialect
-from tokendyno.data.specs import Sampling, Workload
+from tokendyno.data.workload import Sampling, Workload
 from tokendyno.launch.accelerators import ACCELERATORS
 from tokendyno.launch.runtimes.base import Server
 from tokendyno.measure.caller import Caller
@@ -25,7 +25,7 @@ from tokendyno.measure.monitor.sampler import watch_any_engine
 from tokendyno.measure.monitor.usage import family_of
 from tokendyno.measure.traffic.greedy import limit_of, with_limit
 from tokendyno.measure.traffic.prompts import Prompt, call_for
-from tokendyno.measure.traffic.script import Call, choices_in
+from tokendyno.measure.traffic.script import Call, choices_in, inputs_in, with_inputs
 from tokendyno.measure.traffic.words import Writer
 
 _STREAMS = 4
@@ -48,6 +48,9 @@ def share_for_leaks(workload: Workload) -> float:
 
 def shortened(call: Call) -> Call:
     """A leak is counted by the request, so the more of them the better."""
+    if inputs := inputs_in(call.body):
+        # An engine also cuts a large batch into steps of ever new shapes, and may keep kernels for each.
+        return call._replace(body=with_inputs(call.body, inputs[:_STREAMS]))
     tokens = min(limit_of(call.body) or _PACE_TOKENS, _PACE_TOKENS)
     return call._replace(body=with_limit(call.body, tokens), output_tokens=tokens * choices_in(call.body))
 
@@ -132,7 +135,7 @@ class AftermathWatch:
         for wave in range(_PACE_WAVES):
             prompts = [Prompt(self._writer.write(8), 8, _PACE_TOKENS) for _ in range(_STREAMS)]
             sent = self._caller.send([call_for(one, Sampling(), self._dialect) for one in prompts], _STREAMS)
-            if all(one.served and one.output_tokens > _PACE_TOKENS / 2 for one in sent):
+            if all(one.served and one.output_tokens > one.call.output_tokens / 2 for one in sent):
                 times.append(1e3 * (max(one.ended for one in sent) - sent[0].sent))
             if wave and perf_counter() > began + self._seconds / 8:
                 break

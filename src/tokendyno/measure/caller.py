@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from math import inf, isnan
 from time import perf_counter
 
-from tokendyno.data.specs import Deadlines
+from tokendyno.data.workload import Deadlines
 from tokendyno.engines.limits import sheds
 from tokendyno.measure.answers.reply_stream import ReplyStream
 from tokendyno.measure.client import EngineClient
 from tokendyno.measure.load.choices import ChoicesStream
 from tokendyno.measure.load.endpoint import Request
+from tokendyno.measure.load.pooled import PooledStream
 from tokendyno.measure.load.send import room_for_connections, run_untimed
 from tokendyno.measure.load.stream import KeptStream
 from tokendyno.measure.load.unstreamed import Unstreamed
-from tokendyno.measure.traffic.script import Call, choices_in
+from tokendyno.measure.traffic.script import Call, choices_in, inputs_in
 
 _FLOWING_S = 1.0
 _TRIES = 3
@@ -158,7 +159,9 @@ class Caller:
         request = self.client.endpoint(self.client.working).request(call)  # it holds its own path
         request.due = due
         request.then = lambda request: ended.update({request: perf_counter()})
-        if call.body.get("stream") is False:
+        if inputs_in(call.body):
+            request.stream = PooledStream(call.body, reads_all=True)
+        elif call.body.get("stream") is False:
             request.stream = Unstreamed()
         elif choices_in(call.body) > 1:
             request.stream = ChoicesStream(keeps_events=True)

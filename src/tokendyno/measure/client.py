@@ -18,8 +18,9 @@ from tokendyno.common.secret_places import VARIABLE, in_variable
 from tokendyno.common.secrets import remember
 from tokendyno.common.web import Headers
 from tokendyno.data.launch import Dialect, Site
-from tokendyno.data.specs import Api, Deadlines, Sampling, Target, Workload
+from tokendyno.data.specs import Target
 from tokendyno.data.timings import ErrorKind, LoadInfo, Timings, commonest_error
+from tokendyno.data.workload import POOLING, Api, Deadlines, Sampling, Workload
 from tokendyno.engines import ENGINES
 from tokendyno.measure.load.endpoint import Endpoint, Request
 from tokendyno.measure.load.schedule import scripts
@@ -64,7 +65,7 @@ def _from_environment(name: str, need: str) -> str:
 
 
 class Refusal(NamedTuple):
-    """Why an engine gave no tokens."""
+    """Why an engine gave no answer."""
 
     reason: str
     error: ErrorKind
@@ -115,6 +116,16 @@ class EngineClient:
             if refusal.silent or refusal.passing or self.abort():
                 break
         return first
+
+    def other_api(self, limit_s: float) -> Api | None:
+        """After a refusal: another kind of API than the workloads', on which the server does answer."""
+        demand = self.target.demand
+        for api in ("completions", *POOLING):
+            if api in ENGINES[self.target.engine].apis and api != (demand.pooling or "completions"):
+                other = replace(self, _taken={})
+                if not (self.target.route or other._probe(other._candidates(api)[0], limit_s)):
+                    return api
+        return None
 
     def lasting_refusal(self, limit_s: float) -> Refusal | None:
         return self._patiently(lambda: self.refusal(limit_s))
@@ -224,12 +235,15 @@ class EngineClient:
     def _candidates_for(self, workload: Workload) -> Sequence[Dialect]:
         if workload.replay:
             return self._candidates(workload.api or open_recording(workload, self.tokenizer).api)
+        if workload.images:
+            return self._candidates("chat")
         if workload.turns and not workload.api:  # a base model may have no chat template
             return (*self._candidates("chat"), *self._candidates("completions"))
         return self._candidates(workload.api)
 
     def _candidates(self, api: Api | None) -> Sequence[Dialect]:
         engine, route = ENGINES[self.target.engine], self.target.route
+        api = api or self.target.demand.pooling
         if not route:
             return engine.dialects(self.target, self.site, api)
         api = api or ("chat" if "chat" in route else None)

@@ -42,6 +42,8 @@ def obstacle(case: Case, targets: Sequence[Target], memory_mb: float | None) -> 
         return "the engines need different devices, which they could not swap"
     if case.workload.offline:
         return "an offline benchmark keeps its own time"
+    if case.workload.searches:
+        return "a search for capacity sends each engine loads of its own"
     if "startup_s" in case.policy.metrics:
         return "start-up is gated, and engines that start together slow each other"
     needed, free = len(targets) * 1e6 * (memory_mb or 0), psutil.virtual_memory().available
@@ -56,6 +58,8 @@ def _on_a_cpu(case: Case, targets: Sequence[Target]) -> str:
         return "a `rate` or `duration_s` goes on while an engine is frozen"
     if workload.replay or workload.think_s:
         return "the clock of a `replay` or of `think_s` goes on while an engine is frozen"
+    if case.policy.engine_metrics:
+        return "the numbers on an engine's own page go by a clock that runs on while it is frozen"
     if any(target.limits.cpus for target in targets):
         return "an engine would save up its `limits.cpus` while it is frozen"
     return ""
@@ -102,7 +106,7 @@ def send_together(
     case = blanks[0].case
     receivers = [start.client.receiver(case.workload) for start in starts]
     for start in starts:
-        start.begin_load()
+        start.begin_load(case)
     frozen = starts if takes_turns(case.target) else ()
     before = [_usage(start) for start in frozen]
     with ExitStack() as held:

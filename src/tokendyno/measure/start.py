@@ -11,8 +11,9 @@ from tokendyno.common.errors import RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.data.evidence import Crash, Evidence
 from tokendyno.data.records import Record, StartInfo, WarmUp
-from tokendyno.data.specs import Case, Deadlines, Policy, longest
-from tokendyno.data.timings import Timings, commonest_error
+from tokendyno.data.specs import Case, Policy
+from tokendyno.data.timings import Timings, commonest_error, failed_in
+from tokendyno.data.workload import Deadlines, longest
 from tokendyno.engines import ENGINES
 from tokendyno.engines.logs.crashes import crash_of
 from tokendyno.engines.logs.lines import read_lines
@@ -114,15 +115,15 @@ class Start:
 
     def send(self, blank: Record, among: Sequence[Request] = (), seed: str | None = None) -> Record:
         """The one way from a workload to a record. It sends only the workload's requests and `among`."""
-        self.begin_load()
+        self.begin_load(blank.case)
         loads = self.client.send(blank.case.workload, self.progress, blank.label, among, seed)
         return self.end_load(blank, loads)
 
-    def begin_load(self) -> None:
+    def begin_load(self, case: Case) -> None:
         self._loaded = True
         self._log_offset = self.server.log.stat().st_size if self.server.log else 0
         if self.sampler:
-            self.sampler.begin()
+            self.sampler.begin(case.policy.engine_metrics)
 
     def end_load(self, blank: Record, loads: Sequence[Timings]) -> Record:
         evidence = self.sampler.end() if self.sampler else Evidence()
@@ -217,7 +218,7 @@ class Start:
 
     def _stressed(self, blank: Record) -> Record:
         case, deadlines = blank.case, self._patient(blank.case)
-        self.begin_load()
+        self.begin_load(case)
         run = StressRun(blank, self.client, self.server, deadlines, self.progress)
         run.run(lambda tokens: self._questioner.at_length(case, tokens, deadlines))
         record = run.completed(self.end_load(blank, ()))
@@ -282,7 +283,8 @@ class Start:
         if not (case.policy.answers and _mostly_served(record)):
             return record
         deadlines = self._patient(case)
-        answers = self._questioner.after_load(case, record.loads, deadlines)
+        loads = [record.main_load] if case.workload.searches else record.loads  # not its overloads
+        answers = self._questioner.after_load(case, loads, deadlines)
         return self._deepened(record.replace(answers=answers, crash=self._crash_in_questions(deadlines)))
 
     def _watched(self, record: Record) -> Record:
@@ -294,9 +296,10 @@ class Start:
     def _crash_after(
         self, loads: Sequence[Timings], deadlines: Deadlines, *, probe: bool = False
     ) -> Crash | None:
-        failed = not all(load.ok.all() for load in loads)
+        unanswered = not all(load.ok.all() for load in loads)
         stalled = any(load.info.stopped == "no_progress" for load in loads)
-        return self.watch.crash(self._symptom(deadlines, stalled, probe or failed), ailing=failed)
+        symptom = self._symptom(deadlines, stalled, probe or unanswered)
+        return self.watch.crash(symptom, ailing=failed_in(loads) > 0)
 
     def _crash_in_questions(self, deadlines: Deadlines) -> Crash | None:
         questioner = self._questioner
@@ -308,9 +311,9 @@ class Start:
         if not probe or self.server.is_over():
             return None
         refusal = self.client.lasting_refusal(deadlines.progress_s)
-        return refusal and refused(refusal)
+        return refusal and refused(refusal, self.info.provenance.target)
 
 
 def _mostly_served(record: Record) -> bool:
     """Whether questions among such requests could get answers."""
-    return not record.crash and all(2 * load.ok.sum() > load.ok.size for load in record.loads)
+    return not record.crash and all(2 * failed_in([load]) < load.ok.size for load in record.loads)

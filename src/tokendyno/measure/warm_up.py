@@ -1,6 +1,6 @@
 """The untimed loads that come before a workload, and their deadlines."""
 
-from tokendyno.data.specs import Deadlines, Sampling, Workload
+from tokendyno.data.workload import Deadlines, Sampling, Workload
 
 _WARM_UP_STREAMS = 64
 _STREAMS_WHEN_PACED = 4
@@ -13,20 +13,21 @@ def patient_deadlines(workload: Workload, startup_s: float) -> Deadlines:
     return Deadlines(progress_s=patience_s, total_s=max(patience_s, workload.deadlines.total_s))
 
 
-def generated_sampling(workload: Workload) -> tuple[Sampling, ...]:
-    """For generated prompts beside a workload. What a replay adds is meant for its own requests."""
-    return (Sampling(),) if workload.replay else workload.sampling
+def of_the_same_kind(workload: Workload, **keys: object) -> Workload:
+    """Generated requests like a workload's. What a replay adds is meant for its own."""
+    kind = {key: getattr(workload, key) for key in ("api", "batch", "images", "image_size")}
+    sampling = (Sampling(),) if workload.replay else workload.sampling
+    return Workload.model_validate({**kind, "sampling": sampling, **keys})
 
 
 def warm_up_for(workload: Workload, startup_s: float) -> Workload:
     """A short load of the same shape, since engines compile kernels per batch size and length."""
     streams = workload.most_streams or (_STREAMS_WHEN_PACED if workload.is_paced else _WARM_UP_STREAMS)
-    return Workload(
+    return of_the_same_kind(
+        workload,
         prompts=min(streams, workload.prompts or streams, _WARM_UP_STREAMS),
         input_tokens=workload.input_tokens or 64,  # never a file's own prompts: they would be cached
         output_tokens=_WARM_UP_TOKENS,
-        sampling=generated_sampling(workload),
-        api=workload.api,
         deadlines=patient_deadlines(workload, startup_s),
     )
 
@@ -37,4 +38,5 @@ def wide_warm_up_for(workload: Workload, startup_s: float) -> Workload | None:
     streams = min(streams, workload.prompts or streams)
     if streams <= _WARM_UP_STREAMS:
         return None
-    return warm_up_for(workload, startup_s).replace(prompts=streams, input_tokens=16, output_tokens=16)
+    short = {"prompts": streams, "input_tokens": 16, "output_tokens": 16, "images": None, "image_size": None}
+    return warm_up_for(workload, startup_s).replace(**short)

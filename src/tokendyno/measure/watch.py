@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokendyno.common.errors import RunnerError
+from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.common.formatting import duration
 from tokendyno.common.progress import Progress
 from tokendyno.data.evidence import Crash, Evidence
+from tokendyno.data.specs import Target
 from tokendyno.data.stress import Stress
 from tokendyno.data.timings import Timings, completed_in
 from tokendyno.engines.logs.crashes import classify, crash_of
@@ -111,8 +112,25 @@ def _cause_of(ending: Ending, logged: Crash | None) -> Crash:
     return logged or crash_of("engine_death", f"the engine {ending}")
 
 
-def refused(refusal: Refusal) -> Crash:
-    line = f"the engine does not generate: {refusal.reason}"
+def _does_not(target: Target) -> str:
+    pooling = target.demand.pooling
+    return f"does not answer on its {pooling} API" if pooling else "does not generate"
+
+
+def _check_kind(client: EngineClient, refusal: Refusal | None) -> None:
+    """A sound server of another kind than its workloads has not crashed."""
+    if (
+        refusal
+        and refusal.error.status
+        and not refusal.passing
+        and (api := client.other_api(_URL_PATIENCE_S))
+    ):
+        problem = f"{client.target.id} {_does_not(client.target)}, but its {api} API works"
+        raise InputError(problem, f"give it workloads with `api: {api}`, or check its `model` and `args`")
+
+
+def refused(refusal: Refusal, target: Target) -> Crash:
+    line = f"the engine {_does_not(target)}: {refusal.reason}"
     if refusal.silent:
         return crash_of("hang", line)
     if refusal.error.kind == "connect":
@@ -165,8 +183,9 @@ def await_launched(client: EngineClient, server: Server, watch: Watch, progress:
             examined = size
             if crash := Watch(server).fatal_line():  # a look of its own: the lines may yet explain a death
                 return crash
+    _check_kind(client, refusal)
     overdue = crash_of("hang", f"no answer at {client.url} after {limit_s:g} s (`startup_timeout_s`)")
-    return watch.crash(refused(refusal) if refusal else overdue)
+    return watch.crash(refused(refusal, client.target) if refusal else overdue)
 
 
 def await_existing(client: EngineClient) -> None:
@@ -175,7 +194,8 @@ def await_existing(client: EngineClient) -> None:
     while not client.is_up() and time.monotonic() < deadline:
         time.sleep(0.25)
     if refusal := client.lasting_refusal(min(120, client.target.startup_timeout_s)):
+        _check_kind(client, refusal)
         remedy = (
             "start the server, or check the target's `url`, `model`, `api_key_env`, `route` and `headers`"
         )
-        raise RunnerError(f"{client.url} does not generate: {refusal.reason}", remedy)
+        raise RunnerError(f"{client.url} {_does_not(client.target)}: {refusal.reason}", remedy)

@@ -8,8 +8,8 @@ from typing import NoReturn
 import pytest
 
 from tokendyno.common.console import printable
-from tokendyno.common.errors import DynoError, own_faults, suggest
-from tokendyno.data.catalog import METRICS, format_value
+from tokendyno.common.errors import DynoError, InputError, own_faults
+from tokendyno.data.catalog import METRICS, format_value, metric_named
 from tokendyno.data.evidence import Crash
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome
 from tokendyno.jobs.run.prepare import HardwareAbsent
@@ -105,9 +105,10 @@ class Verdict:
     def check(self, *metrics: str) -> None:
         """Fails, skips or passes the test by these metrics' verdicts, or with none by the whole case's."""
         __tracebackhide__ = True
-        for metric in metrics:
-            if metric not in METRICS:
-                raise ValueError(f"unknown metric '{metric}'; {suggest(metric, METRICS)}")
+        try:
+            metrics = tuple(map(metric_named, metrics))
+        except InputError as error:
+            raise ValueError(str(error)) from None
         outcomes = [one.outcome for one in self.result.verdicts if one.metric in metrics]
         self._settle(metrics, outcomes if metrics else [self.outcome])
 

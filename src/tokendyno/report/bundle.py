@@ -15,10 +15,11 @@ from tokendyno.data.catalog import METRICS, format_value
 from tokendyno.data.records import Provenance, Record
 from tokendyno.data.redaction import redacted
 from tokendyno.data.shrinking import REPLAY, REPORT, SCRIPT, SHRUNK, Shrunk, folder_for
-from tokendyno.data.specs import Case, Workload
+from tokendyno.data.specs import Case
 from tokendyno.data.store.files import LARGEST_FILE, read_model, write_bytes
 from tokendyno.data.store.results import folder_of, inside, read_record
 from tokendyno.data.verdicts import CaseResult, Outcome, Sample, Summary
+from tokendyno.data.workload import Workload
 from tokendyno.engines.logs.lines import read_lines
 from tokendyno.matrix.secrets import hide_secrets_of
 from tokendyno.report import bundle_fields
@@ -132,7 +133,7 @@ def _issue(result: CaseResult, records: list[Record]) -> Iterator[str]:
         yield from ("## Workload", _aligned(_workload(result.case.workload)))
     if steps := reproduction(result, _reference_of(result, records)):
         yield from ("## Reproduce", *steps)
-    values = shown_values(result)
+    values = shown_values(verdict)
     if known := [name for name in values if values[name] is not None and name in METRICS]:
         yield f"## Results (starts: {result.starts})"
         yield _aligned({METRICS[name].label: format_value(name, values[name]) for name in known})

@@ -5,10 +5,12 @@ from typing import Any, get_args
 
 from pydantic import BaseModel
 
+from tokendyno.data.catalog import COST
 from tokendyno.data.measurement_key import Difference
 from tokendyno.data.records import Provenance
 from tokendyno.data.roles import Role, fields_with
-from tokendyno.data.specs import Policy, Recipe, Target, Workload
+from tokendyno.data.specs import Policy, Recipe, Target
+from tokendyno.data.workload import Workload
 
 # A name stands for a plain value or a table of them. An object, or a list of objects, lists its own fields.
 Fields = dict[str, "Fields | None"]
@@ -75,7 +77,7 @@ RECORD = _fields(
 
 
 def listed(model: BaseModel, fields: Fields, *, defaults: bool = True) -> Any:
-    return _picked(model.model_dump(mode="json", exclude_defaults=not defaults), fields)
+    return _without_costs(_picked(model.model_dump(mode="json", exclude_defaults=not defaults), fields))
 
 
 def _picked(content: Any, fields: Fields | None) -> Any:
@@ -83,6 +85,16 @@ def _picked(content: Any, fields: Fields | None) -> Any:
         return [_picked(item, fields) for item in content]
     if fields and isinstance(content, dict):
         return {name: _picked(content[name], inner) for name, inner in fields.items() if name in content}
+    return content
+
+
+def _without_costs(content: Any) -> Any:
+    """Beside the throughput, a cost would tell what the user pays for a device."""
+    if isinstance(content, list):
+        kept = (item for item in content if not (isinstance(item, dict) and item.get("metric") == COST))
+        return [_without_costs(item) for item in kept]
+    if isinstance(content, dict):
+        return {name: _without_costs(inner) for name, inner in content.items() if name != COST}
     return content
 
 

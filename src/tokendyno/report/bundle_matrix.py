@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from tokendyno.common.secret_places import HIDDEN
+from tokendyno.data.catalog import COST
 from tokendyno.data.launch import Build
 from tokendyno.data.records import Provenance
 from tokendyno.data.specs import Case, Policy, Target
@@ -30,13 +31,14 @@ def matrix_for(result: CaseResult, reference: Provenance | None) -> str:
     workload = listed(case.workload, bundle_fields.WORKLOAD, defaults=False)
     files = {"prompt_file": case.workload.prompt_file, "replay": case.workload.replay}
     workload |= {key: file.name for key, file in files.items() if file}
+    metrics = [metric for metric in case.policy.metrics if metric != COST]  # the price stays private
     keys = _target(target, ran) | _judging(case.policy)
     keys["reference"] = _reference(ran, reference) if reference else None
     keys |= {"hardware": target.hardware.name, "workloads": case.workload_name}
     matrix = {
         "hardware": {target.hardware.name: _given(hardware)},
         "workloads": {case.workload_name: workload},
-        "targets": {target.name: _given(keys) | {"metrics": list(case.policy.metrics)}},
+        "targets": {target.name: _given(keys) | {"metrics": metrics}},
     }
     return yaml.safe_dump(matrix, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
 

@@ -93,7 +93,7 @@ def _telling_record(result: CaseResult, arm: Arm, folder: Path) -> Record | None
     broken = [s for s in samples if s.crash] or [s for s in samples if s.broken]
     sound = [sample for sample in samples if sample.sound] or samples
     sound = [sample for sample in sound if not sample.side_by_side] or sound
-    sound = sorted(sound, key=lambda sample: sample.values.get("output_tokens_per_s") or 0)
+    sound = sorted(sound, key=lambda sample: sample.values.get(result.headline[0]) or 0)
     chosen = broken if broken and arm == "candidate" else sound[len(sound) // 2 :]
     return read_record(folder, chosen[0].record) if chosen and chosen[0].record else None
 

@@ -14,7 +14,7 @@ def bencher(summary: Summary) -> str:
     benchmarks: dict[str, dict[str, dict[str, float]]] = {}
     for case, metric, value, starts in _exported(summary):
         bounds = {"lower_value": min(starts), "upper_value": max(starts)} if len(starts) > 1 else {}
-        benchmarks.setdefault(case, {})[re.sub(r"[_.]", "-", metric)] = {"value": value, **bounds}
+        benchmarks.setdefault(case, {})[re.sub(r"[^A-Za-z0-9]+", "-", metric)] = {"value": value, **bounds}
     return json.dumps(benchmarks, indent=1) + "\n"
 
 

@@ -6,8 +6,9 @@ from statistics import fmean
 
 import numpy as np
 
-from tokendyno.analysis.metrics import e2e_ms, heaviest, load_values, tpot_ms, ttft_ms
+from tokendyno.analysis.metrics import load_values, tokens_per_s
 from tokendyno.data.catalog import LATENCIES
+from tokendyno.data.delivery import e2e_ms, tpot_ms, ttft_ms
 from tokendyno.data.evidence import Evidence, Gauge
 from tokendyno.data.records import Record
 from tokendyno.data.timings import Timings
@@ -29,29 +30,38 @@ def distributions(record: Record, reference: Record | None) -> Figure:
     for metric, by_request in {"ttft_ms": ttft_ms, "tpot_ms": tpot_ms, "e2e_ms": e2e_ms}.items():
         traces = []
         for name, (style, arm) in arms.items():
-            values = by_request(heaviest(arm.loads)) if arm and arm.loads else np.empty(0)
+            values = by_request(arm.main_load) if arm and arm.loads else np.empty(0)
             if np.isfinite(values).sum() > 1:
                 percentiles = rounded(np.nanpercentile(values, _PERCENTILES))
                 traces.append(Trace(name, style, _PERCENTILES, percentiles))
         if traces and traces[-1].style == "main":
             charts.append(Chart(f"{LATENCIES[metric]}, ms", traces, "percentile"))
     step = ", at the sweep's heaviest step" if len(record.loads) > 1 else ""
+    step = ", at its highest good load" if record.case.workload.searches and record.capacity.best else step
     return Figure("Latency distributions", f"The successful requests of one start{step}.", charts)
 
 
 def sweep(record: Record) -> Figure:
-    steps = [load_values(load) for load in record.loads] if len(record.loads) > 1 else []
-    rates = rounded(values.get("output_tokens_per_s") for values in steps)
-    infos = [load.info for load in record.loads]
+    workload = record.case.workload
+    loads = sorted(record.loads, key=lambda load: (load.info.rate or 0, load.info.concurrency or 0))
+    steps = [load_values(load) for load in loads] if len(loads) > 1 else []
+    rates = rounded(map(tokens_per_s, loads)) if steps else []
+    infos = [load.info for load in loads]
+    limits = workload.goodput.limits if workload.goodput else {}
+    names = dict.fromkeys((*(["e2e_ms"] if workload.pools else ["ttft_ms", "tpot_ms"]), *limits))
     notes = [f"{one.rate:g} requests/s" if one.rate else f"{one.concurrency} at once" for one in infos]
     styles: dict[str, Style] = {"p50": "trend", "p99": "second"}
     charts = []
-    for name in ("ttft_ms", "tpot_ms") if any(rates) else ():
+    for name in names if any(rates) else ():
         traces = []
         for statistic, style in styles.items():
             latencies = rounded(values.get(f"{name}.{statistic}") for values in steps)
             traces.append(Trace(statistic, style, rates, latencies, notes))
-        charts.append(Chart(f"{LATENCIES[name]}, ms", traces, x_title=axis_title("output_tokens_per_s")))
+        if name in limits:
+            ends = [min(filter(None, rates)), max(filter(None, rates))]
+            traces.append(Trace("limit", "reference", ends, [limits[name]] * 2))
+        x_title = axis_title("input_tokens_per_s" if workload.pools else "output_tokens_per_s")
+        charts.append(Chart(f"{LATENCIES[name]}, ms", traces, x_title=x_title))
     return Figure("Throughput against latency", f"One mark for each step: {', '.join(notes)}.", charts)
 
 
@@ -94,8 +104,8 @@ def _requests(loads: Sequence[Timings], zero: float, crash: float | None) -> lis
 
     failed = chosen[~ok[chosen]]
     return [
-        bars("waiting for the first token", "waiting", sent, waited),
-        bars("generating", "generating", first, last),
+        bars("waiting" if loads[0].info.pools else "waiting for the first token", "waiting", sent, waited),
+        *([] if loads[0].info.pools else [bars("generating", "generating", first, last)]),
         Trace("failed", "bad", rounded(np.fmax(last, waited)[failed], 5), (failed + 1).tolist()),
     ]
 

@@ -7,7 +7,7 @@ from itertools import chain
 from tokendyno.analysis.steps import find_steps
 from tokendyno.common.console import printable
 from tokendyno.common.formatting import utc_minute
-from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS
+from tokendyno.data.catalog import label
 from tokendyno.data.nights import History
 from tokendyno.data.verdicts import CaseResult, Summary
 from tokendyno.report import overview
@@ -79,19 +79,26 @@ def _parts(summary: Summary, history: History) -> Iterator[str]:
         yield from _section(title, (f"{block}\n" for block in blocks))
     yield from _section("Remarks", (f"- {escape(remark)}\n" for remark in overview.remarks(summary)))
     yield from _section("Recent steps in the history (advice, never a failure)", _steps(summary, history))
-    labels = [METRICS[name].label for name in GATED_BY_DEFAULT]
-    header = _row(["Outcome", "Case", *labels]) + _row([":--", ":--", *["--:"] * len(labels)])
-    ranked = sorted(summary.cases, key=lambda result: result.outcome.rank)
-    yield from _section("All cases", map(_case_row, ranked), header)
+    yield from _section("All cases", _tables(summary))
     green = (f"{case_markdown(one)}\n" for one in overview.notable(summary))
     yield from _section("Green, with more to tell", green)
     held = (f"{fenced(describe_comparison(c))}\n\n" for c in summary.comparisons if c not in comparisons)
     yield from _section("Other comparisons", held)
 
 
-def _section(title: str, parts: Iterable[str], header: str = "") -> Iterator[str]:
+def _section(title: str, parts: Iterable[str]) -> Iterator[str]:
     for number, part in enumerate(parts):
-        yield part if number else f"\n### {title}\n\n{header}{part}"
+        yield part if number else f"\n### {title}\n\n{part}"
+
+
+def _tables(summary: Summary) -> Iterator[str]:
+    for number, (metrics, results) in enumerate(overview.by_headline(summary.cases).items()):
+        header = _row(["Outcome", "Case", *map(label, metrics)]) + _row(
+            [":--", ":--", *["--:"] * len(metrics)]
+        )
+        rows = map(_case_row, results)
+        yield ("\n" if number else "") + header + next(rows)
+        yield from rows
 
 
 def _steps(summary: Summary, history: History) -> Iterator[str]:
@@ -109,7 +116,7 @@ def _case_row(result: CaseResult) -> str:
     outcome = f"**{outcome}**" if overview.is_red(result) else outcome
     outcome += " (known)" if result.excused else ""
     cells = [f"{overview.MARKS[result.outcome]} {outcome}", escape(result.id)]
-    return _row([*cells, *(overview.cell(result, name) for name in GATED_BY_DEFAULT)])
+    return _row([*cells, *(overview.cell(result, name) for name in result.headline)])
 
 
 def _row(cells: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from tokendyno.analysis.gate.samples import breakage, disturbance
-from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS, format_change, format_value
+from tokendyno.data.catalog import METRICS, format_change, format_value
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Sample, Summary, Values
 
 Result = TypeVar("Result", CaseResult, ComparisonResult)
@@ -59,6 +59,14 @@ def needing_attention(results: Iterable[Result]) -> list[Result]:
     return sorted(chosen, key=lambda result: (result.excused, result.outcome.rank))
 
 
+def by_headline(results: Iterable[CaseResult]) -> dict[tuple[str, ...], list[CaseResult]]:
+    """The worst first, in one table for each set of columns."""
+    tables: dict[tuple[str, ...], list[CaseResult]] = defaultdict(list)
+    for result in sorted(results, key=lambda result: result.outcome.rank):
+        tables[result.headline].append(result)
+    return tables
+
+
 def is_red(result: CaseResult | ComparisonResult) -> bool:
     return result.outcome.red and not result.excused
 
@@ -94,7 +102,7 @@ def _named(ids: Sequence[str]) -> str:
 
 
 def gated_metrics(result: CaseResult) -> list[str]:
-    names = result.case.policy.metrics if result.case else GATED_BY_DEFAULT
+    names = result.case.policy.metrics if result.case else result.headline
     return [name for name in names if name in METRICS]
 
 
@@ -102,9 +110,8 @@ def gated_in(summary: Summary) -> set[str]:
     """All that a report, an issue or a bisect wants of the history."""
     claimed = {one.comparison.metric for one in summary.comparisons}
     return {
-        *GATED_BY_DEFAULT,
         *claimed,
-        *(name for result in summary.cases for name in gated_metrics(result)),
+        *(name for result in summary.cases for name in (*result.headline, *gated_metrics(result))),
     }
 
 

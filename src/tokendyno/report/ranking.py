@@ -1,6 +1,6 @@
 """The ranking of `tokendyno ab` as plain text."""
 
-from tokendyno.data.catalog import GATED_BY_DEFAULT, HIGHEST_GOOD_LOAD, format_change, format_value, label
+from tokendyno.data.catalog import HIGHEST_GOOD_LOAD, format_change, format_value, label
 from tokendyno.data.ranking import RankedVariant, Ranking
 from tokendyno.report.text import Row, block, columns, crash_rows, limit_text
 
@@ -12,7 +12,7 @@ _OWN_CLOCKS = "side by side, the values serve only for their differences"
 def describe_ranking(ranking: Ranking) -> str:
     everyone = (ranking.current, *ranking.variants)
     in_order = sorted(everyone, key=lambda variant: variant.rank or len(everyone) + 1)
-    others = [metric for metric in GATED_BY_DEFAULT if metric != ranking.metric]
+    others = [metric for metric in ranking.headline if metric != ranking.metric]
     heading = ["rank", "variant", label(ranking.metric), "against current (95%)", "outcome", "starts"]
     table = [[*heading, *map(label, others)]]
     for variant in in_order:

@@ -23,13 +23,14 @@ def stress_rows(result: CaseResult) -> Iterator[tuple[str, str]]:
     )
     if result.crash:
         yield "open", _open(stress.open_at_the_end)
-    yield "stress", _reached(stress)
+    yield "stress", _reached(stress, generates=not (result.case and result.case.workload.pools))
     yield "features", ", ".join(stress.features)
     if result.outcome.red and sample.record:
         yield "sent", f"{sent_beside(sample.record)}, in the results folder"
 
 
-def _reached(stress: Stress) -> str:
+def _reached(stress: Stress, *, generates: bool) -> str:
+    answer = f", longest answer {stress.longest_answer:,}" if generates else ""
     context = f" in a context of {stress.context_tokens:,}" if stress.context_tokens else ""
     cache = [] if stress.cache_share is None else [f"{percent(stress.cache_share)} of the KV cache"]
     cache += [] if stress.preemptions is None else [counted(stress.preemptions, "preemption")]
@@ -37,9 +38,8 @@ def _reached(stress: Stress) -> str:
         (
             f"seed {stress.seed}: {stress.served:,} requests served and {stress.cancelled:,} cancelled "
             f"in {duration(stress.seconds)}, up to {stress.most_streams:,} at once",
-            f"longest prompt {stress.longest_prompt:,} tokens{context}, "
-            f"longest answer {stress.longest_answer:,}",
-            ", ".join(cache),
+            f"longest prompt {stress.longest_prompt:,} tokens{context}{answer}",
+            ", ".join(cache) if generates else "",
         )
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tokendyno.common.formatting import counted
-from tokendyno.data.catalog import GATED_BY_DEFAULT, format_change, format_value, label
+from tokendyno.data.catalog import COST, format_change, format_value, label
 from tokendyno.data.evidence import Crash
 from tokendyno.data.verdicts import (
     CaseResult,
@@ -15,7 +15,7 @@ from tokendyno.data.verdicts import (
     Outcome,
     Summary,
 )
-from tokendyno.report.overview import cell, remarks, tally
+from tokendyno.report.overview import by_headline, cell, remarks, tally
 from tokendyno.report.profile_rows import profile_rows
 from tokendyno.report.stress import stress_rows
 
@@ -81,6 +81,8 @@ def _case_rows(result: CaseResult) -> Iterator[Row]:
     else:
         yield from ((label(verdict.metric), _metric(verdict)) for verdict in result.verdicts)
         yield from ((label(limit.metric), limit_text(limit)) for limit in result.limits)
+        if COST not in (one.metric for one in result.verdicts) and (cost := result.metrics.get(COST)):
+            yield "cost", f"{format_value(COST, cost)} for a million tokens"
         yield "answers", result.answers_checked
     yield from stress_rows(result)
     differences = first_few(result.differences, " in summary.json")
@@ -159,13 +161,12 @@ def limit_text(verdict: LimitVerdict) -> str:
 
 def table(summary: Summary, width: int) -> str:
     """Every verdict of a run, worst first. Where it is too wide, metrics give way: an id must stay whole."""
-    cases = sorted(summary.cases, key=lambda result: result.outcome.rank)
     comparisons = sorted(summary.comparisons, key=lambda result: result.outcome.rank)
     parts = []
-    if cases:
-        rows = [["outcome", "case", "starts", *map(label, GATED_BY_DEFAULT)]]
+    for metrics, cases in by_headline(summary.cases).items():
+        rows = [["outcome", "case", "starts", *map(label, metrics)]]
         for case in cases:
-            cells = [cell(case, metric) for metric in GATED_BY_DEFAULT]
+            cells = [cell(case, metric) for metric in metrics]
             rows.append([_marked(case), case.id, str(case.starts), *cells])
         parts.append(columns(rows, width))
     if comparisons:

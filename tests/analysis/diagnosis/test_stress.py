@@ -13,8 +13,8 @@ from tokendyno.analysis.answers.own import judge_own
 from tokendyno.analysis.sample import assess
 from tokendyno.data.aftermath import Aftermath, Growth
 from tokendyno.data.answers import Answers, Followed, Parting
-from tokendyno.data.specs import Workload
 from tokendyno.data.stress import RequestError, Stress, gist_of
+from tokendyno.data.workload import Workload
 from tokendyno.engines.limits import told_cache, told_context
 
 

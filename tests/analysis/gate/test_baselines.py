@@ -17,9 +17,10 @@ from tokendyno.data.answers import Work
 from tokendyno.data.evidence import Crash
 from tokendyno.data.launch import Build
 from tokendyno.data.measurement_key import MeasurementKey
-from tokendyno.data.specs import Deadlines, Limits, Policy
+from tokendyno.data.specs import Limits, Policy
 from tokendyno.data.store.baselines import read_baseline, update_baseline
 from tokendyno.data.verdicts import CaseResult, Finding, Outcome
+from tokendyno.data.workload import Deadlines
 
 RATE = "output_tokens_per_s"
 LIMITED = sample(findings=[Finding(kind="client_limited", message="the client lagged", disturbs=True)])

@@ -86,7 +86,7 @@ def test_with_nothing_sound_it_is_red(dyno_project):
         (["--args='a"], "cannot be split"),
         (["--without=--itl"], "has no argument or variable '--itl'"),
         (["--image=a:1"], "cannot stand in"),
-        (["--env=A=1", "--metric=tpot"], "unknown --metric"),
+        (["--env=A=1", "--metric=tpot"], "unknown metric 'tpot'"),
         (["--env=A=1", "--case=t/cpu/burst"], "0 timed cases"),
     ],
 )

@@ -8,8 +8,8 @@ from tokendyno.common.errors import InputError
 from tokendyno.data.known import FaultState, FaultSummary, Severity
 from tokendyno.data.nights import PastNight
 from tokendyno.data.options import RunOptions
-from tokendyno.data.specs import Workload
 from tokendyno.data.verdicts import Outcome
+from tokendyno.data.workload import Workload
 from tokendyno.jobs.run.selection import open_matrix, with_seed
 
 CHAT = {"prompts": 4, "input_tokens": 8, "output_tokens": 4}

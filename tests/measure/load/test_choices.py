@@ -14,8 +14,8 @@ from tokendyno.analysis.diagnosis import diagnose
 from tokendyno.analysis.metrics import load_values
 from tokendyno.analysis.streams import streams_of
 from tokendyno.cli import main
-from tokendyno.data.specs import Goodput
 from tokendyno.data.store.results import read_record, write_record
+from tokendyno.data.workload import Goodput
 from tokendyno.measure.load.choices import ChoicesStream
 
 CAPTURES = Path(__file__).parents[2] / "captures"

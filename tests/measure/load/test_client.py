@@ -16,7 +16,7 @@ import trustme
 from tests.measure.load.wire_server import DIALECT, DONE, HEAD, serve, text, usage
 from tests.support import factories
 from tokendyno.common.errors import InputError
-from tokendyno.data.specs import Deadlines, Sampling, Sweep
+from tokendyno.data.workload import Deadlines, Sampling, Sweep
 from tokendyno.measure.load.driver import Driver
 from tokendyno.measure.load.send import run_workload
 from tokendyno.measure.load.stream import Stream

@@ -10,7 +10,7 @@ from tokendyno.analysis.metrics import load_values, values
 from tokendyno.data.catalog import METRICS
 from tokendyno.data.evidence import DeviceSample, Evidence, Facts, UsageSample
 from tokendyno.data.records import OfflineResult
-from tokendyno.data.specs import Goodput, Sweep
+from tokendyno.data.workload import Goodput, Sweep
 
 
 def stream(ttft_ms, gap_ms=10, tokens=5):

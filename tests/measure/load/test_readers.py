@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.measure.load.wire_server import DIALECT, DONE, serve, text
-from tokendyno.data.specs import Deadlines
+from tokendyno.data.workload import Deadlines
 from tokendyno.measure.load.endpoint import Endpoint
 from tokendyno.measure.load.send import run_untimed
 from tokendyno.measure.load.unstreamed import Unstreamed

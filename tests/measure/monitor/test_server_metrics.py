@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tokendyno.measure.monitor.server_metrics import ServerWatch, parse_page
+from tokendyno.measure.monitor.metrics_page import parse_page
+from tokendyno.measure.monitor.server_metrics import ServerWatch
 
 CAPTURES = Path(__file__).parents[2] / "captures"
 COUNTERS = {"output_tokens": ("new_total", "old_total"), "preemptions": ("lazy",), "queue_s": ("reset",)}

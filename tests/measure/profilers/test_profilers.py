@@ -16,9 +16,9 @@ from tokendyno.common.errors import RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.common.secrets import scrub
 from tokendyno.data.profiles import Phase
-from tokendyno.data.specs import Workload
 from tokendyno.data.store.traces import Samples, keep_trace, read_trace, write_samples
 from tokendyno.data.traces import Kind, Label
+from tokendyno.data.workload import Workload
 from tokendyno.engines import ENGINES
 from tokendyno.measure.profilers import PROFILERS, torch_profiler
 from tokendyno.measure.profilers.perf import by_phase

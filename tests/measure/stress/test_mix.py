@@ -6,7 +6,7 @@ from tokendyno.engines.bodies import IGNORE_EOS, openai_dialect
 from tokendyno.measure.load.tokenizer import open_tokenizer
 from tokendyno.measure.stress.episodes import SHAPES, Mix
 from tokendyno.measure.stress.features import FEATURES
-from tokendyno.measure.stress.requests import RequestWriter
+from tokendyno.measure.stress.requests import TextWriter
 from tokendyno.measure.stress.sizing import Size
 
 SMALL = Size(1024, True, 8192, 2048, 64, reading=8192, writing=128, writing_in_a_batch=1024)
@@ -19,7 +19,7 @@ def tokenizer(tokenizer_path):
 
 def mix_of(tokenizer, seed=1, size=SMALL, features=tuple(FEATURES), step_s=6):
     dialects = (openai_dialect(api, "m", IGNORE_EOS) for api in ("completions", "chat"))
-    return Mix(RequestWriter(tokenizer, *dialects, ignored=()), size, features, seed, step_s)
+    return Mix(TextWriter(tokenizer, *dialects, ignored=()), size, features, seed, step_s)
 
 
 def calls_of(mix, episodes=12):

@@ -5,7 +5,7 @@ import pytest
 
 from tests.measure.load.wire_server import DONE, delta, serve, usage
 from tokendyno.cli import main
-from tokendyno.data.specs import Workload
+from tokendyno.data.workload import Workload
 from tokendyno.matrix.workloads import demand_of
 
 TURNS = "--prompts 4 --turns 3 --input-tokens 10 --output-tokens 2"

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 from tests.support import factories
 from tokendyno.common.errors import InputError
-from tokendyno.data.specs import Range
+from tokendyno.data.workload import Range
 from tokendyno.measure.load.schedule import due_times
 from tokendyno.measure.load.tokenizer import open_tokenizer
 from tokendyno.measure.traffic.prompt_file import read_entries
@@ -63,7 +63,7 @@ def test_the_same_work_every_time_with_other_openings(tokenizer):
     fields = {"prompts": 200, "input_tokens": Range(min=8, max=40), "output_tokens": Range(min=1, max=9)}
     one, two, reseeded = (draw(tokenizer, seed=seed, **fields) for seed in (0, 0, 1))
     assert [prompt[1:] for prompt in one] == [prompt[1:] for prompt in two] != [p[1:] for p in reseeded]
-    assert [prompt[1:] for prompt in one[:3]] == [
+    assert [prompt[1:3] for prompt in one[:3]] == [
         (13, 1),
         (28, 5),
         (32, 7),

@@ -16,6 +16,7 @@ WARN_PARTING, WRONG_PARTING = 0.04, 0.1  # the rate must be above these with 99.
 _Z = 2.58
 _WARN_NOISES, _WRONG_NOISES = 2, 3  # an engine that is noisy by itself gets this many times its noise
 UNTHINKABLE = 3.0  # a token that became 20 times less likely did not lose a near tie
+_ANOTHER_VECTOR = 0.4  # of the distance between two different texts
 
 _WORD = re.compile(r"\w+|\S")
 
@@ -36,8 +37,15 @@ class ReplyPair(NamedTuple):
     parted: bool
 
     @property
+    def of_vectors(self) -> bool:
+        """Then its one shift is their distance, as a share of that between different texts."""
+        return bool(self.before.vector)
+
+    @property
     def unrelated(self) -> bool:
         """Whether no near tie can explain the difference."""
+        if self.of_vectors:
+            return self.parted
         if self.shifts:
             return self.parted and self.shifts[-1] >= UNTHINKABLE
         before, after = (set(_WORD.findall(reply.text)) for reply in (self.before, self.after))
@@ -45,17 +53,18 @@ class ReplyPair(NamedTuple):
 
 
 class Drift:
-    """Of the prompts that both sides answered. A pair counts by log-probability, or else by text."""
+    """Of the prompts that both sides answered. A pair counts by its numbers, or else by text."""
 
     def __init__(self, before: Replies, after: Replies) -> None:
-        by_prompt = {reply.prompt: reply for reply in after}
-        self.pairs = [_pair(reply, by_prompt[reply.prompt]) for reply in before if reply.prompt in by_prompt]
+        by_prompt = {reply.prompt: reply for reply in before}
+        self.pairs = [_pair(by_prompt[reply.prompt], reply) for reply in after if reply.prompt in by_prompt]
+        self.of_vectors = any(pair.of_vectors for pair in self.pairs)
         self._scored = [pair for pair in self.pairs if pair.shifts]
         self._by_text = [pair for pair in self.pairs if not pair.shifts]
 
     @property
     def distance(self) -> float:
-        """The mean absolute change in log-probability."""
+        """The mean absolute change in log-probability, or the mean shift of the vectors."""
         return mean([shift for pair in self._scored for shift in pair.shifts] or [0])
 
     @property
@@ -76,7 +85,9 @@ class Drift:
         # A fault may hit only some requests of a batch, which a mean would hide.
         unthinkable = sum(pair.unrelated for pair in self._scored)
         unrelated = sum(pair.unrelated for pair in self._by_text)
-        partly_wrong = unthinkable >= 2 or unrelated >= max(4, len(self.pairs) / 2)
+        partly_wrong = unthinkable >= (1 if self.of_vectors else 2) or unrelated >= max(
+            4, len(self.pairs) / 2
+        )
         if beyond(WRONG_DISTANCE, WRONG_PARTING, _WRONG_NOISES) or (partly_wrong and is_quiet(noise)):
             return Level.WRONG
         if beyond(WARN_DISTANCE, WARN_PARTING, _WARN_NOISES) or unthinkable or unrelated >= 3:
@@ -88,6 +99,10 @@ class Drift:
         return max(self.pairs, key=lambda one: (one.parted, one.unrelated, sum(one.shifts[-1:]), -one.words))
 
     def __str__(self) -> str:
+        if self.of_vectors:
+            most = max(sum(pair.shifts) for pair in self.pairs)
+            moved = f"moved by {self.distance:.1%} of the distance between different texts"
+            return f"{len(self.pairs)} results {moved}, and at most by {most:.1%}"
         differing = f"{sum(pair.parted for pair in self.pairs)} of {len(self.pairs)} differ"
         if not self._scored:
             return f"{differing}; by text, as there are no log-probabilities"
@@ -103,6 +118,12 @@ def is_quiet(noise: Noise) -> bool:
 
 
 def _pair(before: Reply, after: Reply) -> ReplyPair:
+    if before.vector:
+        comparable = len(before.vector) == len(after.vector) and before.spread
+        shift = (
+            math.dist(before.vector, after.vector) / before.spread if comparable else float(before != after)
+        )
+        return ReplyPair(before, after, [shift], 1, shift >= _ANOTHER_VECTOR)
     length = None  # of the text that both were asked for
     if before.extended != after.extended:
         length = len((after if before.extended else before).text)

@@ -13,6 +13,7 @@ from tokendyno.analysis.answers.own import (
     why_unusable,
     why_useless,
 )
+from tokendyno.analysis.answers.pictures import judge_pictures_against
 from tokendyno.analysis.answers.verdict import (
     AnswerVerdict,
     example,
@@ -27,6 +28,7 @@ from tokendyno.data.answers import Answers, KnownAnswers, Noise, Replies
 _FEWEST_LISTS = 3
 _STARTS_COMPARED = 5
 _ADVICE = "look at what differs: the weights, the quantization, the RoPE settings or a kernel"
+_OF_VECTORS = "look at what differs: the pooling method, normalization, truncation, the weights or a kernel"
 
 
 def known_from(starts: Sequence[Answers]) -> KnownAnswers | None:
@@ -45,6 +47,8 @@ def known_from(starts: Sequence[Answers]) -> KnownAnswers | None:
         batch_noise=_median(in_batches or [Noise()]),
         batched=bool(in_batches),
         logprobs_crash=any(one.logprobs_crash for one in asked),
+        pictures=tuple(reply.replace(likeliest=()) for reply in chosen.pictures),
+        unsorted=any(one.unsorted for one in asked),
     )
 
 
@@ -73,11 +77,12 @@ def joined(old: KnownAnswers | None, new: KnownAnswers | None) -> KnownAnswers |
         return old or new
     if why_unusable(old.alone, old.noise) and not why_unusable(new.alone, new.noise):
         return new
-    asked = {reply.prompt for reply in (*old.alone, *old.long)}
+    asked = {reply.prompt for reply in (*old.alone, *old.long, *old.pictures)}
     return old.replace(
         alone=[*old.alone, *(reply for reply in new.alone if reply.prompt not in asked)],
         long=[*old.long, *(reply for reply in new.long if reply.prompt not in asked)],
         padded=old.padded or new.padded,
+        pictures=[*old.pictures, *(reply for reply in new.pictures if reply.prompt not in asked)],
         batch_noise=(old if old.batched else new).batch_noise,
         batched=old.batched or new.batched,
         logprobs_crash=old.logprobs_crash and new.logprobs_crash,
@@ -106,19 +111,25 @@ def judge_against(known: KnownAnswers, answers: Answers, whose: str) -> AnswerVe
     signs = [(drift.level(known.noise), drift.worst, str(drift))]
     signs += _own_prompts(drift, answers.own_prompts)
     long = Drift(known.padded, answers.padded)
-    if len(long.pairs) >= _FEWEST_LISTS and all(pair.unrelated for pair in long.pairs):
-        signs.append((Level.WRONG, long.worst, f"in prompts of {answers.input_tokens:,} tokens, {long}"))
+    all_lost = len(long.pairs) >= _FEWEST_LISTS and all(pair.unrelated for pair in long.pairs)
+    if all_lost or long.of_vectors:
+        in_long = Level.WRONG if all_lost else long.level(known.noise)
+        signs.append((in_long, long.worst, f"in prompts of {answers.input_tokens:,} tokens, {long}"))
     level, worst, evidence = max(signs, key=lambda sign: sign[0])
     extent = "are not those of" if level is Level.WRONG else "moved further than rounding explains from"
     message = f"the answers {extent} {whose} ({evidence}){example(worst, 'before', 'now')}"
     in_a_batch = judge_batch(answers, known.batch_noise, whose).finding if known.batched else None
-    finding = gravest(finding_of(level, message, _ADVICE), in_a_batch)
+    finding = gravest(finding_of(level, message, _OF_VECTORS if drift.of_vectors else _ADVICE), in_a_batch)
+    if answers.unsorted and known.batched and not known.unsorted:
+        message = f"unlike those of {whose}, the results of a ranking do not come best first"
+        finding = gravest(finding, finding_of(Level.WRONG, message, "clients take the first; bisect"))
     verdict, added = AnswerVerdict(), len(answers.alone) - len(drift.pairs)
     if added and not always_alike(known.alone):
         why = f"{whose} lacks them; the next accept adds them"
         verdict = unchecked(why, f"the answers to {counted(added, 'prompt')}")
     verdict = verdict._replace(finding=finding, checked=f"against {whose} ({drift})")
-    return together(verdict, judge_long_against(known, answers, whose))
+    pictures = judge_pictures_against(known, answers, whose)
+    return together(verdict, judge_long_against(known, answers, whose), pictures)
 
 
 def _own_prompts(drift: Drift, prompts: Sequence[str]) -> list[tuple[Level, ReplyPair, str]]:

@@ -4,6 +4,7 @@ from statistics import mean
 
 from tokendyno.analysis.answers.deep import judge_deep, judge_known_words
 from tokendyno.analysis.answers.drift import WRONG_DISTANCE, Drift, Level, louder
+from tokendyno.analysis.answers.pictures import judge_pictures
 from tokendyno.analysis.answers.verdict import AnswerVerdict, example, finding_of, lines, together, unchecked
 from tokendyno.data.answers import Answers, Noise, Replies
 
@@ -23,7 +24,7 @@ def own_noise(answers: Answers) -> Noise:
 
 def batch_noise(answers: Answers) -> Noise | None:
     """How far the answers in a batch lie from those given alone. None unless half of them came."""
-    drift = Drift(answers.alone, answers.loaded)
+    drift = Drift(answers.singles, answers.loaded)
     return drift.noise if drift.pairs and 2 * len(drift.pairs) >= len(answers.alone) else None
 
 
@@ -54,8 +55,31 @@ def why_unjudged(answers: Answers) -> str:
 
 def judge_own(answers: Answers, usual_in_a_batch: Noise = _LEAST_BATCH_NOISE) -> AnswerVerdict:
     if answers.broke_on:
-        advice = "look for the cause in the log; these are greedy requests for log-probabilities"
+        advice = "look for the cause in the log"
+        advice += "" if answers.are_vectors else "; these are greedy requests for log-probabilities"
         return AnswerVerdict(finding_of(Level.WRONG, f"the server broke on {answers.broke_on}", advice))
+    if answers.are_vectors:
+        return _judge_vectors(answers)
+    steady = not why_unusable(answers.alone, own_noise(answers))
+    return together(_judge_text(answers, usual_in_a_batch), judge_pictures(answers, text_is_steady=steady))
+
+
+def _judge_vectors(answers: Answers) -> AnswerVerdict:
+    """Nothing is sampled, so there is no excuse for one result to every text, or two results to one."""
+    advice = "suspect the pooling method, the dtype or a kernel; for random weights, set `answers: false`"
+    again = Drift(answers.alone, answers.repeated)
+    if always_alike(answers.alone):
+        shown = lines({"result": answers.alone[0].text})
+        return AnswerVerdict(finding_of(Level.WRONG, f"every text gets the same result{shown}", advice))
+    if again.level(Noise()) is Level.WRONG:
+        message = (
+            f"the same text gets another result each time ({again}){example(again.worst, 'first', 'again')}"
+        )
+        return AnswerVerdict(finding_of(Level.WRONG, message, advice))
+    return judge_batch(answers, Noise())
+
+
+def _judge_text(answers: Answers, usual_in_a_batch: Noise) -> AnswerVerdict:
     if why := why_unjudged(answers):
         # What differs at a second asking may have come through the prefix cache.
         deep = judge_deep(answers) if _is_greedy(answers.alone) else judge_known_words(answers)
@@ -79,7 +103,8 @@ def judge_batch(answers: Answers, usual: Noise, whose: str = "") -> AnswerVerdic
     """`usual` is how far a batch moves this model's answers when nothing is wrong, as `whose` showed."""
     if answers.streams == 1:
         return AnswerVerdict()
-    drift, where = Drift(answers.alone, answers.loaded), f"at {answers.streams:,} streams"
+    drift = Drift(answers.singles, answers.loaded)
+    where = f"among {answers.streams:,} inputs" if answers.are_vectors else f"at {answers.streams:,} streams"
     if not batch_noise(answers):
         return unchecked("most of the questions failed there", f"the answers {where}")
     level = drift.level(own_noise(answers), louder(usual, _LEAST_BATCH_NOISE))

@@ -2,6 +2,7 @@
 
 from tokendyno.analysis.diagnosis.findings import (
     broken,
+    capacity,
     devices,
     other_work,
     queueing,
@@ -34,9 +35,14 @@ FINDINGS = (
     reading.client_lag,
     reading.buffered_stream,
     reading.hidden_reasoning,
+    reading.unread_metric,
     devices.throttled_device,
     devices.device_errors,
     devices.unmetered_energy,
+    # A sweep did not find the limit.
+    capacity.no_good_load,
+    capacity.limit_not_reached,
+    capacity.rough_capacity,
     # The engine gets worse as it runs.
     soak.memory_growth,
     soak.throughput_decay,

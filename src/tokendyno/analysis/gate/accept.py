@@ -17,7 +17,7 @@ from tokendyno.analysis.work import filled_in, pooled, works_of
 from tokendyno.common.errors import InputError
 from tokendyno.common.formatting import counted, percent
 from tokendyno.data.answers import Answers
-from tokendyno.data.catalog import GATED_BY_DEFAULT, format_change, format_value, label
+from tokendyno.data.catalog import HIGHEST_GOOD_LOAD, format_change, format_value, label
 from tokendyno.data.records import PROGRAM
 from tokendyno.data.specs import Policy
 from tokendyno.data.verdicts import Baseline, BaselineStart, CaseResult, Outcome, Sample
@@ -168,7 +168,8 @@ def _with_output(
     if held is None:
         return new
     known = new.answers
-    answers = [Answers(alone=known.alone, padded=known.padded, long=known.long)] if known else []
+    kept = ("alone", "padded", "long", "pictures", "unsorted")
+    answers = [Answers(**{name: getattr(known, name) for name in kept})] if known else []
     verdict = judge_output(works_of(usable(result.samples)), answers, [held])
     if verdict.fault or verdict.doubt or (verdict.maybe_less and moves):
         raise _refusal(result, verdict.fault.message if verdict.fault else verdict.caveats[-1])
@@ -189,6 +190,8 @@ def _unfit(result: CaseResult) -> str | None:
     gated = result.case.policy.metrics if result.case else ()
     if gated and not any(whole_readings(usable(own), metric) for metric in gated):
         return "none of the gated metrics was measured in every start"
+    if result.case and result.case.workload.searches and result.metrics.get(HIGHEST_GOOD_LOAD) == 0:
+        return "no load stayed within `goodput`, so no loss could ever show"
     return None
 
 
@@ -217,7 +220,7 @@ def _latest(starts: Sequence[BaselineStart]) -> tuple[BaselineStart, ...]:
 def _changes(old: Baseline, new: Baseline, policy: Policy) -> list[_Change]:
     """Of the usual metrics too: one that is not gated today may be again."""
     changes = []
-    for metric in dict.fromkeys([*policy.metrics, *GATED_BY_DEFAULT]):
+    for metric in dict.fromkeys([*policy.metrics, *new.workload.headline]):
         memory, tonight = recall(metric, old), readings_of(new.starts, metric)
         if memory.level and tonight:
             estimate = unpaired(memory.level, tonight, memory.noise)
@@ -286,7 +289,7 @@ def describe_change(old: Baseline | None, new: Baseline, policy: Policy) -> str:
         if new.level_starts == old.level_starts:
             heading += "; they count towards the noise, and only --replace moves the level"
     lines = [f"{new.case}: {heading}"]
-    for metric in GATED_BY_DEFAULT:
+    for metric in new.workload.headline:
         if values := new.values_of(metric):
             after = statistics.median(values)
             shown = format_value(metric, after)

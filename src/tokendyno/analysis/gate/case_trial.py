@@ -27,7 +27,7 @@ from tokendyno.analysis.planner import Order
 from tokendyno.analysis.work import works_of
 from tokendyno.common.errors import DynoError
 from tokendyno.common.formatting import counted
-from tokendyno.data.catalog import GATED_BY_DEFAULT, label
+from tokendyno.data.catalog import GATED_BY_DEFAULT, engine_metric, label
 from tokendyno.data.evidence import Crash
 from tokendyno.data.nights import PastNight
 from tokendyno.data.records import Arm
@@ -301,7 +301,9 @@ class CaseTrial(Trial):
         self, judge: MetricJudge, own: Sequence[Reading], before: Sequence[Reading]
     ) -> tuple[MetricVerdict, str]:
         metric, scale = judge.metric, scale_of(judge.metric)
-        if not own and before:
+        if not own and engine_metric(metric):  # it was asked for by name, which may be mistyped
+            outcome, why = Outcome.INCONCLUSIVE, f"{label(metric)} could not be read"
+        elif not own and before:
             outcome, why = Outcome.INCONCLUSIVE, f"{label(metric)} was measured before, but not in this run"
         elif not own:  # TPOT of one-token answers
             outcome, why = Outcome.SKIPPED, f"{label(metric)} was not measured"

@@ -12,7 +12,7 @@ from tokendyno.analysis.gate.memory import Memory, recall
 from tokendyno.analysis.gate.noise import readings_of
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.sample import unmet_requirement
-from tokendyno.data.answers import Noise, Replies, Reply
+from tokendyno.data.answers import Noise, Replies
 from tokendyno.data.catalog import METRICS, label
 from tokendyno.data.known import FaultSummary, Severity
 from tokendyno.data.measurement_key import MeasurementKey
@@ -120,7 +120,7 @@ def _texts(samples: Sequence[Sample], *, steady_only: bool = False) -> Replies:
     )
     if not answers or (steady_only and why_unusable(answers.alone, own_noise(answers))):
         return ()
-    return tuple(Reply(prompt=one.prompt, text=one.text, extended=one.extended) for one in answers.alone)
+    return tuple(one.replace(tokens=(), logprobs=(), likeliest=(), expected="") for one in answers.alone)
 
 
 def _between_references(result: CaseResult, claim: Claim) -> Claim | None:

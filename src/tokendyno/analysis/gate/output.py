@@ -164,10 +164,11 @@ def _answer_verdicts(starts: Sequence[Answers], earlier: Sequence[Output]) -> li
         against = unchecked(
             f"{earlier[0].whose} holds none; the next accept adds them", "changes in the answers"
         )
-    if why := why_unjudged(starts[0]):
+    own = judge_own(starts[0])._replace(finding=None)  # its sample has that finding
+    if why_unjudged(starts[0]):
         # An engine that once had usable answers, and now has none, is wrong.
-        return [AnswerVerdict(against.finding) if against.finding else unchecked(why)]
-    return [against, judge_own(starts[0])._replace(finding=None)]  # its sample has that finding
+        return [AnswerVerdict(against.finding) if against.finding else own]
+    return [against, own]
 
 
 def _judge_start(known: KnownAnswers, answers: Answers, whose: str) -> AnswerVerdict:

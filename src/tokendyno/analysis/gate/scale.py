@@ -12,7 +12,7 @@ _RESOLUTION_BY_UNIT = {"ms": 1.0, "s": 0.5}
 _RESOLUTION_BY_FAMILY = {"tpot_ms": 0.05, "itl_ms": 0.2}
 _COUNTED = ("kv_capacity_tokens",)
 _ZERO = 1e-6  # stands in for 0, which has no logarithm
-_WIDEST = 40.0  # keeps exp() finite
+_WIDEST = 100.0  # keeps exp() finite
 
 
 class Scale:

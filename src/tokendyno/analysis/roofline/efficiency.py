@@ -67,6 +67,8 @@ def unchecked_efficiency(record: Record) -> Efficiency | None:
     on_cpu = target.hardware.accelerator == "cpu"
     # `cpu` is also what users write for a server that runs elsewhere, or only passes requests on.
     elsewhere = on_cpu and (target.url or target.engine == "openai") and not target.hardware.peaks
+    if record.case.workload.images:  # the roofline knows nothing of a vision encoder
+        return None
     if elsewhere or any(map(_SPECULATION.match, (*target.command, *target.args, *target.env))):
         return None
     model = served_model(target, start.model, start.provenance.facts)

@@ -16,7 +16,7 @@ from tokendyno.data.store.files import locked_folder, read_model, write_bytes
 from tokendyno.data.verdicts import Baseline
 
 _LONGEST_NAME = 200  # file systems allow 255 bytes
-_A_LINE_AN_ITEM = {1: ("starts",), 2: ("alone", "padded", "long")}  # by depth
+_A_LINE_AN_ITEM = {1: ("starts",), 2: ("alone", "padded", "long", "pictures")}  # by depth
 
 
 def _file_name(name: str) -> str:
@@ -36,23 +36,23 @@ def baseline_path(folder: Path, case: Case, device: str) -> Path:
     return folder / _file_name("-".join(words) or "unknown") / _below_device(case)
 
 
-def _read(path: Path) -> Baseline | None:
+def _read(path: Path, case: Case) -> Baseline | None:
     try:
         path.lstat()
     except FileNotFoundError:
         return None
     except OSError:
         pass  # unreadable is not absent, and reading says why
-    return read_model(path, Baseline, "baseline")
+    return read_model(path, Baseline, "baseline").at_price(case.target.hardware.price_per_hour)
 
 
 def read_baseline(folder: Path, case: Case, device: str) -> Baseline | None:
     """Failing one for this device, another device's: "incomparable" explains more than "no baseline"."""
-    if own := _read(baseline_path(folder, case, device)):
+    if own := _read(baseline_path(folder, case, device), case):
         return own
     for other in sorted(folder.glob("*/")):
         with suppress(InputError):
-            if found := _read(other / _below_device(case)):
+            if found := _read(other / _below_device(case), case):
                 return found
     return None
 
@@ -65,7 +65,7 @@ def update_baseline(
     with locked_folder(path.parent):
         for leftover in path.parent.glob(f".{'[0-9a-f]' * 32}.tmp"):  # of a writer that was killed
             leftover.unlink()
-        baseline = redacted(change(_read(path)))
+        baseline = redacted(change(_read(path, case)))
         write_bytes(path, _layout(baseline).encode())
     return path
 

@@ -12,13 +12,13 @@ from tokendyno.analysis.planner import Budget, Event, Measure, Order, Planner, R
 from tokendyno.analysis.sample import unmet_requirement
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.common.progress import Progress
+from tokendyno.data.capacity import steps_in
 from tokendyno.data.catalog import HIGHEST_GOOD_LOAD
 from tokendyno.data.options import RunOptions
 from tokendyno.data.ranking import CURRENT, RankedVariant, Ranking
-from tokendyno.data.records import Record
 from tokendyno.data.specs import Case
 from tokendyno.data.store.results import read_record
-from tokendyno.data.verdicts import Outcome, Sample, Values, medians
+from tokendyno.data.verdicts import Outcome, Sample, medians
 from tokendyno.engines import ENGINES
 from tokendyno.jobs.ab.changes import Change, names_of
 from tokendyno.jobs.run import variants
@@ -53,13 +53,6 @@ def sides_of(case: Case, changes: list[Change], progress: Progress) -> dict[str,
             variant = variants.candidate(one, RunOptions(), None, progress)
         sides[name] = Side(variant, name=name)
     return sides
-
-
-def _steps_in(record: Record) -> list[tuple[float, Values]]:
-    """The load and the values of each step of a sweep."""
-    sweep, goodput = record.case.workload.sweep, record.case.workload.goodput
-    steps = sweep.concurrency or sweep.rate if sweep else ()
-    return [(step, load_values(load, goodput)) for step, load in zip(steps, record.loads, strict=False)]
 
 
 class Contest:
@@ -106,6 +99,7 @@ class Contest:
             reason=f"{reason}; {self._stopped}" if unsure and self._stopped else reason,
             current=ranked[0],
             variants=ranked[1:],
+            headline=self._case.headline,
             side_by_side=race.side_by_side,
             caveats=tuple(dict.fromkeys(race.caveats)),
             next_steps=steps,
@@ -114,10 +108,12 @@ class Contest:
     def _ranked(self, name: str) -> RankedVariant:
         """Ranked by its highest good load, a variant has the other figures of that step, and none at 0."""
         ranked = self._race.ranked(name).replace(log=self._logs.get(name))
-        if self._metric != HIGHEST_GOOD_LOAD:
+        workload = self._case.workload
+        if self._metric != HIGHEST_GOOD_LOAD or workload.searches:  # a search reports that step anyway
             return ranked
         records = (read_record(self._results, one.record or "") for one in self._race.comparable(name))
-        steps = [step for record in records for step in _steps_in(record)]
+        found = (step for record in records for step in steps_in(record.loads, workload))
+        steps = [(step.size, load_values(step.load, workload.goodput)) for step in found]
         own = medians([values for load, values in steps if math.isclose(load, ranked.value or 0)])
         of_a_step = {metric: own.get(metric) for _, values in steps for metric in values}
         return ranked.replace(metrics=ranked.metrics | of_a_step | {HIGHEST_GOOD_LOAD: ranked.value})

@@ -18,8 +18,9 @@ from tokendyno.common.web import Headers, server_root
 from tokendyno.data.evidence import Evidence
 from tokendyno.data.launch import Build
 from tokendyno.data.records import Provenance, Record, StartInfo
-from tokendyno.data.specs import Case, Hardware, Target, Workload
+from tokendyno.data.specs import Case, Hardware, Target
 from tokendyno.data.store.files import write_bytes
+from tokendyno.data.workload import Workload
 from tokendyno.engines import ENGINES
 from tokendyno.launch.models.weights import Weights
 from tokendyno.launch.runtimes import runtime_of
@@ -44,6 +45,7 @@ class BenchServer(NamedTuple):
     api_key_env: str | None = None
     headers: dict[str, str] = {}
     route: str | None = None
+    price_per_hour: float | None = None
 
 
 def send(
@@ -52,7 +54,7 @@ def send(
     url = server_root(server.url)
     access = {"api_key_env": server.api_key_env, "headers": server.headers, "route": server.route}
     target = Target(id="bench", name="bench", engine="openai", model=server.model, url=url, hardware=_UNKNOWN)
-    target = target.replace(**access)
+    target = target.replace(hardware=_UNKNOWN.replace(price_per_hour=server.price_per_hour), **access)
     headers = headers_of(target)
     tokenizer = open_tokenizer(server.tokenizer or server.model)
     target = target.replace(engine=server.engine or identify(url, headers))
@@ -77,7 +79,7 @@ def send(
 
 
 def _warm_up(workload: Workload, requests: int) -> Workload:
-    if workload.replay:
+    if workload.replay or workload.searches:
         return warm_up_for(workload, 0).replace(prompts=requests, concurrency=workload.concurrency)
     plain = dict.fromkeys(("rate", "sweep", "duration_s")) | {"turns": workload.turns and 1}
     return workload.replace(prompts=requests, concurrency=workload.most_streams, **plain)

@@ -8,20 +8,31 @@ from datetime import datetime
 import numpy as np
 
 from tokendyno.analysis import metrics
-from tokendyno.analysis.delivery import is_miscounted
 from tokendyno.analysis.diagnosis import diagnose
+from tokendyno.analysis.diagnosis.findings.capacity import standing
 from tokendyno.analysis.shares import cached_tokens
 from tokendyno.common.formatting import number
 from tokendyno.data.base import Spec, Stored
-from tokendyno.data.catalog import LATENCIES, METRICS, STATISTICS, format_value, is_share, label
+from tokendyno.data.capacity import steps_in
+from tokendyno.data.catalog import (
+    COST,
+    LATENCIES,
+    METRICS,
+    OF_A_SEARCH,
+    STATISTICS,
+    format_value,
+    is_share,
+    label,
+)
+from tokendyno.data.delivery import is_miscounted
 from tokendyno.data.records import Record
-from tokendyno.data.specs import Api, Goodput, Workload
 from tokendyno.data.timings import ClientLag, Flags, Timings
 from tokendyno.data.verdicts import Finding, Values
+from tokendyno.data.workload import Api, Goodput, Workload
 
 _MOST_ERRORS = 20  # kinds; a server may put a request id in each message
 _ERRORS_SHOWN = 3
-_OF_ALL_STEPS = ("highest_good_load", "cached_share", "draft_acceptance", "valid_share")
+_OF_ALL_STEPS = (*OF_A_SEARCH, COST, "cached_share", "draft_acceptance", "valid_share")
 
 
 class TurnsResult(Spec):
@@ -61,10 +72,12 @@ class LoadResult(Spec):
     cached_tokens: int | None = None  # where the answers tell it
     first_turns: TurnsResult | None = None
     later_turns: TurnsResult | None = None
+    input_tokens_per_s: float | None = None
+    turned_away: int = 0  # in a search: shed or timed out under overload. They are not among the `failed`
 
 
 class BenchResult(LoadResult, Stored):
-    """Of a sweep, the heaviest step's figures, and all of them in `steps`."""
+    """The figures of a search's highest good load, or a sweep's heaviest step. All are in `steps`."""
 
     at: datetime
     url: str | None
@@ -75,6 +88,8 @@ class BenchResult(LoadResult, Stored):
     findings: tuple[Finding, ...]
     steps: tuple[LoadResult, ...]
     highest_good_load: float | None
+    good_tokens_per_s: float | None = None
+    cost_per_million_tokens: float | None = None
     cached_share: float | None = None  # this and the next two are of all steps
     draft_acceptance: float | None = None
     valid_share: float | None = None
@@ -86,16 +101,16 @@ class BenchResult(LoadResult, Stored):
 
 def result_of(record: Record) -> BenchResult:
     target, workload = record.case.target, record.case.workload
-    heaviest, goodput = metrics.heaviest(record.loads), workload.goodput
+    main, goodput = record.main_load, workload.goodput
     values = metrics.values(record)
     return BenchResult(
-        **dict(_step(heaviest, goodput)),
+        **dict(_step(main, goodput)),
         **{name: values[name] for name in _OF_ALL_STEPS},
         at=record.start.at,
         url=target.url,
         model=target.model,
         engine=target.engine,
-        api=heaviest.info.api,
+        api=main.info.api,
         workload=workload,
         findings=diagnose(record),
         steps=tuple(_step(load, goodput) for load in record.loads if workload.sweep),
@@ -109,14 +124,16 @@ def _step(load: Timings, goodput: Goodput | None) -> LoadResult:
         concurrency=info.concurrency,
         rate=info.rate,
         completed=int(load.ok.sum()),
-        failed=len(info.errors),
+        failed=len(info.faults),
+        turned_away=len(info.turned_away),
         errors=dict(Counter(info.errors.values()).most_common(_MOST_ERRORS)),
         stopped=info.stopped,
         input_tokens=metrics.input_tokens(load),
-        output_tokens=None if is_miscounted(load) else metrics.output_tokens(load),
+        output_tokens=None if is_miscounted(load) or info.pools else metrics.output_tokens(load),
         output_tokens_estimated=info.estimated > 0,
         duration_s=metrics.duration_s(load),
         output_tokens_per_s=values["output_tokens_per_s"],
+        input_tokens_per_s=values["input_tokens_per_s"],
         requests_per_s=values["requests_per_s"],
         goodput_per_s=values["goodput_per_s"],
         **_latencies(values, *LATENCIES),
@@ -146,12 +163,20 @@ def _latencies(values: Values, *names: str) -> dict[str, Values]:
     return {name: {each: values[f"{name}.{each}"] for each in STATISTICS} for name in names}
 
 
-def describe(result: BenchResult, loads: Sequence[Timings]) -> str:
-    lines = [f"{result.model} at {result.url} ({result.engine}, {result.api})"]
-    for step in result.steps or (result,):
-        lines += ["", *_describe_step(step)]
+def describe(result: BenchResult, record: Record) -> str:
+    lines, loads = [f"{result.model} at {result.url} ({result.engine}, {result.api})"], record.loads
+    steps = result.steps or (result,)
+    if result.workload.searches and result.highest_good_load is not None:
+        lines += ["", *_describe_search(record)]
+        steps = (result,)
+    for step in steps:
+        lines += ["", *_describe_step(step, pools=result.workload.pools)]
     if result.highest_good_load is not None:
-        lines += ["", f"highest good load: {result.highest_good_load:g}"]
+        speed = f", at {number(result.good_tokens_per_s)} tokens/s" if result.good_tokens_per_s else ""
+        bound = "at least " if record.capacity.best and not record.capacity.beyond else ""
+        lines += ["", f"highest good load: {bound}{result.highest_good_load:g}{speed}"]
+    if cost := result.cost_per_million_tokens:
+        lines.append(f"  {'cost':<17}{number(cost)} for a million tokens")
     for name in filter(is_share, METRICS):
         if (share := getattr(result, name)) is not None:
             lines.append(f"  {label(name):<17}{format_value(name, share)}")
@@ -163,7 +188,16 @@ def describe(result: BenchResult, loads: Sequence[Timings]) -> str:
     return "\n".join(lines)
 
 
-def _describe_step(step: LoadResult) -> Iterator[str]:
+def _describe_search(record: Record) -> Iterator[str]:
+    workload = record.case.workload
+    assert workload.sweep
+    yield f"{workload.sweep.axis:>11}  {'tokens/s':>10}"
+    for step in steps_in(record.loads, workload):
+        figures = f"{number(step.size):>11}  {number(metrics.tokens_per_s(step.load)):>10}"
+        yield f"{figures}  {'good' if step.is_good else 'over':<4}  {standing(step, workload)}"
+
+
+def _describe_step(step: LoadResult, *, pools: bool) -> Iterator[str]:
     rate = f"{number(step.rate)} requests/s" if step.rate else ""
     concurrency = f"concurrency {step.concurrency}" if step.concurrency else ""
     shape = ", ".join(filter(None, (rate, concurrency))) or "all at once"
@@ -175,12 +209,18 @@ def _describe_step(step: LoadResult) -> Iterator[str]:
         return
     generated = "-" if step.output_tokens is None else f"{step.output_tokens:,}"
     estimated = " (estimated)" if step.output_tokens_estimated else ""
-    yield f"  {'tokens':<17}{step.input_tokens:,} in, {generated} out{estimated}"
-    yield f"  {'output tokens/s':<17}{number(step.output_tokens_per_s)}"
+    if pools:
+        yield f"  {'tokens':<17}{step.input_tokens:,} in"
+        yield f"  {'input tokens/s':<17}{number(step.input_tokens_per_s)}"
+    else:
+        yield f"  {'tokens':<17}{step.input_tokens:,} in, {generated} out{estimated}"
+        yield f"  {'output tokens/s':<17}{number(step.output_tokens_per_s)}"
     good = "" if step.goodput_per_s is None else f", {number(step.goodput_per_s)} good"
     yield f"  {'requests/s':<17}{number(step.requests_per_s)}{good}"
     yield _row("ms", STATISTICS)
-    rows = {heading: getattr(step, name) for name, heading in LATENCIES.items()}
+    rows = {
+        heading: getattr(step, name) for name, heading in LATENCIES.items() if name == "e2e_ms" or not pools
+    }
     if step.first_turns and step.later_turns:
         rows |= {"first TTFT": step.first_turns.ttft_ms, "later TTFT": step.later_turns.ttft_ms}
     if step.rate:

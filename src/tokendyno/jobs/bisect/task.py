@@ -15,15 +15,16 @@ from tokendyno.common.progress import Progress
 from tokendyno.common.secret_places import HIDDEN, VARIABLE
 from tokendyno.data.base import Spec
 from tokendyno.data.bisection import ANSWERS, CRASH, EVENTS
-from tokendyno.data.catalog import DEFINITIONS_VERSION, METRICS
+from tokendyno.data.catalog import DEFINITIONS_VERSION, metric_named
 from tokendyno.data.options import DEFAULT_MATRIX
 from tokendyno.data.records import Provenance
 from tokendyno.data.scripts import told_to_start
 from tokendyno.data.shrinking import REPLAY, SHRUNK, Shrunk, folder_for
-from tokendyno.data.specs import Case, Matrix, Recipe, Target, Workload
+from tokendyno.data.specs import Case, Matrix, Recipe, Target
 from tokendyno.data.store.files import read_model
 from tokendyno.data.store.results import folder_of, read_record, read_summary
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
+from tokendyno.data.workload import Workload
 from tokendyno.jobs.bisect.revisions import RevisionRange, git_range, listed
 from tokendyno.jobs.run.accepting import prompt_file_sha256
 from tokendyno.jobs.run.selection import open_matrix
@@ -213,9 +214,9 @@ def _one_case(matrix: Matrix, pattern: str | None) -> Case:
 
 def _symptoms(metric: str | None, failure: Failure | None, case: Case) -> tuple[str, ...]:
     if metric:
-        if metric.lower() not in (*EVENTS, *METRICS):
-            raise InputError(f"unknown --metric '{metric}'; {suggest(metric, (*EVENTS, *METRICS))}")
-        return (metric.lower(),)
+        metric = metric_named(metric, EVENTS)
+        case.check_has(metric)
+        return (metric,)
     if failure and failure.symptoms:
         return failure.symptoms
     if case.workload.stability:

@@ -5,7 +5,7 @@ from statistics import median
 from typing import NamedTuple
 
 from tokendyno.analysis.gate.finished_runs import compare_values
-from tokendyno.data.catalog import GATED_BY_DEFAULT, METRICS, usual_tolerance
+from tokendyno.data.catalog import METRICS, usual_tolerance
 from tokendyno.data.verdicts import CaseResult, Outcome
 from tokendyno.jobs.compare.likeness import differences, less_work, obstacles
 from tokendyno.jobs.compare.pairing import Match, matches_of
@@ -48,7 +48,7 @@ def _judge(match: Match, metrics: Sequence[str], tolerance: float | None) -> Cas
     unlike = obstacles(old[0], new[0])
     if unlike:
         return result.replace(reason="the sides are not alike", differences=unlike)
-    by_default = [metric for metric in GATED_BY_DEFAULT if old[0].can_have(metric) or new[0].can_have(metric)]
+    by_default = [metric for metric in new[0].headline if old[0].can_have(metric) or new[0].can_have(metric)]
     return _with_verdicts(result, old, new, metrics or by_default, tolerance)
 
 
@@ -79,7 +79,9 @@ def _with_verdicts(
         reason="\n".join(doubt.reason for doubt in doubts),
         next_steps=tuple(dict.fromkeys(doubt.next_step for doubt in doubts)),
         starts=len(new),
-        metrics={metric: median(_values(new, metric)) for metric in METRICS if _values(new, metric)},
+        metrics={
+            metric: median(_values(new, metric)) for metric in (*METRICS, *metrics) if _values(new, metric)
+        },
         verdicts=tuple(verdicts),
         differences=differences(old[0], new[0]),
     )

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from tokendyno.common.errors import InputError
-from tokendyno.data.catalog import DEFINITIONS_VERSION, LATENCIES, STATISTICS
+from tokendyno.data.catalog import COST, DEFINITIONS_VERSION, LATENCIES, OF_A_SEARCH, OF_POOLING, STATISTICS
 from tokendyno.data.measurement_key import MeasurementKey
-from tokendyno.data.specs import mean_length
 from tokendyno.data.store.files import read_model
 from tokendyno.data.verdicts import Baseline, Outcome, Sample, Summary
+from tokendyno.data.workload import AUTO, POOLING, mean_length
 from tokendyno.jobs.bench.result import BenchResult
 from tokendyno.jobs.compare.reading import Document, ToolRun, load_name, per_request
 
@@ -27,7 +27,8 @@ def read(document: Document) -> list[ToolRun]:
     has_figures = document.has("completed", "failed", "output_tokens_per_s")
     if has_figures or document.has("format", "api", "workload"):
         _check_bench_format(document)
-        return [_bench(step, document) for step in document.parts("steps") or [document]]
+        steps = [] if _searched_for(document) else document.parts("steps")
+        return [_bench(step, document) for step in steps or [document]]
     return []
 
 
@@ -77,8 +78,7 @@ def _placed(run: ToolRun, key: MeasurementKey | None) -> ToolRun:
     target, workload = key.provenance.target, key.workload
     load = load_name(workload.prompts, workload.concurrency, workload.rate)
     if workload.sweep:
-        steps = workload.sweep.concurrency or workload.sweep.rate
-        load = f"a sweep over {', '.join(f'{step:g}' for step in steps)}"
+        load = str(workload.sweep)
     if workload.replay:
         load = f"a replay of {workload.replay.name}"
     elif workload.turns:
@@ -86,6 +86,7 @@ def _placed(run: ToolRun, key: MeasurementKey | None) -> ToolRun:
     lengths_hold = not workload.shares_prefixes  # there they are limits, or those of one message
     return run._replace(
         undefined=_LATENCY_METRICS if workload.offline else frozenset(),
+        headline=workload.headline,
         load=load,
         model=target.model,
         key=key,
@@ -108,11 +109,10 @@ def _check_bench_format(document: Document) -> None:
 def _bench(result: Document, whole: Document) -> ToolRun:
     """Each step of a sweep is a load of its own, as in guidellm's report."""
     completed, failed = result.count("completed"), result.count("failed")
-    values = {
-        name: result.measured(name) for name in ("output_tokens_per_s", "requests_per_s", "goodput_per_s")
-    }
+    rates = ("output_tokens_per_s", "input_tokens_per_s", "requests_per_s", "goodput_per_s")
+    values = {name: result.measured(name) for name in (*rates, *OF_A_SEARCH, COST)}
     values |= {f"{name}.{key}": result.part(name).measured(key) for name in LATENCIES for key in STATISTICS}
-    return ToolRun(
+    run = ToolRun(
         _TOOL,
         result.file,
         values,
@@ -124,3 +124,12 @@ def _bench(result: Document, whole: Document) -> ToolRun:
         input_tokens=per_request(result.number("input_tokens"), completed),
         output_tokens=per_request(result.number("output_tokens"), completed),
     )
+    if axis := _searched_for(whole):
+        failed = sum(step.count("failed") for step in whole.parts("steps"))
+        return run._replace(headline=OF_A_SEARCH, load=f"a search for the highest good {axis}", failed=failed)
+    return run._replace(headline=OF_POOLING) if whole.text("api") in POOLING else run
+
+
+def _searched_for(bench: Document) -> str | None:
+    sweep = bench.part("workload").part("sweep").content
+    return next((axis for axis, steps in sweep.items() if steps == AUTO), None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tokendyno.common.errors import InputError
+from tokendyno.data.catalog import GATED_BY_DEFAULT
 from tokendyno.data.evidence import Crash
 from tokendyno.data.measurement_key import MeasurementKey
 from tokendyno.data.verdicts import Values
@@ -99,6 +100,7 @@ class ToolRun(NamedTuple):
     disturbed: bool = False
     counts_failures: bool = True  # if not, `failed` is 0 whatever happened
     undefined: frozenset[str] = frozenset()  # metrics that no run of this kind has
+    headline: tuple[str, ...] = GATED_BY_DEFAULT  # those that are judged unless others are named
     caveats: tuple[str, ...] = ()
     settings: Mapping[str, str] = {}  # of the engine, where one call of the tool can sweep them
     case: str | None = None  # only tokendyno's runs and baselines have one

@@ -8,9 +8,9 @@ from tokendyno.analysis.gate.accept import accepted, describe_change
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.common.folders import nearest_existing
 from tokendyno.common.progress import Progress
-from tokendyno.data.specs import Workload
 from tokendyno.data.store.baselines import update_baseline
 from tokendyno.data.verdicts import Baseline, CaseResult
+from tokendyno.data.workload import Workload
 from tokendyno.launch.builds.resolve import keep
 
 

@@ -52,7 +52,8 @@ def conclude(measured: MeasuredCase, judgement: Judgement, seconds: float, conte
         steps = commands.after_wrong_output(case.id, searches, changed=judgement.output_changed)
     elif any(finding.kind == NOT_ACCEPTED for finding in findings):
         steps = (f"or have the gate judge it: {commands.run(case.id)}",)
-    if broken and broken[0].broke_under_load and runtime_of(case.target).launches:
+    can_shrink = runtime_of(case.target).launches and not case.workload.pools
+    if broken and broken[0].broke_under_load and can_shrink:
         steps = (commands.shrink(case.id), *steps)
     seed = [f"seed={case.workload.seed}"] if case.workload.stress else []
     sound = [sample.answers for sample in usable(judgement.samples) if sample.answers]

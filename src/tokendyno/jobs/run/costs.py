@@ -7,8 +7,9 @@ from typing import NamedTuple
 from tokendyno.analysis.gate import rules
 from tokendyno.analysis.gate.judge import needs_baseline
 from tokendyno.data.nights import History
-from tokendyno.data.specs import Case, Comparison, Workload, mean_length
+from tokendyno.data.specs import Case, Comparison
 from tokendyno.data.verdicts import Baseline
+from tokendyno.data.workload import Workload, mean_length
 from tokendyno.measure.traffic.recording import UNKNOWN_TOKENS, RecordingSize, size_of_recording
 
 _RECENT_NIGHTS = 7  # their median, as a night that confirmed a regression took far longer than usual
@@ -17,6 +18,8 @@ _START_S = {"gpu": 300, "cpu": 60}
 _MOST_TOKENS_PER_S = {"gpu": 3000, "cpu": 75}
 _STREAM_TOKENS_PER_S = 50
 _PROMPT_TOKENS_PER_TOKEN = 10  # that are read in the time in which one is written
+_IMAGE_TOKENS = 512
+_STREAMS_AT_THE_LIMIT, _LOADS_OF_A_SEARCH = {"gpu": 128, "cpu": 4}, 8
 _AROUND_A_LOAD_S = 10  # the warm-up and the questions
 
 
@@ -110,13 +113,23 @@ def _measured_s(case: Case, baseline: Baseline | None) -> float | None:
 
 
 def _guessed_s(workload: Workload, kind: str) -> float:
+    if workload.searches:
+        streams = _STREAMS_AT_THE_LIMIT[kind]
+        one = workload.replace(
+            sweep=None, concurrency=streams, prompts=max(3 * streams, workload.prompts or 0)
+        )
+        return _LOADS_OF_A_SEARCH * _guessed_s(one, kind)
     size = _size(workload)
     tokens = size.output_tokens + size.input_tokens / _PROMPT_TOKENS_PER_TOKEN
     streams = min(size.lines, workload.concurrency or size.lines)
     busy_s = tokens / min(streams * _STREAM_TOKENS_PER_S, _MOST_TOKENS_PER_S[kind])
     busy_s += workload.think_s * (size.requests - size.lines) / streams
     recorded_s = (size.span_s or 0) / (workload.replay_speed or 1)
-    rates = (workload.sweep and workload.sweep.rate) or (workload.rate,) * _steps(workload)
+    rates = (
+        workload.sweep.steps
+        if workload.sweep and workload.sweep.rate
+        else (workload.rate,) * _steps(workload)
+    )
     return sum(max(busy_s, size.lines / rate if rate else recorded_s) for rate in rates) + _AROUND_A_LOAD_S
 
 
@@ -130,8 +143,9 @@ def _size(workload: Workload) -> RecordingSize:
         round(requests * (mean_length(one) or UNKNOWN_TOKENS))
         for one in (workload.input_tokens, workload.output_tokens)
     )
-    return RecordingSize(lines, requests, inputs, outputs, None)
+    inputs = inputs * (workload.batch or 1) + requests * (workload.images or 0) * _IMAGE_TOKENS
+    return RecordingSize(lines, requests, inputs, 0 if workload.pools else outputs, None)
 
 
 def _steps(workload: Workload) -> int:
-    return len(workload.sweep.concurrency or workload.sweep.rate) if workload.sweep else 1
+    return len(workload.sweep.steps) if workload.sweep else 1

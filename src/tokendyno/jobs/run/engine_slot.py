@@ -167,7 +167,8 @@ class EngineSlot:
         try:
             write_record(self._results, record)
         except RunnerError:
-            self._progress.note(f"  {record.case.workload_name}, not saved: {assess(record).headline}")
+            headline = assess(record).headline(record.case.workload.headline)
+            self._progress.note(f"  {record.case.workload_name}, not saved: {headline}")
             raise
         return record
 

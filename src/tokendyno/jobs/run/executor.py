@@ -75,7 +75,7 @@ class Rounds:
 
     def headline(self, engine: int = 0) -> str:
         rounds = f" ({counted(self._count, 'round')})" if self._count > 1 else ""
-        return self.samples[engine].headline + rounds
+        return self.samples[engine].headline(self.first[0].case.workload.headline) + rounds
 
     @property
     def _count(self) -> int:

@@ -79,6 +79,11 @@ def read_failure(results: Path, case_id: str | None, words: str | None, progress
         )
         raise InputError(problem, "for a loss of speed, use `tokendyno bisect`")
     record = read_record(results, sample.record)
+    if record.case.workload.pools:
+        problem = f"{result.id} uses the {record.case.workload.api} API, and only generation can be shrunk"
+        raise InputError(
+            problem, "find the argument with `tokendyno ab --without`, or the commit with a bisect"
+        )
     case = _as_it_ran(summary, result, record, progress)
     if not runtime_of(case.target).launches:
         problem = f"{case.target.id} is a running server, which shrinking would have to break and start again"

@@ -14,9 +14,10 @@ from tokendyno.analysis.sample import assess
 from tokendyno.common.errors import DynoError, RunnerError
 from tokendyno.data.records import Record
 from tokendyno.data.shrinking import Fault, Tried
-from tokendyno.data.specs import Case, Target, Workload
+from tokendyno.data.specs import Case, Target
 from tokendyno.data.store.files import write_bytes
 from tokendyno.data.timings import Timings
+from tokendyno.data.workload import Workload
 from tokendyno.engines import ENGINES
 from tokendyno.engines.limits import sheds
 from tokendyno.engines.options import without

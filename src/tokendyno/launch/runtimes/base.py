@@ -12,7 +12,8 @@ from tokendyno.common.folders import cache_folder
 from tokendyno.common.progress import Progress
 from tokendyno.data.evidence import Crash, Device
 from tokendyno.data.launch import Build, Command, Site
-from tokendyno.data.specs import Target, Workload
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import Workload
 from tokendyno.engines import ENGINES
 from tokendyno.launch.accelerators.matching import describe_found
 from tokendyno.launch.models.weights import Weights, fetch_other_model, fetch_weights, hub_cache

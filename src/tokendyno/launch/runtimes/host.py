@@ -16,7 +16,8 @@ from tokendyno.common.errors import RunnerError
 from tokendyno.common.progress import Progress
 from tokendyno.data.evidence import Device
 from tokendyno.data.launch import LOOPBACK, Build, Command, Launch
-from tokendyno.data.specs import Target, Workload
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import Workload
 from tokendyno.engines import ENGINES
 from tokendyno.launch.accelerators import ACCELERATORS
 from tokendyno.launch.accelerators.lease import lease

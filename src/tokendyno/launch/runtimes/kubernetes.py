@@ -12,7 +12,8 @@ from tokendyno.common.progress import Progress
 from tokendyno.data.evidence import Device
 from tokendyno.data.launch import Build, Launch, Mount, Site
 from tokendyno.data.redaction import hidden_arguments
-from tokendyno.data.specs import Kubernetes, Target, Workload
+from tokendyno.data.specs import Kubernetes, Target
+from tokendyno.data.workload import Workload
 from tokendyno.engines import ENGINES
 from tokendyno.launch.accelerators.matching import describe
 from tokendyno.launch.builds.recipes import with_checkout

@@ -9,7 +9,7 @@ from pathlib import Path
 from tokendyno.common.secret_places import HIDDEN, VARIABLE
 from tokendyno.data.launch import Command, Launch, Mount, Site
 from tokendyno.data.redaction import hidden_arguments, hidden_variable
-from tokendyno.data.specs import Workload
+from tokendyno.data.workload import Workload
 from tokendyno.engines import ENGINES
 from tokendyno.launch.builds.recipes import from_runner, with_checkout
 from tokendyno.launch.models.weights import Weights, hub_cache

@@ -9,7 +9,8 @@ from tokendyno.common.progress import Progress
 from tokendyno.common.web import server_root
 from tokendyno.data.evidence import Device
 from tokendyno.data.launch import Build
-from tokendyno.data.specs import Target, Workload
+from tokendyno.data.specs import Target
+from tokendyno.data.workload import Workload
 from tokendyno.launch.accelerators.matching import matching_devices
 from tokendyno.launch.models.weights import Weights
 from tokendyno.launch.runtimes.base import Deployment, Runtime, Server

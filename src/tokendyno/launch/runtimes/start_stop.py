@@ -18,8 +18,9 @@ from tokendyno.data.evidence import Crash
 from tokendyno.data.launch import Build, Launch
 from tokendyno.data.redaction import hidden_arguments, hidden_variable
 from tokendyno.data.scripts import Values, argv_of, check_told, filled, placeholders, told_to_start
-from tokendyno.data.specs import Script, Target, Workload
+from tokendyno.data.specs import Script, Target
 from tokendyno.data.store.files import write_bytes
+from tokendyno.data.workload import Workload
 from tokendyno.engines import ENGINES
 from tokendyno.engines.logs.crashes import classify
 from tokendyno.engines.logs.lines import read_lines

@@ -8,8 +8,8 @@ from time import perf_counter
 
 from tokendyno.data.answers import Answers, Replies, Reply
 from tokendyno.data.launch import Dialect
-from tokendyno.data.specs import Sampling
 from tokendyno.data.timings import GivenAnswer, Timings
+from tokendyno.data.workload import Sampling
 from tokendyno.measure.answers.follower import Follower
 from tokendyno.measure.answers.questions import Question, far_questions, long_questions
 from tokendyno.measure.answers.reply_stream import ReplyStream

@@ -1,7 +1,9 @@
 """Puts the questions to one start: alone first, and then among requests of a workload's shape."""
 
 import math
+import os
 from collections.abc import Sequence
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -9,22 +11,33 @@ import numpy as np
 from tokendyno.common.progress import Progress
 from tokendyno.data.answers import Answers, Replies
 from tokendyno.data.launch import Dialect
-from tokendyno.data.specs import Case, Deadlines, Sampling, Workload
+from tokendyno.data.specs import Case
 from tokendyno.data.timings import Timings
+from tokendyno.data.workload import POOLING, Deadlines, Sampling, Workload, longest
 from tokendyno.engines import ENGINES
 from tokendyno.engines.options import has_dummy_weights
-from tokendyno.measure.answers.questions import EXTENDED_TOKENS, Question, copy_questions, fixed_questions
+from tokendyno.measure.answers import vectors
+from tokendyno.measure.answers.questions import (
+    EXTENDED_TOKENS,
+    THINKING_TOKENS,
+    Question,
+    copy_questions,
+    fixed_questions,
+    picture_questions,
+)
 from tokendyno.measure.answers.reply_stream import ReplyStream
 from tokendyno.measure.client import EngineClient
 from tokendyno.measure.load.endpoint import Request
+from tokendyno.measure.load.pooled import PooledStream
 from tokendyno.measure.load.send import run_untimed
 from tokendyno.measure.traffic.greedy import LIKELIEST
 from tokendyno.measure.traffic.prompts import Prompt, call_for
-from tokendyno.measure.warm_up import generated_sampling
+from tokendyno.measure.warm_up import of_the_same_kind
 
 _LABEL = "checking the answers"
 _FIRST = 3  # questions that show whether the server always answers alike, or never twice the same
 _FILLER_TOKENS = 32  # long enough to be still decoding beside the questions
+_MOST_READ = 64  # of the results of a batch
 
 
 class RequestStyle(NamedTuple):
@@ -39,6 +52,7 @@ class Asked(NamedTuple):
     question: Question
     request: Request
     extended: bool
+    place: int = 0  # among the inputs of its request
 
 
 class LoadedQuestions(NamedTuple):
@@ -48,10 +62,11 @@ class LoadedQuestions(NamedTuple):
     fixed: list[Asked]
     padded: list[Asked]
     unpadded: list[Asked]  # sent later, and only if a padded one is missed
+    pictures: Sequence[Asked] = ()
 
     @property
     def requests(self) -> list[Request]:
-        return [one.request for one in (*self.padded, *self.fixed)]
+        return list(dict.fromkeys(one.request for one in (*self.padded, *self.fixed, *self.pictures)))
 
 
 class Questioner:
@@ -60,6 +75,7 @@ class Questioner:
     def __init__(self, client: EngineClient, progress: Progress) -> None:
         self._client, self._progress = client, progress
         self._alone: dict[object, tuple[Answers, RequestStyle]] = {}  # by request form and the user's prompts
+        self._pictures: dict[tuple[int, int], tuple[Replies, Replies]] = {}  # by size
         self.last_error = ""
         self.stalled = False  # no token came in time
         self.logprobs_failed = False  # the start's first questions asked for them, and none was answered
@@ -73,18 +89,40 @@ class Questioner:
         return self._once_alone(case, deadlines)[0]
 
     def _once_alone(self, case: Case, deadlines: Deadlines) -> tuple[Answers, RequestStyle]:
-        gives_none = self._by_text or "logprobs" in ENGINES[case.target.engine].ignored_sampling
+        workload, ignored = case.workload, ENGINES[case.target.engine].ignored_sampling
+        gives_none = self._by_text or workload.pools or "logprobs" in ignored
         sampling = Sampling(logprobs=None if gives_none else LIKELIEST)
-        style = RequestStyle(self._client.dialect_for(case.workload), sampling)
+        style = RequestStyle(self._client.dialect_for(workload), sampling)
         if has_dummy_weights(case.target):
             return Answers(unasked="the weights are dummies"), style
         own = case.policy.answer_prompts
         key = (style.dialect.form, own)
         if key not in self._alone:
             self._progress.advance(_LABEL, "one at a time")
-            answers, style = self._ask_alone(fixed_questions(own), style, deadlines)
+            questions = vectors.passage_questions(own) if workload.pools else fixed_questions(own)
+            answers, style = self._ask_alone(questions, style, deadlines)
             self._alone[key] = answers.replace(own_prompts=own, logprobs_crash=self._logprobs_crash), style
-        return self._alone[key]
+        answers, style = self._alone[key]
+        return (
+            self._with_pictures(answers, workload, style, deadlines) if workload.images else answers
+        ), style
+
+    def _with_pictures(
+        self, answers: Answers, workload: Workload, style: RequestStyle, deadlines: Deadlines
+    ) -> Answers:
+        size = workload.image_pixels
+        if size not in self._pictures:
+            self._progress.advance(_LABEL, "about pictures")
+            questions = picture_questions(size)
+            replies = _replies(self._ask(questions, style._replace(extended=False), deadlines))
+            self._pictures[size] = replies, ()
+            if replies and not any(reply.names_it for reply in replies):
+                longer = self._ask(questions, style._replace(extended=True), deadlines)
+                self._pictures[size] = _replies(longer), replies
+        pictures, at_first = self._pictures[size]
+        if not pictures:
+            return answers.replace(broke_on=answers.broke_on or f"every picture: {self.last_error}")
+        return answers.replace(pictures=pictures, pictures_at_first=at_first)
 
     def _ask_alone(
         self, questions: list[Question], style: RequestStyle, deadlines: Deadlines
@@ -109,15 +147,22 @@ class Questioner:
             repeated += self._ask(rest, style, deadlines)
         alone = opening + self._ask(rest, style, deadlines)
         broke_on = _broke_on(alone, "alone")
-        return Answers(alone=_replies(alone), repeated=_replies(repeated), broke_on=broke_on), style
+        replies = vectors.with_spread(_replies(alone)) if style.dialect.api in POOLING else _replies(alone)
+        return Answers(alone=replies, repeated=_replies(repeated), broke_on=broke_on), style
 
     def under_load(
         self, case: Case, streams: int, input_tokens: int, deadlines: Deadlines
     ) -> LoadedQuestions:
         alone, style = self._once_alone(case, deadlines)
         answers = alone.replace(streams=streams, input_tokens=input_tokens)
+        pictures = []
+        if alone.pictures and streams > 1:
+            marked = picture_questions(case.workload.image_pixels, os.urandom(8))
+            pictures = self._prepared(marked, style._replace(extended=alone.pictures[0].extended))
         if not alone.are_worth_asking:
-            return LoadedQuestions(answers, [], [], [])
+            return LoadedQuestions(answers, [], [], [], pictures)
+        if case.workload.pools:
+            return self._in_batches(answers, style, case.workload.batch or 1)
         fixed = fixed_questions(alone.own_prompts) if streams > 1 else []
         lists = copy_questions(self._client.tokenizer, case.workload_name, input_tokens)
         # Behind a chat template a model talks about a list, so these go the plainest way that there is.
@@ -127,13 +172,28 @@ class Questioner:
             fixed=self._prepared(fixed, style),
             padded=self._prepared([padded for padded, _ in lists], plain),
             unpadded=self._prepared([bare for _, bare in lists], plain),
+            pictures=pictures,
         )
+
+    def _in_batches(self, answers: Answers, style: RequestStyle, batch: int) -> LoadedQuestions:
+        """Short and long texts together fill requests of the workload's size, so that some need padding."""
+        long = vectors.long_passages(self._client.tokenizer, style.dialect.api, answers.input_tokens)
+        short = vectors.passage_questions(answers.own_prompts)
+        texts = [*long[:2], *short, *long[2:]] if answers.streams * batch > 1 else []
+        endless, fixed = cycle(texts), []
+        for _ in range(math.ceil(len(texts) / batch)):
+            asked = self._batched(list(islice(endless, batch)), style.dialect)
+            fixed += asked[:: -math.ceil(batch / _MOST_READ)]
+        answers = answers.replace(streams=answers.streams * batch)
+        return LoadedQuestions(answers, fixed, padded=self._prepared(long, style), unpadded=[])
 
     def after_load(self, case: Case, loads: Sequence[Timings], deadlines: Deadlines) -> Answers:
         """Sends one more wave of the load's width and length, so that the timed one stays undisturbed."""
         streams = max(map(_width, loads))
-        longest = max(int(load.asked_input.max()) for load in loads)
-        questions = self.under_load(case, streams, longest, deadlines)
+        tokens = max(int(load.asked_input.max()) for load in loads)
+        if case.workload.pools:  # of one input
+            tokens = longest(case.workload.input_tokens) or tokens // (case.workload.batch or 1)
+        questions = self.under_load(case, streams, tokens, deadlines)
         fillers = streams - len(questions.requests)
         if questions.requests and fillers > 0 and not self.stalled:
             wave = _fillers(case.workload, loads[0], fillers, streams, deadlines)
@@ -151,12 +211,20 @@ class Questioner:
     def collect(self, questions: LoadedQuestions, deadlines: Deadlines) -> Answers:
         """Once their requests have been sent."""
         self._note_errors(questions.requests)
-        answers, padded = questions.answers, _replies(questions.padded)
+        answers = questions.answers
+        padded = _replies(questions.padded, answers.alone[0].spread if answers.alone else 0)
         if not all(reply.is_right for reply in padded):
             self._send([one.request for one in questions.unpadded], 1, deadlines)
             answers = answers.replace(unpadded=_replies(questions.unpadded))
         broke_on = answers.broke_on or _broke_on(questions.fixed, f"at {answers.streams:,} streams")
-        return answers.replace(loaded=_replies(questions.fixed), padded=padded, broke_on=broke_on)
+        streams = [one.stream for one in questions.requests if isinstance(one.stream, PooledStream)]
+        return answers.replace(
+            loaded=_replies(questions.fixed),
+            padded=padded,
+            pictures_loaded=_replies(questions.pictures),
+            unsorted=any(map(vectors.is_unsorted, streams)),
+            broke_on=broke_on,
+        )
 
     def _ask(self, questions: Sequence[Question], style: RequestStyle, deadlines: Deadlines) -> list[Asked]:
         asked = self._prepared(questions, style)
@@ -164,14 +232,29 @@ class Questioner:
         return asked
 
     def _prepared(self, questions: Sequence[Question], style: RequestStyle) -> list[Asked]:
+        if style.dialect.api in POOLING:
+            return [one for question in questions for one in self._batched([question], style.dialect)]
         endpoint, asked = self._client.endpoint(style.dialect), []
         for question in questions:
-            tokens = EXTENDED_TOKENS if style.extended else question.output_tokens
-            call = call_for(Prompt(question.prompt, 0, tokens), style.sampling, style.dialect)
+            images, more = ((question.image,), THINKING_TOKENS) if question.image else ((), EXTENDED_TOKENS)
+            prompt = Prompt(
+                question.prompt, 0, more if style.extended else question.output_tokens, images=images
+            )
+            call = call_for(prompt, style.sampling, style.dialect)
+            if images:  # what follows the end of such an answer is of no use
+                call.body.pop("ignore_eos", None)
             request = endpoint.request(call)
             request.stream = ReplyStream()
             asked.append(Asked(question, request, style.extended))
         return asked
+
+    def _batched(self, questions: Sequence[Question], dialect: Dialect) -> list[Asked]:
+        """All in one request."""
+        inputs = tuple(question.prompt for question in questions)
+        call = call_for(Prompt(vectors.QUERY, 0, 0, inputs), Sampling(), dialect)
+        request = self._client.endpoint(dialect).request(call)
+        request.stream = PooledStream(call.body, reads_all=True)
+        return [Asked(question, request, False, place) for place, question in enumerate(questions)]
 
     def _send(self, requests: Sequence[Request], streams: int, deadlines: Deadlines) -> None:
         if requests and not self.stalled:
@@ -188,11 +271,15 @@ class Questioner:
             self.last_error = request.stream.error or self.last_error
 
 
-def _replies(asked: Sequence[Asked]) -> Replies:
+def _replies(asked: Sequence[Asked], spread: float = 0) -> Replies:
     replies = []
-    for question, request, extended in asked:
-        assert isinstance(request.stream, ReplyStream)
-        if reply := request.stream.reply(question.name, question.expected):
+    for question, request, extended, place in asked:
+        if isinstance(request.stream, ReplyStream):
+            reply = request.stream.reply(question.name, question.expected)
+        else:
+            assert isinstance(request.stream, PooledStream)
+            reply = vectors.reply_in(request.stream, place, question.name, spread)
+        if reply:
             replies.append(reply.replace(extended=extended))
     return tuple(replies)
 
@@ -219,12 +306,11 @@ def _width(load: Timings) -> int:
 
 
 def _fillers(workload: Workload, load: Timings, count: int, streams: int, deadlines: Deadlines) -> Workload:
-    return Workload(
+    return of_the_same_kind(
+        workload,
         prompts=count,
-        input_tokens=max(1, int(load.asked_input.mean())),
+        input_tokens=max(1, int(load.asked_input.mean()) // (workload.batch or 1)),
         output_tokens=min(_FILLER_TOKENS, int(load.asked_output.min()) or _FILLER_TOKENS),
-        sampling=generated_sampling(workload),
-        api=workload.api,
         concurrency=streams,
         deadlines=deadlines,
     )

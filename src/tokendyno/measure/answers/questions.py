@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
+from tokendyno.data.answers import COLOURS, SHAPES
+from tokendyno.measure.traffic.images import shape_image
 from tokendyno.measure.traffic.words import WORDS, Writer
 
 # Openings that any model trained on English goes on with, some in only one way and some in many.
@@ -29,6 +31,10 @@ PROMPTS = (
 )
 ANSWER_TOKENS = 4  # most of what the check costs; longer answers showed no more
 EXTENDED_TOKENS = 32  # enough to get past an opening that every answer has, as in reasoning models
+_WHICH_COLOUR = "What color is the shape in the picture? Answer with one word."
+_WHICH_SHAPE = "What shape is in the picture? Answer with one word."
+_PICTURE_TOKENS, THINKING_TOKENS = 16, 512  # the second is for a model that reasons before it answers
+_SMALLEST_SIDE = 224
 _LISTS, _LIST_WORDS, _WORDS_GIVEN, _WORDS_WANTED = 4, 6, 2, 3
 
 
@@ -37,10 +43,22 @@ class Question(NamedTuple):
     prompt: str
     output_tokens: int = ANSWER_TOKENS
     expected: str = ""
+    image: str = ""  # a data URL
 
 
 def fixed_questions(own_prompts: tuple[str, ...]) -> list[Question]:
     return [Question(prompt, prompt) for prompt in dict.fromkeys((*PROMPTS, *own_prompts))]
+
+
+def picture_questions(size: tuple[int, int], mark: bytes = b"") -> list[Question]:
+    """Two about each picture. Their words are the same for all, so only the picture can tell the answer."""
+    size = max(size[0], _SMALLEST_SIDE), max(size[1], _SMALLEST_SIDE)
+    questions = []
+    for colour, shape in zip(COLOURS, SHAPES, strict=True):
+        image, shown = shape_image(size, shape, colour, mark), f"[a {colour} {shape}, {size[0]}x{size[1]}]"
+        for prompt, expected in ((_WHICH_COLOUR, colour), (_WHICH_SHAPE, shape)):
+            questions.append(Question(f"{shown} {prompt}", prompt, _PICTURE_TOKENS, expected, image))
+    return questions
 
 
 def list_task(words: Sequence[str], padding: str = "") -> str:

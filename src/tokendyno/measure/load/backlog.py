@@ -74,8 +74,8 @@ class Backlog:
             if perf_counter() > until:
                 break
 
-    def end_soak(self) -> None:
-        """What a soak has no time left for was never asked for. A conversation that has begun goes on."""
+    def send_no_more(self) -> None:
+        """What is left was never asked for, as when a soak ends. A conversation that has begun goes on."""
         self._source, self.to_replace = iter(()), 0
         waiting = self.new.take_all()
         self.new.requests.extend(request for request in waiting if request.resent)

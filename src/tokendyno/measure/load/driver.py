@@ -178,7 +178,7 @@ class Driver:
         backlog, workload = self._backlog, self._workload
         begun = self._busy or self._recorder.settled  # a soak that sent nothing must not end as a success
         if workload.duration_s and begun and perf_counter() - self.zero > workload.duration_s:
-            backlog.end_soak()
+            backlog.send_no_more()
         while (queue := self._due_queue()) and (connection := self._pool.take(queue.requests[0].resent)):
             self._send(connection, backlog.pop(queue))
         backlog.top_up()
@@ -219,6 +219,8 @@ class Driver:
             self._advanced_at = max(self._advanced_at, stream.times[-1])
             if not (stream.error or request.reader):
                 self._lag_meter.ended(request)
+        if self._schedule.is_lost(request):
+            self._backlog.send_no_more()
         following = self._record(request)
         if following:
             following.due = ended_at - self.zero + self._workload.think_s

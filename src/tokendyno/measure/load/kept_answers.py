@@ -1,12 +1,15 @@
 """A few greedy answers of a load, kept in bounded memory to be checked once it is over."""
 
 from random import Random
+from typing import Generic, TypeVar
 
 from tokendyno.common.text import encodable
 from tokendyno.data.timings import GivenAnswer
 from tokendyno.measure.load.stream import Stream
 from tokendyno.measure.traffic.greedy import limit_of
 from tokendyno.measure.traffic.script import Body, choices_in
+
+Kept = TypeVar("Kept")
 
 
 def answers_in(name: str, path: str, body: Body, stream: Stream) -> list[GivenAnswer]:
@@ -24,14 +27,14 @@ def answers_in(name: str, path: str, body: Body, stream: Stream) -> list[GivenAn
     return answers
 
 
-class Reservoir:
+class Reservoir(Generic[Kept]):
     """Every answer that is offered has the same chance to be among those that are kept."""
 
     def __init__(self, size: int) -> None:
-        self.answers: list[GivenAnswer] = []
+        self.answers: list[Kept] = []
         self._size, self._offered, self._random = size, 0, Random(0)
 
-    def offer(self, answer: GivenAnswer) -> None:
+    def offer(self, answer: Kept) -> None:
         self._offered += 1
         place = self._random.randrange(self._offered)
         if len(self.answers) < self._size:

@@ -9,6 +9,7 @@ import numpy as np
 from tokendyno.data.timings import ErrorKind, LoadInfo, Times, Timings
 from tokendyno.measure.load.arrival import LEAST_TELLING_S
 from tokendyno.measure.load.endpoint import UNTIMED, Request
+from tokendyno.measure.load.pooled import PooledStream
 from tokendyno.measure.load.text_checks import TextChecks
 from tokendyno.measure.load.unstreamed import Unstreamed
 
@@ -65,7 +66,7 @@ class Recorder:
             stream.output_tokens = -1
             for choice in (stream, *stream.choices):
                 choice.times = array("d")
-        else:
+        elif not isinstance(stream, PooledStream):
             self._totals["draft_tokens"] += stream.drafts
             self._totals["accepted_draft_tokens"] += stream.accepted_drafts
             if stream.output_tokens < 0 or (stream.times and not stream.output_tokens):

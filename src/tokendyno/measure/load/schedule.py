@@ -1,6 +1,6 @@
 """From a workload to the requests of each of its loads, in the order in which they are due."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import count, cycle, repeat, takewhile
@@ -10,18 +10,20 @@ from tokenizers import Tokenizer
 
 from tokendyno.common.text import encodable
 from tokendyno.data.launch import Dialect
-from tokendyno.data.specs import Workload, mean_length
-from tokendyno.data.timings import Timings
+from tokendyno.data.timings import GivenAnswer, Timings
+from tokendyno.data.workload import Workload, mean_length
 from tokendyno.measure.load.choices import ChoicesStream
 from tokendyno.measure.load.endpoint import Endpoint, Request
 from tokendyno.measure.load.kept_answers import Reservoir, answers_in
+from tokendyno.measure.load.pooled import PooledStream
+from tokendyno.measure.load.steps import Steps
 from tokendyno.measure.load.stream import KeptStream
 from tokendyno.measure.load.unstreamed import Unstreamed
 from tokendyno.measure.traffic.conversations import Conversations
 from tokendyno.measure.traffic.greedy import is_checkable
 from tokendyno.measure.traffic.prompts import Prompts, call_for
 from tokendyno.measure.traffic.replay import Replay
-from tokendyno.measure.traffic.script import Body, Call, Script, choices_in, prompts_in, single
+from tokendyno.measure.traffic.script import Body, Call, Script, choices_in, inputs_in, prompts_in, single
 from tokendyno.measure.traffic.validity import AnswerChecks, demands_in
 
 _KEPT_ANSWERS = 16
@@ -37,6 +39,7 @@ class Schedule:
         self.span_s = step.duration_s or 0  # for which it goes on sending, however fast the server is
         self.at_once = step.concurrency or (0 if step.rate else step.prompts or 0)
         self.least_s = 0 if self.count else self.span_s  # a soak ends early once it has sent its `prompts`
+        self.is_lost: Callable[[Request], bool] = lambda _: False  # as in `Steps`
 
     def share_done(self, finished: int, tokens: int, seconds: float) -> float:
         """Goes by tokens too: a burst can stream for a minute before its first request finishes."""
@@ -61,7 +64,7 @@ class Scripted(Schedule):
         self, step: Workload, endpoint: Endpoint, scripts: Iterable[Script], notes: tuple[str, ...] = ()
     ) -> None:
         self._endpoint, self._notes, self._checks = endpoint, notes, AnswerChecks()
-        self._kept = Reservoir(_KEPT_ANSWERS)
+        self._kept = Reservoir[GivenAnswer](_KEPT_ANSWERS)
         super().__init__(step, self._first_requests(scripts))
 
     def completed(self, timings: Timings) -> Timings:
@@ -82,7 +85,9 @@ class Scripted(Schedule):
     def _request(self, script: Script, call: Call, index: int, turn: int) -> Request:
         request, demands = self._endpoint.request(call, index), demands_in(call.body)
         request.turn = turn
-        if call.body.get("stream") is False:
+        if inputs_in(call.body):
+            request.stream = PooledStream(call.body)
+        elif call.body.get("stream") is False:
             request.stream = Unstreamed()
         elif choices_in(call.body) > 1:
             request.stream = ChoicesStream(prompts_in(call.body), keeps_events=bool(demands))
@@ -159,10 +164,10 @@ class Replayed(Scripted):
 
 
 def schedules(
-    workload: Workload, endpoint: Endpoint, tokenizer: Tokenizer, seed: str | None, *, cache_used: bool
+    steps: Steps, endpoint: Endpoint, tokenizer: Tokenizer, seed: str | None, *, cache_used: bool
 ) -> Iterator[Schedule]:
     """One a sweep step. The same `seed` gives the same prompts. `cache_used` is as for a `Replay`."""
-    dialect, steps = endpoint.dialect, steps_of(workload)
+    dialect, workload = endpoint.dialect, steps.workload
     if workload.replay:
         for number, step in enumerate(steps):
             used = cache_used or number > 0
@@ -190,13 +195,6 @@ def scripts(workload: Workload, dialect: Dialect, tokenizer: Tokenizer, seed: st
 
 def _singles(prompts: Prompts, workload: Workload, dialect: Dialect) -> Iterator[Script]:
     return (single(call_for(*pair, dialect)) for pair in zip(prompts, cycle(workload.sampling)))
-
-
-def steps_of(workload: Workload) -> list[Workload]:
-    if workload.sweep is None:
-        return [workload]
-    axis = "concurrency" if workload.sweep.concurrency else "rate"
-    return [workload.replace(**{axis: load, "sweep": None}) for load in getattr(workload.sweep, axis)]
 
 
 def due_times(workload: Workload) -> Iterator[float]:

@@ -15,11 +15,12 @@ from tokendyno.common.formatting import counted
 from tokendyno.common.progress import Progress
 from tokendyno.common.web import Headers
 from tokendyno.data.launch import Dialect
-from tokendyno.data.specs import Deadlines, Workload, longest
 from tokendyno.data.timings import Timings
+from tokendyno.data.workload import Deadlines, Workload, longest
 from tokendyno.measure.load.driver import Driver
 from tokendyno.measure.load.endpoint import Endpoint, Request
-from tokendyno.measure.load.schedule import Schedule, schedules, steps_of
+from tokendyno.measure.load.schedule import Schedule, schedules
+from tokendyno.measure.load.steps import steps_of
 from tokendyno.measure.traffic.script import LARGEST_COUNT
 
 _SILENT = Progress()
@@ -52,21 +53,21 @@ def run_workload(
             raise InputError(f"`{key}` is above the limit of {LARGEST_COUNT:,}")
     endpoint = Endpoint(url, dialect, headers)
     steps = steps_of(workload)
-    loads = []
-    with room_for_connections(max(map(most_open, steps))):
-        each = schedules(workload, endpoint, tokenizer, seed, cache_used=cache_used)
-        for number, schedule in enumerate(each, 1):
-            name = f"{label}, step {number} of {len(steps)}" if workload.sweep else label
-            report = partial(report_load, progress, name, schedule)
+    with room_for_connections(most_open(workload)):
+        for number, schedule in enumerate(
+            schedules(steps, endpoint, tokenizer, seed, cache_used=cache_used), 1
+        ):
+            report = partial(report_load, progress, steps.label(label), schedule)
+            schedule.is_lost = steps.is_lost
             if among:
                 schedule.requests = _mixed(schedule.requests, workload.prompts or 0, among)
                 schedule.step = schedule.step.replace(concurrency=schedule.at_once or None)
             driver = Driver(endpoint, schedule, on_trial=on_trial and number == 1)
             timings = uvloop.run(driver.run(abort or (lambda: False), report), debug=False)
-            loads.append(schedule.completed(timings))
-            if loads[-1].info.stopped:
+            steps.add(schedule.completed(timings))
+            if timings.info.stopped:
                 break
-    return tuple(loads)
+    return tuple(steps.loads)
 
 
 def run_untimed(
@@ -104,16 +105,17 @@ def report_load(
 ) -> None:
     count = schedule.count
     requests = f"{finished:,} of {count:,}" if count else f"{finished:,}"
-    state = f"{requests} requests, {counted(tokens, 'token')}, {tokens / seconds:,.0f}/s"
+    written = "" if schedule.step.pools else f", {counted(tokens, 'token')}"
+    state = f"{requests} requests{written}, {tokens / seconds:,.0f}/s"
     share = min(schedule.share_done(finished, tokens, seconds), 1)
     progress.advance(label, state, share, schedule.least_s - seconds)
 
 
-def most_open(step: Workload) -> int:
-    """At a rate alone it depends on the server, so running out is noticed only when it happens."""
-    if step.concurrency:
-        return min(step.concurrency, step.prompts or step.concurrency)
-    return 1 if step.rate or step.replay else step.prompts or 1
+def most_open(workload: Workload) -> int:
+    """At a rate or in a search it depends on the server, so running out is noticed only when it happens."""
+    if streams := workload.most_streams:
+        return min(streams, workload.prompts or streams)
+    return 1 if workload.is_paced else workload.prompts or 1
 
 
 @contextmanager

@@ -10,13 +10,14 @@ import uvloop
 from tokenizers import Tokenizer
 
 from tokendyno.common.progress import Progress
-from tokendyno.data.specs import Workload
 from tokendyno.data.timings import Timings
+from tokendyno.data.workload import Workload
 from tokendyno.launch.runtimes.freezers import Freezer
 from tokendyno.measure.load.driver import Driver, Report
 from tokendyno.measure.load.endpoint import Endpoint
-from tokendyno.measure.load.schedule import schedules, steps_of
+from tokendyno.measure.load.schedule import schedules
 from tokendyno.measure.load.send import most_open, report_load, room_for_connections
+from tokendyno.measure.load.steps import Steps
 from tokendyno.measure.load.taking_turns import Turns, slowdown
 
 
@@ -40,9 +41,10 @@ def run_together(
     """Each server's loads, as `run_workload` gives them. With `freezers`, the servers run in turns."""
     workload = _stretched(workload, slowdown(len(freezers) or 1))
     used = any(one.cache_used for one in receivers)  # so that all get the same text
-    each = [schedules(workload, one.endpoint, one.tokenizer, seed, cache_used=used) for one in receivers]
+    steps = Steps(workload)
+    each = [schedules(steps, one.endpoint, one.tokenizer, seed, cache_used=used) for one in receivers]
     by_step = []
-    with room_for_connections(len(receivers) * max(map(most_open, steps_of(workload)))):
+    with room_for_connections(len(receivers) * most_open(workload)):
         for step in zip(*each, strict=True):
             drivers = [Driver(one.endpoint, schedule) for one, schedule in zip(receivers, step, strict=True)]
             report = partial(report_load, progress, label, step[0])

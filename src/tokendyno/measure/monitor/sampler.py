@@ -84,10 +84,10 @@ class Sampler:
     def __exit__(self, *error: object) -> None:
         self._stop()
 
-    def begin(self) -> None:
+    def begin(self, engine_metrics: tuple[str, ...] = ()) -> None:
         if not self._child:
             self._start()
-        self._ask(self._sources)
+        self._ask(replace(self._sources, engine_metrics=engine_metrics))
 
     def end(self) -> Evidence:
         return self._ask(None)

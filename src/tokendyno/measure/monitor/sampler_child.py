@@ -32,6 +32,7 @@ class Sources:
     devices: tuple[Device, ...]
     pid: int | None
     idle: Idle
+    engine_metrics: tuple[str, ...] = ()
 
 
 def merged(earlier: DeviceSample, later: DeviceSample) -> DeviceSample:
@@ -54,7 +55,9 @@ class Window:
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self._server = ServerWatch(sources.url, sources.headers, sources.counters, sources.gauges)
+        self._server = ServerWatch(
+            sources.url, sources.headers, sources.counters, sources.gauges, sources.engine_metrics
+        )
         self._usage = UsageWatch(sources.pid, sources.idle)
         self._devices: dict[str, Series[DeviceSample]] = defaultdict(lambda: Series(merged))
         self._over = threading.Event()
@@ -90,9 +93,7 @@ class Window:
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
         devices = [sample for series in list(self._devices.values()) for sample in series.items]
-        return Evidence(
-            counters=self._server.growth(),
-            server=self._server.samples(),
+        return self._server.evidence().replace(
             devices=tuple(sorted(devices, key=lambda sample: sample.at)),
             usage=self._usage.samples(),
             threads=self._usage.threads,

@@ -23,7 +23,7 @@ from tokendyno.data.specs import Target
 from tokendyno.data.store.traces import Samples, Stack, write_samples
 from tokendyno.launch.runtimes.scratch import Scratch
 from tokendyno.measure.profilers.base import NothingToSee, Profiler, last_words
-from tokendyno.measure.profilers.waves import Waves
+from tokendyno.measure.profilers.waves import Waves, input_tokens
 from tokendyno.measure.start import Start
 
 _RATE_HZ = 100  # at more, it falls behind on an engine of several processes
@@ -84,7 +84,7 @@ class PySpy(Profiler):
         if running.result()[0]:
             raise _refusal(said())
 
-        tokens = sum(int(load.output_tokens.sum()) for load in loads)
+        tokens = sum(input_tokens(one) if one.info.pools else int(one.output_tokens.sum()) for one in loads)
         with scratch.file(output) as path:
             write_samples(trace, [Samples(Phase.REQUESTS, tokens, _stacks(path))], _RATE_HZ)
 

@@ -11,14 +11,14 @@ import numpy as np
 
 from tokendyno.common.errors import RunnerError
 from tokendyno.common.progress import Progress
-from tokendyno.data.specs import Workload, longest
 from tokendyno.data.timings import Timings, commonest_error
+from tokendyno.data.workload import Workload, longest
+from tokendyno.measure.load.steps import AT_ONCE
 from tokendyno.measure.start import Start
 from tokendyno.measure.warm_up import patient_deadlines
 
 _MOST_STREAMS = 256
 _STREAMS_AT_A_RATE = 16  # how many such a load has open depends on the engine's speed
-_AT_ONCE = 1e9  # requests a second
 _MOST_OUTPUT_TOKENS = 32  # torch's trace grows by about a megabyte a step
 
 
@@ -28,7 +28,7 @@ def wave_of(workload: Workload, startup_s: float) -> Workload:
         prompts=min(streams, workload.prompts or streams, _MOST_STREAMS),
         output_tokens=min(longest(workload.output_tokens) or _MOST_OUTPUT_TOKENS, _MOST_OUTPUT_TOKENS),
         concurrency=None,
-        rate=_AT_ONCE if workload.replay else None,  # in place of the recorded times
+        rate=AT_ONCE if workload.replay else None,
         replay_speed=None,
         sweep=None,
         duration_s=None,

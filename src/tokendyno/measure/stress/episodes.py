@@ -10,12 +10,11 @@ from itertools import count
 from random import Random
 from typing import NamedTuple
 
+from tokendyno.measure.stress.features import SHAPES
 from tokendyno.measure.stress.requests import RequestWriter, Shape
 from tokendyno.measure.stress.sizing import Size
 from tokendyno.measure.traffic.script import Call, Reader
 
-# What every engine must bear, so none is asked first.
-SHAPES = ("cancel", "stall", "shared_prefix", "block_border", "long_prompt", "long_answer", "context_limit")
 _WIDTHS = (2, 3, 4, 8, 8, 16, 16, 16, 32, 64, 128, 256, 1024)
 _BLOCKS = (16, 16, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192)
 _USUAL_INPUT, _USUAL_OUTPUT = 512, 48

@@ -11,8 +11,10 @@ from tokendyno.measure.traffic.greedy import LIKELIEST, NEARLY_GREEDY
 from tokendyno.measure.traffic.script import Body
 from tokendyno.measure.traffic.words import WORDS
 
+# What every engine must bear, so none is asked first.
+SHAPES = ("cancel", "stall", "shared_prefix", "block_border", "long_prompt", "long_answer", "context_limit")
 # Scripts whose characters take several bytes, and often several tokens.
-_OTHER_SCRIPTS = (
+OTHER_SCRIPTS = (
     "今天的天气很好，我们去河边散步吧。",  # noqa: RUF001
     "駅の近くに新しい本屋ができました。",
     "내일 아침에 다시 이야기합시다.",
@@ -115,7 +117,7 @@ def _required_tool(draft: Draft) -> None:
 
 
 def _other_scripts(draft: Draft) -> None:
-    draft.foreign_text = draft.random.choice(_OTHER_SCRIPTS)
+    draft.foreign_text = draft.random.choice(OTHER_SCRIPTS)
 
 
 def _unstreamed(draft: Draft) -> None:

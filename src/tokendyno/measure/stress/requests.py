@@ -1,5 +1,6 @@
 """Writes the requests of a stress load: each from a length, a set of features and a seed."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection
 from itertools import cycle, islice
 from random import Random
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from tokenizers import Tokenizer
 
 from tokendyno.data.launch import Dialect
-from tokendyno.data.specs import Sampling
+from tokendyno.data.workload import Sampling
 from tokendyno.measure.answers.questions import list_task
 from tokendyno.measure.stress.features import EXCLUDES, FEATURES, Draft
 from tokendyno.measure.traffic.script import Call, Reader, choices_in
@@ -43,10 +44,11 @@ class _Prompt(NamedTuple):
     words: tuple[str, ...] = ()
 
 
-class RequestWriter:
-    def __init__(self, tokenizer: Tokenizer, plain: Dialect, chat: Dialect, ignored: Collection[str]) -> None:
-        """`ignored` are the settings of `Sampling` that the engine has no use for."""
-        self._tokenizer, self.plain, self._chat, self._ignored = tokenizer, plain, chat, ignored
+class RequestWriter(ABC):
+    features: Collection[str]  # that an engine may lack
+
+    def __init__(self, tokenizer: Tokenizer, plain: Dialect) -> None:
+        self._tokenizer, self.plain = tokenizer, plain
         self._writer = Writer(tokenizer)
         self.added: dict[str, int] = {}  # to a prompt by the server, by feature; "" is for a plain request
 
@@ -62,6 +64,20 @@ class RequestWriter:
         added = max(self.added.get(name, 0) for name in ("", *features))
         has_tools = {"tools", "required_tool"} & set(features) and added > self.added.get("chat", 0)
         return added + _TOOLS_VARY_BY if has_tools else added
+
+    @abstractmethod
+    def call(self, random: Random, shape: Shape, wanted: Collection[str] = ()) -> Call: ...
+
+
+class TextWriter(RequestWriter):
+    """For an engine that generates."""
+
+    features = FEATURES
+
+    def __init__(self, tokenizer: Tokenizer, plain: Dialect, chat: Dialect, ignored: Collection[str]) -> None:
+        """`ignored` are the settings of `Sampling` that the engine has no use for."""
+        super().__init__(tokenizer, plain)
+        self._chat, self._ignored = chat, ignored
 
     def call(self, random: Random, shape: Shape, wanted: Collection[str] = ()) -> Call:
         excluded = {other for name in wanted for other in EXCLUDES.get(name, ())}

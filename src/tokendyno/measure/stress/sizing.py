@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tokendyno.engines.limits import LIMIT_PAGES, refuses, told_cache, told_context
 from tokendyno.measure.caller import Caller, Exchange
-from tokendyno.measure.stress.features import FEATURES, IN_CHAT, is_ignored
+from tokendyno.measure.stress.features import IN_CHAT, is_ignored
 from tokendyno.measure.stress.requests import RequestWriter, Shape
 from tokendyno.measure.stress.tally import Tally
 
@@ -54,7 +54,7 @@ class Sizing:
 
     def try_features(self) -> None:
         self._try("")
-        for name in FEATURES:
+        for name in self._writer.features:
             if name in IN_CHAT and "chat" in self.left_out:
                 self.left_out[name] = "it needs chat"
             elif why := self._try(name):

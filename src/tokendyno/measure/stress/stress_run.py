@@ -7,8 +7,8 @@ from time import perf_counter
 from tokendyno.common.progress import Progress
 from tokendyno.data.answers import Answers
 from tokendyno.data.records import Record
-from tokendyno.data.specs import Deadlines
 from tokendyno.data.stress import OpenRequest
+from tokendyno.data.workload import Deadlines, Workload
 from tokendyno.engines import ENGINES
 from tokendyno.engines.limits import CACHE_IS_FULL
 from tokendyno.launch.runtimes.base import Server
@@ -18,9 +18,10 @@ from tokendyno.measure.caller import Caller, EngineStopped, SentLog
 from tokendyno.measure.client import EngineClient
 from tokendyno.measure.monitor.sampler import watch_any_engine
 from tokendyno.measure.stress.episodes import Mix
-from tokendyno.measure.stress.requests import RequestWriter
+from tokendyno.measure.stress.pooled import PooledResults, PooledWriter
+from tokendyno.measure.stress.requests import RequestWriter, TextWriter
 from tokendyno.measure.stress.sizing import Size, Sizing, rounded_down
-from tokendyno.measure.stress.suspects import Suspects
+from tokendyno.measure.stress.suspects import TextResults
 from tokendyno.measure.stress.tally import Tally
 
 # Shares of the duration.
@@ -28,6 +29,14 @@ _STEP = 1 / 20  # about the longest that a request takes
 _MIX_ENDS, _LEAST_MIX = 0.7, 0.4
 _FOLLOWING = 0.16
 _LONG_ANSWER = 256  # tokens
+
+
+def _writer_for(workload: Workload, client: EngineClient) -> RequestWriter:
+    plain = client.dialect_for(workload)
+    if workload.pools:
+        return PooledWriter(client.tokenizer, plain)
+    chat = client.dialect_for(workload.replace(api="chat"))
+    return TextWriter(client.tokenizer, plain, chat, ENGINES[client.target.engine].ignored_sampling)
 
 
 class StressRun:
@@ -40,13 +49,10 @@ class StressRun:
         self._step_s = _STEP * self._seconds
         self.caller = Caller(client, deadlines, self._log)
         self._tally = Tally(self.caller, workload.seed or 0, self._log.zero)
-        plain, chat = client.dialect_for(workload), client.dialect_for(workload.replace(api="chat"))
-        ignored = ENGINES[client.target.engine].ignored_sampling
-        self._writer = RequestWriter(client.tokenizer, plain, chat, ignored)
+        self._writer = _writer_for(workload, client)
         self._sizing = Sizing(self.caller, self._writer, self._tally, self._step_s)
         self._counters = watch_any_engine(server.url, client.headers)
-        self._suspects = Suspects()
-        self._depth: Depth | None = None
+        self._results: TextResults | PooledResults | None = None  # once the questions have been asked
         self._aftermath: AftermathWatch | None = None
         self._open: Sequence[OpenRequest] = ()
         self.was_stopped = False  # the engine died or hung
@@ -91,9 +97,13 @@ class StressRun:
         in_time = rounded_down(size.reading * self._step_s / 4)
         input_tokens = max(min(in_time, size.longest - 16), min(64, size.longest // 2))
         output_tokens = min(rounded_down(size.writing * 2 * self._step_s), _LONG_ANSWER, size.longest // 2)
-        self._depth = Depth(self.caller, self._writer.plain, lists_at_length(input_tokens))
-        self._depth.ask_long(output_tokens)
-        self._depth.ask_far()
+        if self._blank.case.workload.pools:
+            self._results = PooledResults(self.caller, self._writer.plain, lists_at_length(input_tokens))
+            return
+        depth = Depth(self.caller, self._writer.plain, lists_at_length(input_tokens))
+        self._results = TextResults(depth)
+        depth.ask_long(output_tokens)
+        depth.ask_far()
 
     def _send(self, mix: Mix) -> None:
         until = max(self._log.zero + _MIX_ENDS * self._seconds, perf_counter() + _LEAST_MIX * self._seconds)
@@ -103,7 +113,8 @@ class StressRun:
                 episode.calls, episode.streams, gap_s=episode.gap_s, seconds=episode.seconds
             )
             self._tally.count(sent, episode.streams)
-            self._suspects.read(sent)
+            if self._results:
+                self._results.read(sent, episode.streams)
             if perf_counter() + episode.pause_s + self._step_s / 2 > until:
                 return
             time.sleep(episode.pause_s)
@@ -112,9 +123,9 @@ class StressRun:
         self._show("looking for leaks")
         aftermath.seek_leaks(mix.to_repeat())
         aftermath.time_again()
-        if self._depth:
+        if self._results:
             self._show("following the answers")
-            self._depth.follow(self._suspects.others, _FOLLOWING * self._seconds, self._suspects.odd)
+            self._results.ask_again(_FOLLOWING * self._seconds)
         self._tally.count(self.caller.broken)
         self._show("waiting for the engine to be idle")
         aftermath.await_idle()
@@ -139,10 +150,9 @@ class StressRun:
             preemptions=None if preemptions is None else round(preemptions),
             open_at_the_end=self._open,
         )
-        answers = self._depth.answers if self._depth else record.answers
         return record.replace(
             stress=stress,
             sent=self._log.close(),
-            answers=answers and answers.replace(foreign=self._suspects.foreign),
+            answers=self._results.answers if self._results else record.answers,
             aftermath=self._aftermath and self._aftermath.found,
         )

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from itertools import chain, zip_longest
 
 from tokendyno.common.secrets import scrub
+from tokendyno.data.answers import Answers
 from tokendyno.data.timings import GivenAnswer
+from tokendyno.measure.answers.depth import Depth
 from tokendyno.measure.caller import Exchange
 from tokendyno.measure.load.kept_answers import Reservoir, answers_in
 from tokendyno.measure.traffic.greedy import is_checkable
@@ -16,18 +18,20 @@ _LONG = 64
 _ON_COURSE = 2  # words
 _KEPT = 100  # of each kind
 _MOST_FOREIGN = 20
+_Kept = Reservoir[GivenAnswer]
 
 
-class Suspects:
+class TextResults:
     """Where an answer leaves its known course, the model may be at fault, or the engine."""
 
-    def __init__(self) -> None:
+    def __init__(self, depth: Depth) -> None:
+        self._depth = depth
         self._owners: dict[tuple[str, ...], int] = {}  # of each run of words, the line that sent it
-        self._odd_later, self._odd_at_once = Reservoir(_KEPT), Reservoir(_KEPT)
-        self._long, self._short = Reservoir(_KEPT), Reservoir(_KEPT)
-        self.foreign: list[str] = []
+        self._odd_later, self._odd_at_once = _Kept(_KEPT), _Kept(_KEPT)
+        self._long, self._short = _Kept(_KEPT), _Kept(_KEPT)
+        self._foreign: list[str] = []
 
-    def read(self, exchanges: Sequence[Exchange]) -> None:
+    def read(self, exchanges: Sequence[Exchange], streams: int) -> None:
         for one in exchanges:
             self._owners |= dict.fromkeys(_runs(one.call.words), one.line)
         for one in exchanges:
@@ -52,20 +56,20 @@ class Suspects:
     def _seek_foreign(self, exchange: Exchange, answer: GivenAnswer) -> None:
         runs = _runs(re.findall(r"\w+", "".join(answer.chunks)))
         run = next((run for run in runs if self._owners.get(run, exchange.line) != exchange.line), None)
-        if run and len(self.foreign) < _MOST_FOREIGN and " ".join(run) not in str(exchange.call.body):
+        if run and len(self._foreign) < _MOST_FOREIGN and " ".join(run) not in str(exchange.call.body):
             said, owner = scrub(" ".join(run)), self._owners[run]
-            self.foreign.append(f"the answer of {answer.name} has '{said}', which only line {owner} sent")
+            self._foreign.append(f"the answer of {answer.name} has '{said}', which only line {owner} sent")
+
+    def ask_again(self, seconds: float) -> None:
+        odd = _in_turns(self._odd_later, self._odd_at_once)
+        self._depth.follow(_in_turns(self._short, self._long), seconds, odd)
 
     @property
-    def odd(self) -> list[GivenAnswer]:
-        return _in_turns(self._odd_later, self._odd_at_once)
-
-    @property
-    def others(self) -> list[GivenAnswer]:
-        return _in_turns(self._short, self._long)
+    def answers(self) -> Answers:
+        return self._depth.answers.replace(foreign=self._foreign)
 
 
-def _in_turns(one: Reservoir, other: Reservoir) -> list[GivenAnswer]:
+def _in_turns(one: _Kept, other: _Kept) -> list[GivenAnswer]:
     return list(filter(None, chain.from_iterable(zip_longest(one.answers, other.answers))))
 
 

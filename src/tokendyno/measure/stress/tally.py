@@ -7,8 +7,8 @@ from time import perf_counter
 from tokendyno.data.stress import ErrorClass, OpenRequest, RequestError, Stress, gist_of
 from tokendyno.engines.limits import refuses
 from tokendyno.measure.caller import Caller, Exchange
-from tokendyno.measure.stress.features import FEATURES
-from tokendyno.measure.traffic.script import choices_in
+from tokendyno.measure.stress.features import SHAPES
+from tokendyno.measure.traffic.script import choices_in, inputs_in
 from tokendyno.measure.traffic.validity import why_invalid
 
 _MOST_ERRORS = 50  # distinct ones. Further ones are counted as one
@@ -140,7 +140,8 @@ def _why_invalid(exchange: Exchange) -> str | None:
 
 def _may_be_refused(exchange: Exchange) -> bool:
     """A plain request that fits never is."""
-    error, asks_much = exchange.stream.error, {*FEATURES, "context_limit"} & set(exchange.call.features)
+    error, features = exchange.stream.error, exchange.call.features
+    asks_much = any(name == "context_limit" or name not in SHAPES for name in features)
     return bool(error and asks_much and refuses(error, exchange.stream.error_kind))
 
 
@@ -150,7 +151,8 @@ def _was_given_up(exchange: Exchange) -> bool:
 
 
 def _input_tokens(exchange: Exchange) -> int:
-    counted = exchange.stream.input_tokens
+    """Of its longest prompt."""
+    counted = exchange.stream.input_tokens if len(inputs_in(exchange.call.body)) < 2 else 0
     return counted if counted > 0 and choices_in(exchange.call.body) == 1 else exchange.call.input_tokens
 
 

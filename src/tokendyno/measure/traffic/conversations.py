@@ -6,7 +6,7 @@ from itertools import cycle
 from tokenizers import Tokenizer
 
 from tokendyno.data.launch import Dialect
-from tokendyno.data.specs import Sampling, Workload
+from tokendyno.data.workload import Sampling, Workload
 from tokendyno.measure.traffic.prompts import Prompt, call_for, lengths
 from tokendyno.measure.traffic.script import Calls, Script
 from tokendyno.measure.traffic.words import Writer, added_by_the_server

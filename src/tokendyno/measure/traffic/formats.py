@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tokendyno.common.errors import InputError
 from tokendyno.common.text import encodable, open_text
-from tokendyno.data.specs import Api
+from tokendyno.data.workload import Api
 from tokendyno.measure.traffic.file_rows import as_object, csv_rows, json_rows, shown
 from tokendyno.measure.traffic.script import LARGEST_COUNT, LIMIT_FIELDS, Body, Reader
 

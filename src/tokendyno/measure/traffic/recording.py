@@ -19,8 +19,8 @@ from tokenizers import Tokenizer
 
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.common.text import encodable
-from tokendyno.data.specs import Api, Workload, longest
 from tokendyno.data.timings import Times
+from tokendyno.data.workload import Api, Workload, longest
 from tokendyno.measure.traffic.file_rows import NotSent
 from tokendyno.measure.traffic.formats import (
     Content,

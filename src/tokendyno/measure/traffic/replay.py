@@ -11,7 +11,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from tokendyno.data.launch import Dialect
-from tokendyno.data.specs import Sampling, Workload, longest
+from tokendyno.data.workload import Sampling, Workload, longest
 from tokendyno.engines.bodies import NO_PENALTIES, PATHS, WHOLE_VOCABULARY
 from tokendyno.measure.traffic.formats import BLOCK_TOKENS, RecordedConversation, RecordedRequest, TraceRow
 from tokendyno.measure.traffic.prompts import FRESH_TOKENS, Prompt, call_for

@@ -1,6 +1,6 @@
 """What all kinds of traffic come to: conversations, most of them of one request."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Body = dict[str, Any]
@@ -64,6 +64,18 @@ def prompts_in(fields: Mapping[str, Any]) -> int:
     prompt = fields.get("prompt")
     several = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)
     return len(fields["prompt"]) if several and not fields.get("messages") else 1
+
+
+def inputs_in(fields: Mapping[str, Any]) -> list[str]:
+    """The texts to embed or to rank. Empty for a request that generates."""
+    if "prompt" in fields or "messages" in fields:
+        return []
+    given = fields.get("documents") or fields.get("input") or []
+    return [given] if isinstance(given, str) else given
+
+
+def with_inputs(body: Body, inputs: Sequence[str]) -> Body:
+    return body | {"documents" if "query" in body else "input": list(inputs)}
 
 
 def choices_in(fields: Mapping[str, Any]) -> int:

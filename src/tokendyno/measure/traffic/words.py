@@ -11,7 +11,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from tokendyno.common.errors import InputError
-from tokendyno.data.specs import Api
+from tokendyno.data.workload import Api
 from tokendyno.measure.traffic.formats import BLOCK_TOKENS
 
 WORDS = files(__package__).joinpath("words.txt").read_text().split()
@@ -24,7 +24,7 @@ _OPENING_TOKENS = 2  # a block opens with two such pieces: a billion ways
 
 def added_by_the_server(tokenizer: Tokenizer, api: Api) -> int:
     """Tokens, such as BOS, that it puts around a prompt and counts. A chat template's come on top instead."""
-    return 0 if api == "chat" else tokenizer.num_special_tokens_to_add(False)
+    return 0 if api == "chat" else tokenizer.num_special_tokens_to_add(api == "rerank")
 
 
 class Writer:
@@ -36,12 +36,12 @@ class Writer:
         self.words = np.array(single if len(single) >= _ENOUGH_WORDS else WORDS, dtype=object)
         self.reseed(seed)
         # Where a word is always one token, nothing need be encoded, which saves as much CPU as a load takes.
-        trials = (" ".join(self._random.choice(self.words, 1024)) for _ in range(4))
+        trials = (" ".join(self.random.choice(self.words, 1024)) for _ in range(4))
         self._word_is_token = all(self.count(trial) == 1024 for trial in trials)
 
     def reseed(self, seed: str | None) -> None:
-        self._random = np.random.default_rng(None if seed is None else list(seed.encode()))
-        self._openers = self._random.permutation(self.words)
+        self.random = np.random.default_rng(None if seed is None else list(seed.encode()))
+        self._openers = self.random.permutation(self.words)
         self._written = 0
 
     def count(self, text: str) -> int:
@@ -57,7 +57,7 @@ class Writer:
             return after
         lead = f"{after} " if after else ""
         for _ in range(_ATTEMPTS):
-            words = self.words[self._random.integers(len(self.words), size=tokens - after_tokens)]
+            words = self.words[self.random.integers(len(self.words), size=tokens - after_tokens)]
             words[0] = self._openers[self._written % len(self._openers)]
             self._written += 1
             text = lead + " ".join(words.tolist())

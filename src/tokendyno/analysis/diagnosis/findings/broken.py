@@ -5,8 +5,8 @@ from collections import Counter
 
 from tokendyno.analysis.answers.own import MOST_BATCH_NOISE, judge_own
 from tokendyno.analysis.answers.verdict import gravest
-from tokendyno.analysis.delivery import above_limit, below_chunks, chunks, empty, is_miscounted
 from tokendyno.data.answers import Answers, Noise
+from tokendyno.data.delivery import above_limit, below_chunks, chunks, empty, is_miscounted
 from tokendyno.data.records import Record, TensorCount
 from tokendyno.data.verdicts import Finding
 

@@ -1,10 +1,10 @@
 """What the devices report of themselves, and how they are connected."""
 
-from tokendyno.analysis.delivery import is_miscounted
 from tokendyno.analysis.diagnosis.lookups import advice, samples_by_device, share_of_time
 from tokendyno.analysis.metrics import SHORTEST_METERED_S, duration_s, joules_per_token
 from tokendyno.analysis.roofline.shapes import shape_of
 from tokendyno.common.formatting import percent
+from tokendyno.data.delivery import is_miscounted
 from tokendyno.data.evidence import DeviceSample
 from tokendyno.data.records import Record
 from tokendyno.data.verdicts import Finding

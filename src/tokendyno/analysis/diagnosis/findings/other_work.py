@@ -9,9 +9,9 @@ from tokendyno.analysis.metrics import input_tokens, output_tokens
 from tokendyno.analysis.shares import own_counters
 from tokendyno.common.formatting import number, percent
 from tokendyno.data.records import Record
-from tokendyno.data.specs import longest
 from tokendyno.data.timings import completed_in
 from tokendyno.data.verdicts import Finding
+from tokendyno.data.workload import longest
 from tokendyno.engines.base import TEMPLATE_ROOM
 from tokendyno.engines.options import has_dummy_weights
 
@@ -134,11 +134,12 @@ def prompt_length_mismatch(record: Record) -> Finding | None:
     for load in record.loads:
         known = load.ok & (load.input_tokens >= 0)
         asked, counted = load.asked_input[known], load.input_tokens[known]
-        if (load.info.recorded_text or load.turn.any()) and counted.sum() < _LEAST_KEPT * asked.sum():
+        has_more = load.info.recorded_text or bool(record.case.workload.images)
+        if (has_more or load.turn.any()) and counted.sum() < _LEAST_KEPT * asked.sum():
             advice = "check `tokenizer`, and that the server cuts no prompt to fit its context"
             return _judge(asked.mean(), counted.mean(), advice)
         # Tools, images and each further turn add to a prompt what only the server can count.
-        plain = (load.turn[known] == 0) & (not load.info.recorded_text)
+        plain = (load.turn[known] == 0) & (not has_more)
         asked, counted = asked[plain], counted[plain]
         if not plain.any():
             continue

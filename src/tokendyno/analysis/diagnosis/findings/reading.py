@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokendyno.analysis.client_error import ITL, THROUGHPUT, ClientError
-from tokendyno.analysis.delivery import held_back, is_buffered
+from tokendyno.analysis.client_error import ITL, ClientError
+from tokendyno.analysis.engine_metrics import engine_value
 from tokendyno.common.formatting import duration, number, percent
 from tokendyno.data.catalog import LATENCIES, label
+from tokendyno.data.delivery import held_back, is_buffered
 from tokendyno.data.records import Record
 from tokendyno.data.timings import completed_in
 from tokendyno.data.verdicts import Finding
@@ -41,7 +42,9 @@ def client_limited(record: Record) -> Finding | None:
 def client_lag(record: Record) -> Finding | None:
     """It fell behind, but every gated number is right."""
     others = [f"{name}.p50" for name in LATENCIES]
-    if client_limited(record) or not (message := _put_off(record, [THROUGHPUT, *others])):
+    if client_limited(record) or not (
+        message := _put_off(record, [record.case.workload.headline[0], *others])
+    ):
         return None
     left_out = "ITL is left out, and " if _put_off(record, [f"{ITL}.p50"]) else ""
     return Finding(
@@ -50,7 +53,7 @@ def client_lag(record: Record) -> Finding | None:
 
 
 def _put_off(record: Record, metrics: Sequence[str]) -> str | None:
-    for load in record.loads:
+    for load in record.telling_loads:
         error, tolerance_of = ClientError(load), record.case.policy.tolerance_of
         if evidence := {metric: why for metric in metrics if (why := error.of(metric, tolerance_of(metric)))}:
             busy = f"it used {percent(load.info.client.cores)} of a core"
@@ -86,6 +89,19 @@ def hidden_reasoning(record: Record) -> Finding | None:
                 advice="have the server stream its reasoning, or judge the wait by `e2e_ms`",
             )
     return None
+
+
+def unread_metric(record: Record) -> Finding | None:
+    """A number that the matrix names on the engine's own page could not be read."""
+    found = {metric: engine_value(record, metric) for metric in record.case.policy.engine_metrics}
+    reasons = [f"{label(metric)}: {why}" for metric, why in found.items() if isinstance(why, str)]
+    if not (reasons and record.loads) or record.crash:
+        return None
+    return Finding(
+        kind="unread_metric",
+        message=f"the engine's /metrics page gave no value for {'; '.join(reasons)}",
+        advice="check the name against that page; a new build may have renamed it",
+    )
 
 
 def estimated_tokens(record: Record) -> Finding | None:

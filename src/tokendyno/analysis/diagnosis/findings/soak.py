@@ -135,10 +135,11 @@ def throughput_decay(record: Record) -> Finding | None:
 
 
 def _decay(load: Timings) -> str | None:
-    good = load.ok & np.isfinite(load.sent + load.last) & (load.output_tokens > 0)
+    kind, counts = ("input", load.asked_input) if load.info.pools else ("output", load.output_tokens)
+    good = load.ok & np.isfinite(load.sent + load.last) & (counts > 0)
     if not good.any():
         return None
-    sent, last, tokens = load.sent[good], load.last[good], load.output_tokens[good]
+    sent, last, tokens = load.sent[good], load.last[good], counts[good]
     lifetimes = np.maximum(last - sent, 1e-9)
     # Between the ramp-up and the last send, the load is level.
     edges = np.linspace(last.min(), sent.max(), _SPEED_PARTS + 1)
@@ -154,5 +155,5 @@ def _decay(load: Timings) -> str | None:
     fall = percent(1 - delivered[-1] / delivered[0])
     early, late = number(delivered[0] / part_s), number(delivered[-1] / part_s)
     return (
-        f"output tokens/s fell by {fall}, from {early} in the first third of the soak to {late} in the last"
+        f"{kind} tokens/s fell by {fall}, from {early} in the first third of the soak to {late} in the last"
     )

@@ -51,7 +51,9 @@ def features_left_out(record: Record) -> Finding | None:
 
 def cache_not_filled(record: Record) -> Finding | None:
     stress = record.stress
-    if not stress or record.crash or stress.preemptions or (stress.cache_share or 0) >= _FULL:
+    if not stress or record.crash or record.case.workload.pools:
+        return None
+    if stress.preemptions or (stress.cache_share or 0) >= _FULL:
         return None
     if stress.cache_share is None:
         message = "the load may never have filled the KV cache, whose size the engine does not tell"

@@ -1,4 +1,4 @@
-"""Whether a load's counts and chunk times can be believed. What cannot gives no number."""
+"""Each request's latencies, and whether its counts and chunk times can be believed. What cannot has none."""
 
 from typing import NamedTuple
 
@@ -69,6 +69,26 @@ def held_back(timings: Timings) -> Flags:
 
 def is_buffered(timings: Timings) -> bool:
     return bool(2 * held_back(timings).sum() > timings.ok.sum())
+
+
+def ttft_ms(timings: Timings) -> Times:
+    """NaN where the request failed or the value is undefined, as in the next two."""
+    defined = timings.ok & (timings.hidden_tokens == 0) & (not timings.info.pools)
+    return np.where(defined, 1e3 * (timings.first - timings.sent), np.nan)
+
+
+def e2e_ms(timings: Timings) -> Times:
+    return np.where(timings.ok, 1e3 * (timings.last - timings.sent), np.nan)
+
+
+def tpot_ms(timings: Timings) -> Times:
+    """Each choice is timed from its own first token to its own last, and a request's choices are pooled."""
+    each, requests = choices(timings), timings.ok.size
+    decode_s = np.bincount(each.request, each.last - each.first, requests)
+    gaps = timings.output_tokens - timings.hidden_tokens - np.bincount(each.request, minlength=requests)
+    defined = timings.ok & (gaps > 0) & (decode_s > 0)
+    defined &= not (is_miscounted(timings) or is_buffered(timings))
+    return np.where(defined, 1e3 * decode_s / np.maximum(gaps, 1), np.nan)
 
 
 def _with_slack(tokens: Counts) -> Counts:
