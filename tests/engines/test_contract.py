@@ -12,7 +12,7 @@ from tokendyno.common.progress import Progress
 from tokendyno.data.evidence import Counter, Facts, Gauge
 from tokendyno.data.launch import Site
 from tokendyno.data.specs import Demand, Hardware
-from tokendyno.data.workload import Range, Sampling
+from tokendyno.data.workload import POOLING, Range, Sampling
 from tokendyno.engines import ENGINES
 from tokendyno.engines.logs.scan import matching
 from tokendyno.launch.models.weights import Weights

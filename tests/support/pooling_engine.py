@@ -10,8 +10,8 @@ import scripted_engine
 from scripted_engine import reply
 
 FAULTS = (
-    "none", "rounding", "first_word", "unnormalized", "cut", "same", "random", "zeros", "nan", "short", "swapped",
-    "late_in_a_batch", "when_busy", "ascending", "dies_in_a_large_batch",
+    "none", "rounding", "first_word", "unnormalized", "cut", "same", "random", "zeros", "nan", "short",
+    "swapped", "late_in_a_batch", "when_busy", "ascending", "dies_in_a_large_batch",
 )  # fmt: skip
 DIMENSIONS, CONTEXT = 48, 256
 state = {"open": 0}
