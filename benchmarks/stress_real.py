@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.targets import report
 from tests.support import stressed
 
-# Each was also reproduced by a plain script. docs/stress.md describes them.
+# Each was also reproduced by a plain script. benchmarks/README.md and docs/engines.md describe them.
 OWN_BUGS = {
     "ollama": ("leaks open files", "without a finish reason"),
     "llamacpp": ("Failed to parse input", "not what the idle engine goes on with"),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tokendyno.common.text import common_length
 from tokendyno.data.answers import Noise, Replies, Reply
 
-# Set between the harmless and the harmful changes that docs/answers.md lists.
+# Set between the harmless and the harmful changes that benchmarks/README.md lists.
 WARN_DISTANCE, WRONG_DISTANCE = 0.08, 0.2
 WARN_PARTING, WRONG_PARTING = 0.04, 0.1  # the rate must be above these with 99.5% confidence
 _Z = 2.58

@@ -1,4 +1,8 @@
-"""The three kinds of noise: between the rounds of a start, between starts, and between nights."""
+"""The three kinds of noise: between the rounds of a start, between starts, and between nights.
+
+One start is one sample, because its requests and rounds share a memory layout, tuned kernels and clocks.
+Noise is taken to be proportional to the value, which is why the gate works in logarithms.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
