@@ -26,7 +26,7 @@ test-real: $(VENV)/.dev
 	$(BIN)/pytest -m "real and not slow and not waiting" $(ARGS)
 
 # For a GPU host that has torch and no network: `make gpu-wheels` elsewhere, then `make test-gpu` there.
-# docs/hardware.md describes the parts and these variables.
+# CONTRIBUTING.md describes the parts and these variables.
 WHEELS ?= wheels
 HOST_PYTHON ?= 3.12
 HOST_ARCH ?= x86_64

@@ -259,6 +259,7 @@ class Vllm(Engine):
         if "_kv_blocks" in seen and "kv_capacity_tokens" not in seen:
             page = pages.get("/metrics", "")
             size = re.search(r'vllm:cache_config_info\{.*?\bblock_size="(\d{1,6})"', page)
+            # Where the size of a block is not told, it is taken to be the default.
             told["kv_capacity_tokens"] = int(seen["_kv_blocks"]) * (int(size[1]) if size else 16)
         return told
 

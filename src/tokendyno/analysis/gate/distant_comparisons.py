@@ -1,6 +1,8 @@
 """Claims between cases on different runners, which cannot be started again in turns.
 
 Their baselines say how far tonight's starts can be trusted, and each further night is one more sample.
+On quiet runners, a shortfall within that noise fails after four nights in a row. Without baselines, one
+night is enough only if the claim is out by a factor of about 1.6.
 """
 
 import math
