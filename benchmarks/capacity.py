@@ -77,11 +77,11 @@ def on_llamacpp(folder):
         "hardware": "cpu",
         "workloads": ["capacity"],
     }
-    load = {"input_tokens": 8, "output_tokens": 16, "sweep": {"concurrency": "auto"}}
-    load["goodput"] = {"ttft_ms": 400, "tpot_ms": 100}
+    load = {"input_tokens": 8, "output_tokens": 32, "sweep": {"concurrency": "auto"}}
+    load["goodput"] = {"ttft_ms": 600, "tpot_ms": 100}
     hardware = {"cpu": {"accelerator": "cpu", "price_per_hour": 0.1}}
     project.write({"smol": target}, {"capacity": load}, hardware=hardware)
-    variants = ["--args=--parallel 2", "--args=--parallel 4", "--args=--parallel 4 --threads 1"]
+    variants = ["--args=--parallel 2", "--args=--parallel 4", "--args=--parallel 8"]
     began = time.monotonic()
     print(project.tokendyno("ab", *variants, "--json", "ab.json"), f"{time.monotonic() - began:.0f} s")
     ranking = json.loads((project.folder / "ab.json").read_text())

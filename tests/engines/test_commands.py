@@ -376,7 +376,7 @@ RERANK = EMBED.replace(api="rerank", input_tokens=64)
     ],
 )
 def test_a_target_that_does_not_generate_is_told_so_before_a_start(engine, fields, said):
-    with pytest.raises(InputError, match=f"does not generate with {said}\n.*`api: embeddings`"):
+    with pytest.raises(InputError, match=f"is given {said}, .* does not generate\n.*`api: embeddings`"):
         ENGINES[engine].check(target(engine, **fields), [factories.workload()])
     ENGINES[engine].check(target(engine, **fields), [EMBED])
 
@@ -385,6 +385,8 @@ def test_one_start_serves_one_kind_unless_the_engine_can_do_more():
     ENGINES["vllm"].check(target("vllm", args=("--runner", "generate")), [factories.workload()])
     ENGINES["vllm"].check(target("vllm"), [EMBED, RERANK])
     ENGINES["vllm"].check(target("vllm", url="http://127.0.0.1:1"), [EMBED, factories.workload()])
+    both = target("llamacpp", model="m.gguf", args=("--embeddings",))
+    ENGINES["llamacpp"].check(both, [EMBED, factories.workload()])
     for engine, workloads, problem in (
         ("vllm", [EMBED, factories.workload()], "cannot generate and pool"),
         ("llamacpp", [EMBED, RERANK], "cannot embed and rerank"),

@@ -60,6 +60,8 @@ async def generate(options, writer, body, _):
     lengths = [len(f"{body.get('query', '')} {text}".split()) for text in texts]
     if max(lengths) > CONTEXT:
         return await reply(writer, 400, {"error": "the input is too long"})
+    if options.needs and options.needs not in body:
+        return await reply(writer, 422, {"error": "a field is missing"})
     if options.fault == "dies_in_a_large_batch" and len(texts) > 32:
         options.crash_after = 0
         await scripted_engine.generate(options, writer, body, 1)
@@ -75,5 +77,6 @@ async def generate(options, writer, body, _):
 if __name__ == "__main__":
     parser = scripted_engine.make_parser()
     parser.add_argument("--fault", choices=FAULTS, default="none")
+    parser.add_argument("--needs", help="a field of each request")
     parser.set_defaults(ttft_ms=10, itl_ms=0)
     scripted_engine.main(parser.parse_args(), generate)

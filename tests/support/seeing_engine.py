@@ -34,7 +34,7 @@ def about(url, question, fault):
     covered = (pixels == centre).all(axis=2).sum() / min(pixels.shape[:2]) ** 2
     seen = colour if "color" in question else SHAPES[min(SHAPES, key=lambda share: abs(share - covered))]
     return {
-        "thinks": [*["hmm"] * 40, seen],
+        "thinks": [colour, *["hmm"] * 40, seen],
         "reads_only": [f"page{zlib.crc32(bytes(centre))}"],
         "ignores": ["red"],
         "nonsense": [f"zq{random.randrange(10**6)}"],
@@ -67,8 +67,9 @@ async def generate(options, writer, body, number):
     for word in words:
         send(writer, {"choices": [{"delta": {"content": f" {word}"}}]})
         await asyncio.sleep(0.001)
+    ending = "length" if len(words) == body["max_tokens"] else "stop"
     usage = {"prompt_tokens": len(question.split()) + 300, "completion_tokens": len(words)}
-    send(writer, {"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage})
+    send(writer, {"choices": [{"delta": {}, "finish_reason": ending}], "usage": usage})
     writer.write(b"0\r\n\r\n")
     return await writer.drain()
 

@@ -10,11 +10,11 @@ from tokendyno.analysis import shares
 from tokendyno.analysis.client_error import ITL, ClientError
 from tokendyno.analysis.engine_metrics import engine_value
 from tokendyno.data.capacity import broke_off, good_requests
-from tokendyno.data.catalog import COST, METRICS, STATISTICS
+from tokendyno.data.catalog import COST, METRICS, OF_A_SEARCH, STATISTICS
 from tokendyno.data.delivery import choices, e2e_ms, is_buffered, is_miscounted, tpot_ms, ttft_ms
 from tokendyno.data.evidence import Counter, DeviceSample, Evidence
 from tokendyno.data.records import Record
-from tokendyno.data.timings import Times, Timings
+from tokendyno.data.timings import Counts, Times, Timings
 from tokendyno.data.verdicts import Values
 from tokendyno.data.workload import Goodput
 
@@ -51,13 +51,13 @@ def values(record: Record) -> Values:
 
 
 def _capacity_values(record: Record) -> Values:
-    if record.case.workload.searches and broke_off(record.loads):
+    best, searches = record.capacity.best, record.case.workload.searches
+    if searches and (broke_off(record.loads) or (best and not best.strain)):  # or no limit could be checked
         return {}
-    best = record.capacity.best
-    return {
-        "highest_good_load": float(best.size) if best else 0.0,
-        "good_tokens_per_s": tokens_per_s(best.load) if best else 0.0,
-    }
+    if not best:
+        return dict.fromkeys(OF_A_SEARCH, 0.0)
+    speed = steady_tokens_per_s(best.load) if searches else tokens_per_s(best.load)
+    return {"highest_good_load": float(best.size), "good_tokens_per_s": speed}
 
 
 def _cost(record: Record, found: Values) -> float | None:
@@ -106,9 +106,8 @@ def load_values(timings: Timings, goodput: Goodput | None = None, gated: Sequenc
 
 
 def input_tokens(timings: Timings) -> int:
-    """Of successful requests, like the next. Where the server gave no count, the length that was sent."""
-    counts = np.where(timings.input_tokens >= 0, timings.input_tokens, timings.asked_input)
-    return int(counts[timings.ok].sum())
+    """Of successful requests, like the next."""
+    return int(_input_counts(timings)[timings.ok].sum())
 
 
 def output_tokens(timings: Timings) -> int:
@@ -125,6 +124,20 @@ def tokens_per_s(timings: Timings) -> float | None:
     return served_tokens(timings) / seconds if seconds and not is_miscounted(timings) else None
 
 
+def steady_tokens_per_s(timings: Timings) -> float | None:
+    """From the first answer to the last request. Much of a short load is filling and draining."""
+    whole, served = tokens_per_s(timings), timings.ok & (timings.last > timings.sent)
+    if not (whole and served.any()):
+        return whole
+    sent, last = timings.sent[served], timings.last[served]
+    begin, end = last.min(), np.nanmax(timings.sent)
+    if end - begin < np.median(last - sent) / 2:
+        return whole
+    counts = _input_counts(timings) if timings.info.pools else timings.output_tokens
+    within = (np.clip(last, begin, end) - np.clip(sent, begin, end)) / (last - sent)
+    return float((counts[served] * within).sum() / (end - begin))
+
+
 def duration_s(timings: Timings) -> float | None:
     """From the first write to the last token. None unless a successful request had a token."""
     if not _known(timings.last[timings.ok]).size:
@@ -139,6 +152,11 @@ def summarize(latencies: NDArray[np.floating[Any]]) -> Values:
     mean = latencies.mean(dtype=np.float64)
     percentiles = np.percentile(latencies, [int(name[1:]) for name in STATISTICS[1:]], overwrite_input=True)
     return dict(zip(STATISTICS, map(float, (mean, *percentiles)), strict=True))
+
+
+def _input_counts(timings: Timings) -> Counts:
+    """Where the server gave no count, the length that was sent."""
+    return np.where(timings.input_tokens >= 0, timings.input_tokens, timings.asked_input)
 
 
 def _known(numbers: Times) -> Times:

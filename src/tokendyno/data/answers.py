@@ -93,7 +93,7 @@ class Answers(Spec):
     followed: tuple[Followed, ...] | None = None  # None where that is not done
     foreign: tuple[str, ...] = ()  # answers that hold another request's words, each as a sentence
     pictures: IfSet[Replies] = ()  # about generated pictures, one at a time
-    pictures_at_first: IfSet[Replies] = ()  # the same, where none was right and so more tokens were granted
+    pictures_at_first: IfSet[Replies] = ()  # the same, where they were asked again with more tokens
     pictures_loaded: IfSet[Replies] = ()  # among the workload's requests
     unsorted: IfSet[bool] = False  # a ranking did not come best first
     streams: int = 1  # of embeddings and rankings, the inputs of all open requests

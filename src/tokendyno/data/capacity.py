@@ -12,6 +12,7 @@ from tokendyno.data.workload import Goodput, Workload
 
 FAILED, BEHIND = "failed", "behind"  # what may hold a load back, besides a limit
 _MOST_BEHIND = 0.05  # seconds that the latency may grow in each second of a rate
+_SURE = 4  # standard errors of that growth
 
 
 class Step(NamedTuple):
@@ -75,14 +76,19 @@ def _step(load: Timings, workload: Workload) -> Step:
 
 def _falling_behind(load: Timings) -> float:
     """Above the engine's pace a queue grows without end, and only a short load stays within a limit."""
-    order = np.argsort(load.sent[load.ok])
-    sent, waited = load.sent[load.ok][order], (load.last - load.sent)[load.ok][order]
-    tenth = len(sent) // 10
+    served = np.flatnonzero(load.ok & ~np.isnan(load.first))
+    served = served[np.argsort(load.sent[served])]
+    tenth = len(served) // 10
     if not tenth:
         return 0
+    # As if all answers had one length, or long ones at the end would look like a queue.
+    gaps = np.maximum(load.output_tokens[served] - 1, 1)
+    latency_s = (load.first - load.sent)[served] + (load.last - load.first)[served] * np.median(gaps) / gaps
     early, late = slice(2 * tenth, 5 * tenth), slice(-3 * tenth, None)
-    between_s = float(np.median(sent[late]) - np.median(sent[early]))
-    return float((np.median(waited[late]) - np.median(waited[early])) / max(between_s, 1e-9) / _MOST_BEHIND)
+    grown_s = float(np.median(latency_s[late]) - np.median(latency_s[early]))
+    error_s = math.sqrt((latency_s[early].var() + latency_s[late].var()) / (3 * tenth))
+    between_s = float(np.median(load.sent[served][late]) - np.median(load.sent[served][early]))
+    return grown_s / max(_MOST_BEHIND * between_s, _SURE * error_s, 1e-9)
 
 
 def capacity_of(steps: Sequence[Step]) -> Capacity:

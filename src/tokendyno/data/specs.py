@@ -258,6 +258,8 @@ class Case(Spec):
             raise InputError(lacks, f"give the hardware {self.target.hardware.name} a `price_per_hour`")
         if metric in OF_A_SEARCH and not (workload.sweep and workload.goodput):
             raise InputError(lacks, "give its workload `goodput` and `sweep: {concurrency: auto}`")
+        if workload.searches and (own := engine_metric(metric)) and own.name.endswith("_total"):
+            raise InputError(f"{lacks}, since the loads of a search vary", "judge it under a fixed load")
         if workload.pools and metric.startswith(_OF_GENERATION):
             raise InputError(f"{lacks}, since it generates nothing", f"use {' and '.join(OF_POOLING)}")
 

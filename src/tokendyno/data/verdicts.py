@@ -36,6 +36,7 @@ Values = dict[str, float | None]  # by the names in catalog.METRICS
 _NOT_OF_THE_OUTPUT = (
     "warm_up_failed",
     "nothing_served",
+    "shed_below_capacity",
     "memory_leak",
     "left_running",
     "left_failing",

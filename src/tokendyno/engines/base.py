@@ -287,12 +287,12 @@ class Engine(ABC):
     def _check_kind(self, target: Target, workloads: Sequence[Workload]) -> None:
         if all(workload.pools for workload in workloads):
             return
-        remedy = "give its workloads `api: embeddings` or `api: rerank`"
+        remedy = "give its workloads `api: embeddings` or `api: rerank`, or take that option out"
         for option, values in self.pooling_options.items():
             value = given(target, option)
             if value is not None and (value in values if values else value.lower() not in _OFF):
                 said = " ".join(filter(None, (given_as(target, option), value if values else "")))
-                refuse(target, f"does not generate with {said}", remedy)
+                refuse(target, f"is given {said}, which is for a server that does not generate", remedy)
         if self.pooling_options and not target.url and any(workload.pools for workload in workloads):
             refuse(target, "cannot generate and pool in one start", "give each kind a target of its own")
 

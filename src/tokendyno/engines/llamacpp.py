@@ -135,8 +135,10 @@ class LlamaCpp(GgufEngine):
         return result if result.requests == workload.prompts else None
 
     def _check_kind(self, target: Target, workloads: Sequence[Workload]) -> None:
-        super()._check_kind(target, workloads)
-        if {workload.api for workload in workloads} >= set(POOLING) and not target.url:
+        apis = {workload.api for workload in workloads}
+        if "embeddings" not in apis or given(target, _EMBEDDINGS) is None:  # recent builds can then do both
+            super()._check_kind(target, workloads)
+        if apis >= set(POOLING) and not target.url:
             refuse(target, "cannot embed and rerank in one start", "give each a target of its own")
 
     def _told(self, pages: Mapping[str, str], seen: Mapping[str, str]) -> Mapping[str, object]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokendyno.common.errors import InputError
-from tokendyno.data.catalog import COST
+from tokendyno.data.catalog import OF_A_SEARCH
 from tokendyno.data.redaction import hidden_address
 from tokendyno.data.specs import Case, Hardware, Policy
 from tokendyno.data.workload import Workload
@@ -172,7 +172,7 @@ def _check_metrics(case: Case, settings: Node) -> None:
         return
     try:
         for metric in case.policy.judged:
-            if case.workload.pools or metric == COST:
+            if metric not in OF_A_SEARCH:
                 case.check_has(metric)
     except InputError as error:
         raise settings.key_place.error(error.problem, error.remedy) from None

@@ -188,12 +188,9 @@ class Caller:
         last = max(self.latest, key=lambda exchange: exchange.ended, default=None)
         if not (last and last.stream.error) or last.stream.error_kind.of_the_form:
             return False
-        until = perf_counter() + self.deadlines.progress_s  # it may shed until cancelled work is done
-        while refusal := self.client.lasting_refusal(self.deadlines.progress_s):
-            if not refusal.passing or perf_counter() > until or self.client.abort():
-                self.stalled = refusal.silent
-                return True
-        return False
+        refusal = self.client.refusal_after_overload(self.deadlines.progress_s)
+        self.stalled = bool(refusal and refusal.silent)
+        return bool(refusal)
 
 
 def _merely_slow(requests: Sequence[Request]) -> list[Request]:

@@ -64,6 +64,10 @@ def _from_environment(name: str, need: str) -> str:
     return value
 
 
+def _complains(timings: Timings) -> bool:
+    return any(error.status in (400, 422) for error in timings.info.error_kinds.values())
+
+
 class Refusal(NamedTuple):
     """Why an engine gave no answer."""
 
@@ -130,6 +134,14 @@ class EngineClient:
     def lasting_refusal(self, limit_s: float) -> Refusal | None:
         return self._patiently(lambda: self.refusal(limit_s))
 
+    def refusal_after_overload(self, limit_s: float) -> Refusal | None:
+        """It may go on shedding until its queue, or a gateway's quota, has recovered."""
+        until = time.monotonic() + limit_s
+        while (refusal := self.lasting_refusal(limit_s)) and refusal.passing:
+            if time.monotonic() > until or self.abort():
+                break
+        return refusal
+
     def send(
         self,
         workload: Workload,
@@ -140,7 +152,8 @@ class EngineClient:
     ) -> tuple[Timings, ...]:
         workload = self._with_time_to_admit(workload)
         send = partial(self._send, workload=workload, progress=progress, label=label, among=among, seed=seed)
-        send = partial(send, cache_used=self._used_cache(workload))
+        recover = partial(self.refusal_after_overload, workload.deadlines.progress_s)
+        send = partial(send, cache_used=self._used_cache(workload), recover=recover)
         return send(self.dialect_for(workload)) if self.probes else self._in_any_form(workload, send)
 
     def _in_any_form(
@@ -213,7 +226,9 @@ class EngineClient:
         deadlines = Deadlines(progress_s=max(1, limit_s), total_s=max(1, limit_s))
         tiny = Workload(prompts=1, input_tokens=8, output_tokens=2, deadlines=deadlines)
         (timings,) = self._send(dialect, tiny)
-        if timings.ok.all():
+        # It may want a field that only the workloads have, such as `input_type`. If not, they will fail.
+        wants_more = dialect.api == self.target.demand.pooling and _complains(timings)
+        if timings.ok.all() or wants_more:
             self._taken[dialect.form] = True
             self.working = self.working or dialect
             return None

@@ -119,13 +119,8 @@ def _does_not(target: Target) -> str:
 
 def _check_kind(client: EngineClient, refusal: Refusal | None) -> None:
     """A sound server of another kind than its workloads has not crashed."""
-    if (
-        refusal
-        and refusal.error.status
-        and not refusal.passing
-        and (api := client.other_api(_URL_PATIENCE_S))
-    ):
-        problem = f"{client.target.id} {_does_not(client.target)}, but its {api} API works"
+    if refusal and refusal.error.of_the_form and (api := client.other_api(_URL_PATIENCE_S)):
+        problem = f"{client.target.id} {_does_not(client.target)} ({refusal.reason}), but its {api} API works"
         raise InputError(problem, f"give it workloads with `api: {api}`, or check its `model` and `args`")
 
 

@@ -72,6 +72,15 @@ def test_the_gate_shows_steps_as_a_race_does(stored, shown):
     assert (verdict.baseline, verdict.change, verdict.value) == (*shown, 8)
 
 
+def test_variants_that_carry_the_same_load_tie_after_three_passes():
+    race = Race(case(), "highest_good_load", ["a", "b"])
+    for weakest in (1, 2, 1):
+        loads = {"current": weakest, "a": 16, "b": 16}
+        race.add({name: sample({"highest_good_load": loads[name]}) for name in race.running})
+    assert (race.running, bool(race.need())) == (["a", "b"], False)
+    assert "the same within 5% for a, b" in race.winner().reason
+
+
 def test_a_tie_is_told_from_too_much_noise():
     rates = {"current": 100, "a": 100}
     assert "the same within 5%" in raced(rates).winner()[1]

@@ -36,7 +36,7 @@ def test_capacity_is_found_priced_and_gated(dyno_project):
     write(dyno_project, "--slots=4")
     values = run(dyno_project, "--accept")["metrics"]
     assert values["highest_good_load"] == 4
-    assert values["good_tokens_per_s"] == values["output_tokens_per_s"] == pytest.approx(30, rel=0.25)
+    assert values["good_tokens_per_s"] == pytest.approx(32, rel=0.25)
     assert values["cost_per_million_tokens"] == pytest.approx(1000 / values["good_tokens_per_s"])
     assert values["ttft_ms.p50"] < 300
     assert "cost/1M tokens" in dyno_project.output
@@ -55,6 +55,18 @@ def test_shedding_under_overload_is_the_limit_and_breaking_is_a_fault(dyno_proje
     assert (case["outcome"], case["metrics"]["highest_good_load"]) == ("failed", None)
 
 
+def test_shedding_far_below_the_capacity_is_a_fault(dyno_project):
+    write(dyno_project, "--fail-every=17", sweep={"concurrency": "auto", "up_to": 16})
+    assert "which is within the capacity" in run(dyno_project, expect=1)["reason"]
+
+
+def test_a_limit_on_tpot_alone_ends_once_requests_only_queue(dyno_project):
+    write(dyno_project, "--slots=4", "--itl-ms=50", goodput={"tpot_ms": 900})
+    case = run(dyno_project)
+    assert case["metrics"]["highest_good_load"] <= 64
+    assert "add `goodput.ttft_ms`" in dyno_project.output
+
+
 def test_a_limit_that_is_never_reached_or_never_met_is_said(dyno_project):
     write(dyno_project, sweep={"concurrency": "auto", "up_to": 10})
     case = run(dyno_project)
@@ -62,8 +74,8 @@ def test_a_limit_that_is_never_reached_or_never_met_is_said(dyno_project):
     write(dyno_project, sweep={"concurrency": [2, 4]}, prompts=4)
     assert "limit_not_reached" in kinds(run(dyno_project))
     write(dyno_project, goodput={"ttft_ms": 5})
-    case = run(dyno_project, "--accept", expect=4)
-    assert "no_good_load" in kinds(case)
+    case = run(dyno_project, "--accept", "--strict", expect=3)
+    assert (case["outcome"], "no_good_load" in kinds(case)) == ("inconclusive", True)
     assert (case["metrics"]["highest_good_load"], case["metrics"]["cost_per_million_tokens"]) == (0, None)
     assert not list(dyno_project.folder.glob("baselines/**/*.json"))
 
@@ -95,6 +107,6 @@ def test_a_new_price_is_no_regression_and_stays_out_of_a_bundle(dyno_project):
     with zipfile.ZipFile(dyno_project.folder / "bundle.zip") as bundle:
         texts = [bundle.read(name).decode() for name in bundle.namelist()]
     assert not any(
-        "per_million" in text or "1M tokens" in text or "a million" in text or "price" in text
+        "per_million" in text or "1M tokens" in text or "a million" in text or "price_per" in text
         for text in texts
     )

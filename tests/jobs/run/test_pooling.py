@@ -10,6 +10,7 @@ WORKLOADS = {
     "embed": LOAD | {"api": "embeddings"},
     "rank": LOAD | {"api": "rerank"},
     "small": LOAD | {"api": "embeddings", "batch": 2},
+    "typed": LOAD | {"api": "embeddings", "sampling": {"extra": {"input_type": "query"}}},
     "stress": {"stress": True, "api": "embeddings", "duration_s": 6, "seed": 1},
     "stress-rank": {"stress": True, "api": "rerank", "duration_s": 6, "seed": 1},
 }
@@ -58,6 +59,15 @@ def test_what_is_wrong_in_itself_is_red_with_no_baseline(dyno_project, fault, wh
     assert why in dyno_project.output
 
 
+def test_the_workloads_own_fields_go_into_the_questions(dyno_project):
+    assert (
+        "against alone"
+        in run(dyno_project, "typed", "none", server=["--needs=input_type"])["answers_checked"]
+    )
+    run(dyno_project, "embed", "none", server=["--needs=input_type"], expect=1)
+    assert "a field is missing" in dyno_project.output
+
+
 def test_a_slowdown_is_regressed_in_every_front_end(dyno_project):
     run(dyno_project, "small", "none", "--accept")
     assert run(dyno_project, "small", "none", expect=1, server=["--ttft-ms=150"])["outcome"] == "regressed"
@@ -69,7 +79,7 @@ def test_a_slowdown_is_regressed_in_every_front_end(dyno_project):
         in (dyno_project.folder / "page.md").read_text()
     )
     assert "input tokens/s" in (dyno_project.folder / "page.html").read_text()
-    assert "end-to-end p50" in dyno_project.tokendyno("compare", "baselines", "results", expect=1)
+    assert "end-to-end p50" in dyno_project.tokendyno("compare", "baselines", "results", expect=3)
     assert "REGRESSED" in dyno_project.pytest(expect=1)
 
 
@@ -96,7 +106,7 @@ def test_the_stress_load_finds_what_small_batches_miss(dyno_project, fault, outc
 
 def test_a_sound_server_of_the_other_kind_has_not_crashed(dyno_project):
     case = run(dyno_project, "chat", "none", expect=2)
-    assert "does not generate, but its embeddings API works" in case["reason"]
+    assert "does not generate (HTTP 404: Not Found), but its embeddings API works" in case["reason"]
     assert "`api: embeddings`" in case["next_steps"][0]
 
 

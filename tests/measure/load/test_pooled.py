@@ -63,3 +63,10 @@ def test_a_reply_that_cannot_be_used_fails_its_request(request_body, reply, erro
     stream = read(request_body, reply)
     assert error in stream.error
     assert not stream.times
+
+
+def test_an_error_never_quotes_the_documents_that_a_reply_repeats():
+    result = {"index": 0, "document": {"text": "private"}, "relevance_score": float("nan")}
+    assert [read(RANK, reply).error for reply in ({"results": [result]}, [result])] == [
+        "the reply holds NaN"
+    ] * 2

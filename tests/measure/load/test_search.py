@@ -1,11 +1,15 @@
 """Which loads a search chooses, on latencies that are given as a function of the load."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from tokendyno.data.capacity import Step, capacity_of
+from tests.analysis.diagnosis.made_records import batched
+from tokendyno.analysis.metrics import steady_tokens_per_s
+from tokendyno.data.capacity import Step, capacity_of, steps_in
+from tokendyno.data.workload import Workload
 from tokendyno.measure.load.steps import MOST_LOADS, next_size
 
 # The strain of a load, by its share of the capacity.
@@ -50,3 +54,30 @@ def test_it_stays_within_its_bounds():
     assert searched(lambda _: 0.5) == (4096, 6)
     assert searched(lambda _: 2) == (0, 2)
     assert searched(lambda _: 2, 0.5, whole=False) == (0, 3)
+
+
+def at_a_rate(lengths, growth):
+    """One request a second, of which each waits `growth` seconds longer than the one before."""
+    load = batched(len(lengths), 1, 0.1, 0.05, input_tokens=8, output_tokens=2)
+    sent = np.arange(len(lengths), dtype=float)
+    first = sent + 0.1 + growth * sent
+    times = {"due": sent, "sent": sent, "first": first, "last": first + 0.2 * (lengths - 1)}
+    info = load.info.replace(rate=1, concurrency=None)
+    return replace(load, **times, output_tokens=lengths, asked_output=lengths, info=info)
+
+
+def test_answers_of_many_lengths_neither_look_like_a_queue_nor_hide_one():
+    workload = Workload(input_tokens=8, output_tokens=2, sweep={"rate": "auto"}, goodput={"ttft_ms": 1e6})
+    for seed in range(200):
+        lengths = np.random.default_rng(seed).integers(2, 100, 50)
+        steps = steps_in([at_a_rate(lengths, growth) for growth in (0, 0.08)], workload)
+        assert [step.is_good for step in steps] == [True, False]
+
+
+def test_the_throughput_of_a_search_leaves_out_the_drain():
+    """Two streams write 10 tokens a second each, until the last long answer is left alone."""
+    load = batched(6, 2, 0.1, 0.1, input_tokens=8, output_tokens=2)
+    sent, last = np.array([0, 0, 1, 2, 3, 4.0]), np.array([1, 2, 3, 4, 5, 14.0])
+    tokens = (10 * (last - sent)).astype(int)
+    load = replace(load, sent=sent, last=last, output_tokens=tokens, asked_output=tokens)
+    assert steady_tokens_per_s(load) == pytest.approx(20)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tokendyno.measure.monitor.metrics_page import parse_page
+from tokendyno.measure.monitor.metrics_page import EngineNumber, parse_page
 from tokendyno.measure.monitor.server_metrics import ServerWatch
 
 CAPTURES = Path(__file__).parents[2] / "captures"
@@ -69,3 +69,8 @@ def test_a_mounted_page_behind_a_key(page_server):
     )
     assert watch.growth() == {"preemptions": 2}
     assert set(page_server.asked) == {"Bearer the-key"}
+
+
+def test_an_engine_metric_is_found_under_the_name_that_openmetrics_declares():
+    before, after = (f"# TYPE lost counter\nlost_total {count}\n" for count in (2, 5))
+    assert [EngineNumber(f"lower:{name}").between(before, after) for name in ("lost", "lost_total")] == [3, 3]

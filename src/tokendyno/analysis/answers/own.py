@@ -39,7 +39,7 @@ def why_unusable(replies: Replies, noise: Noise) -> str:
 
 
 def always_alike(replies: Replies) -> bool:
-    return len(replies) >= _FEWEST and len({reply.text for reply in replies}) == 1
+    return len(replies) >= _FEWEST and len({reply.vector or reply.text for reply in replies}) == 1
 
 
 def why_useless(replies: Replies, noise: Noise) -> str:

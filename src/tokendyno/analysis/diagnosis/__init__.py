@@ -24,6 +24,7 @@ FINDINGS = (
     broken.wrong_answers,
     broken.warm_up_failed,
     stress.nothing_served,
+    capacity.shed_below_capacity,
     soak.memory_leak,
     soak.left_running,
     soak.left_failing,

@@ -11,7 +11,7 @@ from tokendyno.analysis.gate.memory import recall
 from tokendyno.analysis.gate.noise import between_starts, mean_of, readings_of
 from tokendyno.analysis.gate.output import Output, judge_output, output_to_hold, why_answers_are_lost
 from tokendyno.analysis.gate.rules import FEWEST_STARTS
-from tokendyno.analysis.gate.samples import disturbance, usable, whole_readings
+from tokendyno.analysis.gate.samples import NO_CAPACITY, disturbance, usable, whole_readings
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.work import filled_in, pooled, works_of
 from tokendyno.common.errors import InputError
@@ -191,7 +191,7 @@ def _unfit(result: CaseResult) -> str | None:
     if gated and not any(whole_readings(usable(own), metric) for metric in gated):
         return "none of the gated metrics was measured in every start"
     if result.case and result.case.workload.searches and result.metrics.get(HIGHEST_GOOD_LOAD) == 0:
-        return "no load stayed within `goodput`, so no loss could ever show"
+        return NO_CAPACITY
     return None
 
 

@@ -20,14 +20,14 @@ from tokendyno.analysis.gate.output import (
 )
 from tokendyno.analysis.gate.rounds import clearing_rounds, rounds_for
 from tokendyno.analysis.gate.rules import Need
-from tokendyno.analysis.gate.samples import breakage, usable, whole_readings, with_findings
+from tokendyno.analysis.gate.samples import NO_CAPACITY, breakage, usable, whole_readings, with_findings
 from tokendyno.analysis.gate.scale import scale_of
 from tokendyno.analysis.gate.trial import Move, Trial
 from tokendyno.analysis.planner import Order
 from tokendyno.analysis.work import works_of
 from tokendyno.common.errors import DynoError
 from tokendyno.common.formatting import counted
-from tokendyno.data.catalog import GATED_BY_DEFAULT, engine_metric, label
+from tokendyno.data.catalog import GATED_BY_DEFAULT, HIGHEST_GOOD_LOAD, engine_metric, label
 from tokendyno.data.evidence import Crash
 from tokendyno.data.nights import PastNight
 from tokendyno.data.records import Arm
@@ -334,7 +334,7 @@ class CaseTrial(Trial):
         outcome = min(outcomes, key=lambda outcome: outcome.rank, default=Outcome.PASS)
         if outcome is Outcome.ENVIRONMENT_SHIFTED and Outcome.INCONCLUSIVE in outcomes:
             outcome = Outcome.INCONCLUSIVE  # the code is not cleared
-        if (doubt := self.doubt or self._output.doubt) and not outcome.red:
+        if (doubt := self.doubt or self._output.doubt or self._no_capacity()) and not outcome.red:
             return Outcome.INCONCLUSIVE, doubt
         reasons = [why for verdict, why in self._unjudged if verdict.outcome is outcome]
         if outcome is Outcome.SKIPPED:
@@ -349,6 +349,10 @@ class CaseTrial(Trial):
             elif not reasons:
                 reasons.append("the value is too near its limit to tell on which side it lies")
         return outcome, "; ".join(dict.fromkeys(reasons))
+
+    def _no_capacity(self) -> str:
+        found = medians([sample.values for sample in self._measured()]).get(HIGHEST_GOOD_LOAD)
+        return NO_CAPACITY if self.case.workload.searches and found == 0 else ""
 
     def _all_caveats(self, verdicts: Sequence[MetricVerdict]) -> list[str]:
         caveats = [*self.caveats, *self._output.caveats, *filter(None, [self.samples[0].unchecked])]

@@ -55,6 +55,8 @@ def output_to_hold(baseline: Baseline, now: MeasurementKey, work: Work | None) -
     repinned = baseline.provenance.target.revision != now.provenance.target.revision
     if changed & {"model", "model file"} or ("model revision" in changed and repinned):
         return None
+    if now.workload.pools and "workload sampling" in changed:  # its fields go into the questions
+        return None
     output = output_in(baseline, work)
     if changed <= {"model revision"}:
         return output

@@ -316,6 +316,9 @@ class Race:
     def _is_a_tie(self) -> bool:
         """Whether no variant that is left can be a whole tolerance ahead of another."""
         leader, *others = self._by_speed(self.running)
+        levels = {level_of(self._scale, self._standings().readings(name)) for name in (leader, *others)}
+        if self._scale.stepped and len(levels) == 1:  # only a stray start could part them
+            return True
         gaps = (self._standings().between(leader, name) for name in others)
         return all(gap and gap.interval[1] < self._margin(gap.before) for gap in gaps)
 

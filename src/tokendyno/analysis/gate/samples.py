@@ -8,6 +8,7 @@ from tokendyno.data.records import Arm
 from tokendyno.data.verdicts import Finding, Outcome, Sample
 
 REDOS = 2  # of starts that were disturbed or gave nothing
+NO_CAPACITY = "no load stayed within `goodput`, so no loss could show"
 _RANKS = {find.__name__: rank for rank, find in enumerate(FINDINGS)}  # by kind
 
 

@@ -91,6 +91,8 @@ class Contest:
         steps = []
         if unsure and not self._case.policy.allows_pairs:
             steps.append("add --side-by-side, so that the runner's noise falls on all variants alike")
+        if self._metric == HIGHEST_GOOD_LOAD and not best and len(race.running) > 1:
+            steps.append("choose among them by their throughput, with --metric good_tokens_per_s")
         return Ranking(
             case=self._case.id,
             metric=self._metric,

@@ -193,7 +193,7 @@ def _describe_search(record: Record) -> Iterator[str]:
     assert workload.sweep
     yield f"{workload.sweep.axis:>11}  {'tokens/s':>10}"
     for step in steps_in(record.loads, workload):
-        figures = f"{number(step.size):>11}  {number(metrics.tokens_per_s(step.load)):>10}"
+        figures = f"{number(step.size):>11}  {number(metrics.steady_tokens_per_s(step.load)):>10}"
         yield f"{figures}  {'good' if step.is_good else 'over':<4}  {standing(step, workload)}"
 
 

@@ -126,7 +126,9 @@ def _bench(result: Document, whole: Document) -> ToolRun:
     )
     if axis := _searched_for(whole):
         failed = sum(step.count("failed") for step in whole.parts("steps"))
-        return run._replace(headline=OF_A_SEARCH, load=f"a search for the highest good {axis}", failed=failed)
+        goodput = whole.part("workload").part("goodput").content
+        limits = ", ".join(f"{name} {limit}" for name, limit in goodput.items() if limit)
+        return run._replace(headline=OF_A_SEARCH, load=f"a search of the {axis} with {limits}", failed=failed)
     return run._replace(headline=OF_POOLING) if whole.text("api") in POOLING else run
 
 

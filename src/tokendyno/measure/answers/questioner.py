@@ -91,12 +91,14 @@ class Questioner:
     def _once_alone(self, case: Case, deadlines: Deadlines) -> tuple[Answers, RequestStyle]:
         workload, ignored = case.workload, ENGINES[case.target.engine].ignored_sampling
         gives_none = self._by_text or workload.pools or "logprobs" in ignored
-        sampling = Sampling(logprobs=None if gives_none else LIKELIEST)
+        # Such fields as `dimensions` shape a vector. All of a ranking is wanted.
+        extra = {name: one for name, one in workload.sampling[0].extra.items() if name != "top_n"}
+        sampling = Sampling(logprobs=None if gives_none else LIKELIEST, extra=extra if workload.pools else {})
         style = RequestStyle(self._client.dialect_for(workload), sampling)
         if has_dummy_weights(case.target):
             return Answers(unasked="the weights are dummies"), style
         own = case.policy.answer_prompts
-        key = (style.dialect.form, own)
+        key = (style.dialect.form, own, repr(sampling.extra))
         if key not in self._alone:
             self._progress.advance(_LABEL, "one at a time")
             questions = vectors.passage_questions(own) if workload.pools else fixed_questions(own)
@@ -114,9 +116,11 @@ class Questioner:
         if size not in self._pictures:
             self._progress.advance(_LABEL, "about pictures")
             questions = picture_questions(size)
-            replies = _replies(self._ask(questions, style._replace(extended=False), deadlines))
+            asked = self._ask(questions, style._replace(extended=False), deadlines)
+            replies = _replies(asked)
             self._pictures[size] = replies, ()
-            if replies and not any(reply.names_it for reply in replies):
+            cut = _replies([one for one in asked if one.request.stream.ending == "length"])
+            if replies and (not any(one.names_it for one in replies) or not all(one.names_it for one in cut)):
                 longer = self._ask(questions, style._replace(extended=True), deadlines)
                 self._pictures[size] = _replies(longer), replies
         pictures, at_first = self._pictures[size]
@@ -182,7 +186,7 @@ class Questioner:
         texts = [*long[:2], *short, *long[2:]] if answers.streams * batch > 1 else []
         endless, fixed = cycle(texts), []
         for _ in range(math.ceil(len(texts) / batch)):
-            asked = self._batched(list(islice(endless, batch)), style.dialect)
+            asked = self._batched(list(islice(endless, batch)), style)
             fixed += asked[:: -math.ceil(batch / _MOST_READ)]
         answers = answers.replace(streams=answers.streams * batch)
         return LoadedQuestions(answers, fixed, padded=self._prepared(long, style), unpadded=[])
@@ -233,7 +237,7 @@ class Questioner:
 
     def _prepared(self, questions: Sequence[Question], style: RequestStyle) -> list[Asked]:
         if style.dialect.api in POOLING:
-            return [one for question in questions for one in self._batched([question], style.dialect)]
+            return [one for question in questions for one in self._batched([question], style)]
         endpoint, asked = self._client.endpoint(style.dialect), []
         for question in questions:
             images, more = ((question.image,), THINKING_TOKENS) if question.image else ((), EXTENDED_TOKENS)
@@ -248,11 +252,11 @@ class Questioner:
             asked.append(Asked(question, request, style.extended))
         return asked
 
-    def _batched(self, questions: Sequence[Question], dialect: Dialect) -> list[Asked]:
+    def _batched(self, questions: Sequence[Question], style: RequestStyle) -> list[Asked]:
         """All in one request."""
         inputs = tuple(question.prompt for question in questions)
-        call = call_for(Prompt(vectors.QUERY, 0, 0, inputs), Sampling(), dialect)
-        request = self._client.endpoint(dialect).request(call)
+        call = call_for(Prompt(vectors.QUERY, 0, 0, inputs), style.sampling, style.dialect)
+        request = self._client.endpoint(style.dialect).request(call)
         request.stream = PooledStream(call.body, reads_all=True)
         return [Asked(question, request, False, place) for place, question in enumerate(questions)]
 
@@ -284,8 +288,8 @@ def _replies(asked: Sequence[Asked], spread: float = 0) -> Replies:
     return tuple(replies)
 
 
-def _texts(asked: Sequence[Asked]) -> list[str]:
-    return [reply.text for reply in _replies(asked)]
+def _texts(asked: Sequence[Asked]) -> list[object]:
+    return [reply.vector or reply.text for reply in _replies(asked)]
 
 
 def _broke_on(asked: Sequence[Asked], where: str) -> str:

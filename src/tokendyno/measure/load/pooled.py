@@ -37,6 +37,12 @@ _REPLY = msgspec.json.Decoder(_Reply | list[_Result])
 _EMBEDDING = msgspec.json.Decoder(list[float] | str)
 
 
+def _complaint(body: bytearray) -> str:
+    """What the server says instead. Results are never quoted, since they may repeat the user's documents."""
+    is_results = body.lstrip().startswith(b"[") or b'"results"' in body or b'"data"' in body
+    return "" if is_results else f": {error_message(bytes(body[:2000]))}"
+
+
 class PooledStream(KeptStream):
     """It counts as one chunk, which comes with the body's last byte."""
 
@@ -64,7 +70,7 @@ class PooledStream(KeptStream):
             self._read(body)
         except (msgspec.DecodeError, RecursionError, UnicodeError):
             what = "holds NaN" if b"NaN" in body else "is not a list of results"
-            self.fail(f"the reply {what}: {error_message(bytes(body[:2000]))}")
+            self.fail(f"the reply {what}{_complaint(body)}")
         except ValueError as error:
             self.fail(str(error))
         else:
@@ -76,7 +82,7 @@ class PooledStream(KeptStream):
         reply = _Reply(results=reply) if isinstance(reply, list) else reply
         results = reply.data or reply.results
         if not results:
-            raise ValueError(f"the reply has no results: {error_message(bytes(body[:2000]))}")
+            raise ValueError(f"the reply has no results{_complaint(body)}")
         if len(results) != self._wanted:
             raise ValueError(f"the reply has {len(results):,} results, where {self._wanted:,} were asked for")
         by_input = {place if one.index is None else one.index: one for place, one in enumerate(results)}

@@ -41,12 +41,14 @@ def run_workload(
     seed: str | None = None,
     cache_used: bool = False,
     on_trial: bool = False,
+    recover: Callable[[], object] = lambda: None,
 ) -> tuple[Timings, ...]:
     """One Timings a sweep step, ending with the first step that had to be stopped.
 
     Whatever the server does wrong is in the result; only the client's own trouble is raised. Untimed
     requests to send `among` the workload's need a set number of `prompts`, and no sweep. The same `seed`
-    gives the same prompts. `cache_used` is as for a `Replay`, and `on_trial` as for a `Driver`.
+    gives the same prompts. `cache_used` is as for a `Replay`, and `on_trial` as for a `Driver`. `recover`
+    waits for a server that a search has made to shed load.
     """
     for key in ("prompts", "input_tokens", "output_tokens", "shared_prefix_tokens", "turns"):
         if longest(getattr(workload, key)) > LARGEST_COUNT:
@@ -67,6 +69,8 @@ def run_workload(
             steps.add(schedule.completed(timings))
             if timings.info.stopped:
                 break
+            if steps.loads and steps.loads[-1].info.turned_away:
+                recover()
     return tuple(steps.loads)
 
 

@@ -17,7 +17,8 @@ AT_ONCE = 1e9  # requests a second. It stands in for the times of a recording
 _GROWTH = 4
 _PRECISION = math.log(1.025)  # half the usual tolerance
 _STEEPEST = 3  # a latency that rises faster than this power of the load has a cliff between two loads
-_FIRST_STREAMS, _MOST_FIRST_STREAMS = 4, 64
+_FIRST_STREAMS = 4
+_GAIN = 1.2  # less than this, from a load to the next larger one, is none
 _JUDGED_WAVES, _FEWEST_JUDGED = 2, 10
 _FEWEST_ARRIVALS, _LATENCIES_LONG = 50, 10  # of a load at a rate
 _SHORTEST_S = 2  # or one hiccup would decide a load
@@ -62,27 +63,37 @@ class Search(Steps):
 
     def __iter__(self) -> Iterator[Workload]:
         workload, whole = self.workload, bool(self._sweep.concurrency)
-        if whole:
-            first = min(max((workload.prompts or 0) / _GROWTH, _FIRST_STREAMS), _MOST_FIRST_STREAMS)
-        else:
-            rate = AT_ONCE if workload.replay else None
-            yield workload.replace(
-                sweep=None, prompts=2 * _FIRST_STREAMS, concurrency=_FIRST_STREAMS, rate=rate
-            )
+        first, lightest = float(_FIRST_STREAMS), 1.0
+        if not whole:
+            pilot = {"prompts": 2 * _FIRST_STREAMS, "concurrency": _FIRST_STREAMS, "sweep": None}
+            yield workload.replace(**pilot, rate=AT_ONCE if workload.replay else None)
             first = _pace_of(self._pilot) if self._pilot else 0
-        lightest = 1 if whole else first / _GROWTH**2
+            lightest = first / _GROWTH**2
         while not broke_off(self.loads):
             tried = steps_in(self.loads, workload)
             self._size = next_size(tried, first, lightest, self._sweep.heaviest, whole=whole)
-            if not self._size:
+            if not self._size or (whole and self._only_queues(tried)):
                 return
-            yield self._at_a_concurrency() if whole else self._at_a_rate(_FIRST_STREAMS / first, tried)
+            yield self._at_a_concurrency(tried) if whole else self._at_a_rate(_FIRST_STREAMS / first, tried)
 
-    def _at_a_concurrency(self) -> Workload:
+    def _only_queues(self, tried: Sequence[Step]) -> bool:
+        """Requests that wait meet any limit on TPOT, however many there are."""
+        if self._goodput.limits.keys() != {"tpot_ms"} or len(tried) < 2 or capacity_of(tried).beyond:
+            return False
+        before, last = tried[-2:]
+        return last.strain < _GAIN * before.strain and _pace_of(last.load) < _GAIN * _pace_of(before.load)
+
+    def _fewest_prompts(self, tried: Sequence[Step]) -> int:
+        """Only loads near the limit need be steady."""
+        if not all(capacity_of(tried)):
+            return 0
+        in_time = round(_SHORTEST_S * max(map(_pace_of, self.loads)))
+        return max(in_time, self.workload.prompts or 0)
+
+    def _at_a_concurrency(self, tried: Sequence[Step]) -> Workload:
         """The first wave is not judged."""
         streams, workload = int(self._size), self.workload
-        in_time = round(_SHORTEST_S * _pace_of(self.loads[-1])) if self.loads else 0
-        prompts = max(streams + max(_JUDGED_WAVES * streams, _FEWEST_JUDGED), in_time, workload.prompts or 0)
+        prompts = max(streams + max(_JUDGED_WAVES * streams, _FEWEST_JUDGED), self._fewest_prompts(tried))
         self._spare_misses = (1 - self._goodput.share) * (prompts * (workload.turns or 1) - streams)
         return workload.replace(sweep=None, concurrency=streams, prompts=prompts)
 
@@ -95,9 +106,10 @@ class Search(Steps):
         if workload.replay:  # there `prompts` selects lines, and these loop
             self._spare_misses = (1 - self._goodput.share) * rate * seconds
             return workload.replace(sweep=None, rate=rate, duration_s=seconds)
-        prompts = max(round(rate * seconds), workload.prompts or 0)
+        prompts = max(round(rate * seconds), self._fewest_prompts(tried))
         self._spare_misses = (1 - self._goodput.share) * prompts * (workload.turns or 1)
-        return workload.replace(sweep=None, rate=rate, prompts=prompts)
+        deadlines = workload.deadlines.replace(total_s=workload.deadlines.total_s + prompts / rate)
+        return workload.replace(sweep=None, rate=rate, prompts=prompts, deadlines=deadlines)
 
     def label(self, label: str) -> str:
         return f"{label}, trying a {self._sweep.axis} of {self._size:g}" if self._size else label
@@ -117,10 +129,12 @@ class Search(Steps):
     def add(self, load: Timings) -> None:
         info = load.info.replace(turned_away=_turned_away(load), cut_short=self._spare_misses <= -1)
         excused = replace(load, info=info)
-        if self._size:
-            self.loads.append(excused)
-        elif broke_off([excused]) or not _pace_of(load):
+        # A server that has yet to serve anything is not overloaded.
+        has_served = self._pilot or any(map(_pace_of, (*self.loads, load)))
+        if not has_served or (not self._size and broke_off([excused])):
             self.loads.append(load)
+        elif self._size:
+            self.loads.append(excused)
         else:
             self._pilot = load
 

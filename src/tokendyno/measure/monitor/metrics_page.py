@@ -54,7 +54,8 @@ class EngineNumber:
                 return total if isinstance(total, str) else count
             return total / count if count else "it observed nothing during the load"
         if self._type(after) == "counter":
-            return self._growth(before, after)
+            # OpenMetrics declares a counter without the ending that its samples have.
+            return self._growth(before, after, "_total" if parse_page(after, [f"{self._name}_total"]) else "")
         return self._why_absent(after) if self._sum(after) is None else None
 
     def _growth(self, before: str, after: str, ending: str = "") -> float | str:

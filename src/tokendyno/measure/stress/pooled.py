@@ -19,7 +19,7 @@ from tokendyno.measure.traffic.prompts import Prompt, call_for
 from tokendyno.measure.traffic.script import Call, inputs_in
 from tokendyno.measure.traffic.words import added_by_the_server
 
-_LARGEST_BATCH = 256
+_LEAST_LARGE_BATCH, _LARGEST_BATCH = 40, 256
 _OWN_FEATURES = {"embeddings": ("base64", "bare_text"), "rerank": ("top_n",)}
 _ASKED_AGAIN = 16  # of the main inputs
 
@@ -49,6 +49,8 @@ class PooledWriter(RequestWriter):
             foreign = random.choice(OTHER_SCRIPTS)
             main = foreign if self._writer.count(foreign) <= tokens else foreign[0]
         most = min(2 * shape.output_tokens, _LARGEST_BATCH - 1)
+        if "large_batch" in features and random.random() < 0.2:  # also where the engine is slow
+            most = max(most, _LEAST_LARGE_BATCH)
         others = most - random.randint(0, 1) if {"batch", "large_batch"} & set(features) else 0
         inputs = random.choices(PASSAGES, k=others)
         inputs.insert(random.randint(0, others), main)

@@ -100,7 +100,7 @@ def unread_metric(record: Record) -> Finding | None:
     return Finding(
         kind="unread_metric",
         message=f"the engine's /metrics page gave no value for {'; '.join(reasons)}",
-        advice="check the name against that page; a new build may have renamed it",
+        advice="check its name and type on that page, or take it out of this case's `metrics`",
     )
 
 
