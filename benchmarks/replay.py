@@ -78,7 +78,7 @@ def growth(url, tokenizer, _args):
                 row = {"timestamp": at / 5, "input_length": 1100, "output_length": 1}
                 print(json.dumps(row | {"hash_ids": [0, 2 * at + 1, 2 * at + 2]}), file=file)
             file.flush()
-            run, _ = replay(url, tokenizer, file.name, "--concurrency=1024")
+            run, _ = replay(url, tokenizer, file.name, "--concurrency=1024", "--replay-time-unit=ms")
             size_mb = file.tell() / 1e6
         print(
             f"| {lines:,} | {size_mb:.0f} | {run['cpu_s']:.1f} | {run['wall_s']:.1f} | {run['peak_mb']:.0f} |"

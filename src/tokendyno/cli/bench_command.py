@@ -43,6 +43,7 @@ _PLAIN_KEYS = {
     "replay_speed": ("TIMES", "replay it so much faster"),
     "replay_from_s": ("S", "begin this long after its first line"),
     "replay_until_s": ("S", "end this long after its first line"),
+    "replay_time_unit": ("UNIT", "of its timestamps: s, ms, us or ns (default: its format's own)"),
     "seed": ("N", "for lengths and arrival times"),
 }
 _NESTED_KEYS = {

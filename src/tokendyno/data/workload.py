@@ -22,6 +22,7 @@ from tokendyno.data.roles import Role, Shared
 Api = Literal["completions", "chat", "tgi", "embeddings", "rerank"]
 # These generate nothing. A request has several inputs, and each gets a vector or a score.
 POOLING: tuple[Api, ...] = ("embeddings", "rerank")
+TimeUnit = Literal["s", "ms", "us", "ns"]
 AUTO = "auto"
 _HIGHEST_LOAD = 4096
 _MOST_IN_A_BATCH, _MOST_IMAGES = 65_536, 64
@@ -143,6 +144,7 @@ class Workload(Spec):
     replay_speed: Shared[Positive | None] = None
     replay_from_s: Shared[float] = Field(0, ge=0)  # this and the next count from the recording's first line
     replay_until_s: Shared[Positive | None] = None
+    replay_time_unit: Shared[IfSet[TimeUnit | None]] = None  # of its timestamps; by default the format's own
     stress: Shared[bool] = False  # a mix of valid requests that is sized to the engine; implies `stability`
     batch: Shared[IfSet[PositiveInt | None]] = Field(None, le=_MOST_IN_A_BATCH)  # inputs of one request
     images: Shared[IfSet[PositiveInt | None]] = Field(None, le=_MOST_IMAGES)  # in each request
@@ -293,8 +295,8 @@ class Workload(Spec):
     @model_validator(mode="after")
     def _replay_fits(self, info: ValidationInfo) -> Self:
         if not self.replay:
-            if self.replay_speed or self.replay_from_s or self.replay_until_s:
-                raise ValueError("`replay_speed`, `replay_from_s` and `replay_until_s` need a `replay`")
+            keys = ("replay_speed", "replay_from_s", "replay_until_s", "replay_time_unit")
+            self._refuse("the workload has no `replay`", *keys)
             return self
         if self.prompt_file or self.shared_prefix_tokens:
             raise ValueError("a `replay` has its own prompts, so no `prompt_file` or `shared_prefix_tokens`")

@@ -31,29 +31,6 @@ REQUESTS = {
 }
 
 
-@pytest.fixture
-def replay(arguments, tmp_path):
-    """Replays lines, or a file's bytes, and gives what reached the server."""
-
-    def send(content, options="", *, expect=0, server=None, **script):
-        path = tmp_path / "recording"
-        if isinstance(content, list):
-            content = "".join(json.dumps(line) + "\n" for line in content).encode()
-        path.write_bytes(content)
-        with serve(**script) as own:
-            server = server or own
-            before = len(server.requests)
-            assert main(arguments(server.url, f"--replay {path} {options}")) == expect
-        return server.requests[before:]
-
-    return send
-
-
-@pytest.fixture
-def notes(result):
-    return lambda: "".join(one["message"] for one in result()["findings"] if one["kind"] == "not_as_written")
-
-
 def test_a_reader_cancels_and_a_line_as_is_goes_unstreamed_and_neither_is_timed(replay, result, notes):
     body = {"prompt": "a b c", "max_tokens": 200}
     lines = [
@@ -209,7 +186,7 @@ def test_a_recording_longer_than_the_deadline_is_not_cut_short(replay):
 
 
 def test_more_lines_than_are_built_ahead(replay, result):
-    replay(trace(*((at, 20_000, 1) for at in range(120))))
+    replay(trace(*((at, 20_000, 1) for at in range(120))), "--replay-time-unit ms")
     assert (result()["completed"], result()["input_tokens"]) == (120, 120 * 20_000)
 
 
@@ -311,7 +288,7 @@ def test_a_prompt_file_says_what_it_drops(arguments, notes):
         (
             b"Some prose, that is all\nand more\n",
             "",
-            "recording:2: this is no request, conversation or trace",
+            "recording:1: this is neither JSON nor a header with a column of input lengths; it has Some",
         ),
         (json.dumps(ASK).encode() + b'\n{"messages": [', "", "recording:2: not JSON"),
         (b'{"prompt": "a", "prompt": "b"}', "", "a key appears twice"),
@@ -324,7 +301,8 @@ def test_a_prompt_file_says_what_it_drops(arguments, notes):
         ([["a"]], "", "expected an object"),
         ([{"turns": [{"a": 1}]}], "", "a message must be text"),
         (trace((0, -1, 1)), "", "the input length must be a whole number"),
-        (trace((0, 5)), "", "the output length must be a whole number"),
+        (trace((0, 5, "many")), "", "the output length must be a whole number"),
+        ([{"input_tokens": 5}], "", "recording:1: there is no output length"),
         (trace((0, 48, 1, [1, 2, 3])), "", "3 `hash_ids` do not fit in 48 tokens"),
         (trace((0, 5, 1)), "--replay-from-s 9", "nothing to send in that window"),
         ([ASK], "--replay-speed 2", "has no `timestamp`"),

@@ -1,24 +1,35 @@
 """Reads a user's prompts: JSON Lines or one JSON array, of plain prompts or of conversations (ShareGPT)."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokendyno.common.errors import InputError
 from tokendyno.common.text import encodable, open_text
-from tokendyno.measure.traffic.file_rows import NotSent, as_object, json_rows, shown
+from tokendyno.measure.traffic import request_lines
+from tokendyno.measure.traffic.as_chat import SYSTEM_FIELDS
+from tokendyno.measure.traffic.file_rows import OUTPUT_LENGTHS, Row, Tally, as_object, json_rows, shown
+from tokendyno.measure.traffic.formats import format_of
+from tokendyno.measure.traffic.recorded import RecordedRequest
 from tokendyno.measure.traffic.script import LARGEST_COUNT
 
 _SHAPE = 'write one entry a line, such as {"prompt": "Hello", "output_tokens": 64}, or use a ShareGPT file'
 
-_PROMPT, _TURNS = ("prompt", "text"), ("conversations", "messages")
+_PROMPT, _TURNS = ("prompt", "text", "text_input"), ("conversations", "messages")
 _SPEAKER, _SAID = ("from", "role"), ("value", "content")
 _USERS = ("human", "user")
-_PROMPTING = (*_USERS, "system")
-_LENGTH = ("output_tokens", "output_length", "max_tokens", "max_completion_tokens")
+_PROMPTING = (*_USERS, "system", "developer")
+_LENGTH = ("output_tokens", "output_length", "max_tokens", "max_completion_tokens", *OUTPUT_LENGTHS)
 _KEYS = {*_PROMPT, *_TURNS, *_SPEAKER, *_SAID, *_LENGTH}
+# Formats of a replay whose request must be unwrapped first.
+_WRAPPED = (
+    request_lines.litellm,
+    request_lines.langfuse,
+    request_lines.batch,
+    request_lines.anthropic_batch,
+    request_lines.responses,
+)
 
 
 class FilePrompt(NamedTuple):
@@ -28,14 +39,15 @@ class FilePrompt(NamedTuple):
     answer: str = ""
 
 
-def read_entries(path: Path, most: int, not_sent: NotSent | None = None) -> list[FilePrompt]:
+def read_entries(path: Path, most: int, not_sent: Tally | None = None) -> list[FilePrompt]:
     """The first `most` entries. The rest is never read, so the size of the file does not matter."""
     with open_text(path, "prompt file") as file:
         entries = []
         for place, value in json_rows(file, path, _in_lower_case, _SHAPE):
-            entry = _entry(place, value)
+            row = Row(place, {"prompt": value} if isinstance(value, str) else value, _SHAPE)
+            entry = _read(row)
             if not_sent:
-                not_sent.add(Counter(_dropped(value)) if entry else {"a conversation with no answer": 1})
+                not_sent.add(row.not_sent)
             if entry:
                 entries.append(entry)
             if len(entries) == most:
@@ -55,15 +67,38 @@ def _in_lower_case(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _entry(place: str, value: Any) -> FilePrompt | None:
-    fields = {"prompt": value} if isinstance(value, str) else as_object(place, value, _SHAPE)
+def _read(row: Row) -> FilePrompt | None:
+    fields, found = row.rest, format_of(row.given)
+    if found and found.read in _WRAPPED:
+        request = found.read(row)
+        row.leave_rest(row.not_sent)
+        if not isinstance(request, RecordedRequest):
+            return None
+        fields = request.body
+    entry = _entry(row.place, fields)
+    row.not_sent.update(_dropped(fields) if entry else ["a conversation with no answer"])
+    if entry and (system := _system_prompt(fields)):
+        return entry._replace(prompt=f"{_text(row.place, fields[system])}\n{entry.prompt}")
+    return entry
+
+
+def _system_prompt(fields: dict[str, Any]) -> str | None:
+    """The key that holds one."""
+    return next(
+        (key for key in SYSTEM_FIELDS if isinstance(fields.get(key), str | list) and fields[key]), None
+    )
+
+
+def _entry(place: str, fields: dict[str, Any]) -> FilePrompt | None:
     length = _length(place, _first(fields, _LENGTH))
     turns = _first(fields, _TURNS)
     if isinstance(turns, list):
         return _exchange(place, turns, length)
     prompt = _text(place, _first(fields, _PROMPT))
     if not prompt.strip():
-        raise InputError(f"{place}: the entry has no `prompt`, `text`, `conversations` or `messages`", _SHAPE)
+        seen = Row(place, fields).seen
+        problem = f"{place}: the entry has no `prompt`, `text`, `conversations` or `messages`; it has {seen}"
+        raise InputError(problem, _SHAPE)
     return FilePrompt(place, prompt, length)
 
 
@@ -77,7 +112,7 @@ def _exchange(place: str, turns: list[Any], length: int | None) -> FilePrompt | 
         text = _text(place, _first(fields, _SAID))
         if speaker in _PROMPTING:
             said.append(text)
-            asked = asked or (speaker != "system" and bool(text.strip()))
+            asked = asked or (speaker in _USERS and bool(text.strip()))
         elif asked:
             return FilePrompt(place, "\n".join(said), length, text or " ")
     # Scraped sets hold empty and unanswered conversations. Request files (`role`) never have an answer.
@@ -85,20 +120,20 @@ def _exchange(place: str, turns: list[Any], length: int | None) -> FilePrompt | 
     return FilePrompt(place, "\n".join(said), length) if asked and (length or not scraped) else None
 
 
-def _dropped(value: Any) -> Iterator[str]:
+def _dropped(value: dict[str, Any]) -> Iterator[str]:
     """All of an entry besides its one prompt and that prompt's output length."""
-    if isinstance(value, str):
-        return
-    yield from (
-        f"the key `{key[:40]}`" for key in value if key not in (*_KEYS, "id") and value[key] is not None
-    )
+    system = _system_prompt(value)
+    if system:
+        yield "the role of a system prompt"
+    used = (*_KEYS, "id", system)
+    yield from (f"the key `{key[:40]}`" for key in value if key not in used and value[key] is not None)
     turns = _first(value, _TURNS)
     if not isinstance(turns, list):
         return
     speakers = [str(_first(turn, _SPEAKER)).lower() for turn in turns if isinstance(turn, dict)]
     asked = next((at for at, speaker in enumerate(speakers) if speaker in _USERS), 0)
     answered = next((at for at in range(asked, len(speakers)) if speakers[at] not in _PROMPTING), len(turns))
-    if "system" in speakers[:answered]:
+    if {"system", "developer"} & {*speakers[:answered]}:
         yield "the role of a system prompt"
     before = sum(speaker not in _PROMPTING for speaker in speakers[:asked])
     yield from ["a message outside the first exchange"] * (before + len(turns[answered + 1 :]))

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from tokendyno.common.errors import InputError
 from tokendyno.data.launch import Dialect
 from tokendyno.data.workload import POOLING, Api, Range, Sampling, Workload, longest, shortest
-from tokendyno.measure.traffic.file_rows import NotSent
+from tokendyno.measure.traffic.file_rows import Tally
 from tokendyno.measure.traffic.images import noise_image
 from tokendyno.measure.traffic.prompt_file import read_entries
 from tokendyno.measure.traffic.script import Call, output_limit, with_inputs
@@ -47,7 +47,7 @@ class Prompts:
         self._writer = Writer(tokenizer, seed)
         self._query_tokens = query_tokens(shortest(workload.input_tokens)) if api == "rerank" else 0
         self._special = added_by_the_server(tokenizer, api) + self._query_tokens  # in a length, besides text
-        self._not_sent = NotSent()
+        self._not_sent = Tally()
         self._from_file = self._read_file()
         self.notes = self._not_sent.notes
 

@@ -8,7 +8,6 @@ import pickle
 import tempfile
 import weakref
 from array import array
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
@@ -21,15 +20,9 @@ from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.common.text import encodable
 from tokendyno.data.timings import Times
 from tokendyno.data.workload import Api, Workload, longest
-from tokendyno.measure.traffic.file_rows import NotSent
-from tokendyno.measure.traffic.formats import (
-    Content,
-    Line,
-    RecordedConversation,
-    RecordedRequest,
-    TraceRow,
-    read_recording_lines,
-)
+from tokendyno.measure.traffic.file_rows import Tally
+from tokendyno.measure.traffic.formats import Line, read_recording_lines
+from tokendyno.measure.traffic.recorded import Content, RecordedConversation, RecordedRequest, TraceRow
 from tokendyno.measure.traffic.script import LIMIT_FIELDS, Body, as_count, output_limit
 
 _KEPT_OPEN = 8  # recordings; every round and start of a case sends the same one
@@ -42,7 +35,7 @@ class Selection:
 
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
-        self.not_sent = NotSent()
+        self.not_sent, self.remarks = Tally(), Tally(heading="")
         self.apis: set[Api] = set()  # that its text needs
         self.timed = self.stalls = self.may_change = False  # the last: some text is not to be sent `as_is`
 
@@ -64,15 +57,16 @@ class Selection:
         assert workload.replay
         begin, end = workload.replay_from_s or -np.inf, workload.replay_until_s or np.inf
         first = None
-        for line in read_recording_lines(workload.replay):
+        for line in read_recording_lines(workload.replay, workload.replay_time_unit):
             first = first or self._checked_first(line)
             if (line.at_s is None) != (first.at_s is None):
                 problem = f"{line.place}: only one of this line and the first has a `timestamp`"
                 raise InputError(problem, "give every line one, or none")
             at_s = (line.at_s or 0) - (first.at_s or 0)
             if begin <= at_s < end:
-                content = line.content and self._within_limits(line.place, line.content, line.not_sent)
+                content = line.content and self._within_limits(line, line.content)
                 self.not_sent.add(line.not_sent)
+                self.remarks.add(line.remarks)
                 if content:
                     yield at_s, content
 
@@ -84,10 +78,16 @@ class Selection:
             raise InputError(problem, "cut it with `prompts`, and pace it with `concurrency` or `rate`")
         return line
 
-    def _within_limits(self, place: str, content: Content, cut: Counter[str]) -> Content:
-        workload = self._workload
+    def _within_limits(self, line: Line, content: Content) -> Content:
+        workload, cut = self._workload, line.not_sent
         most_input, most_output = longest(workload.input_tokens), longest(workload.output_tokens)
         if isinstance(content, TraceRow):
+            if not (content.output_tokens or most_output):
+                line.remarks[
+                    f"without an output length or `output_tokens`, {UNKNOWN_TOKENS} are asked for"
+                ] += 1
+            if not content.output_tokens:
+                content = content._replace(output_tokens=most_output or UNKNOWN_TOKENS)
             if most_input and content.input_tokens > most_input:
                 cut[f"a prompt's end beyond {most_input:,} tokens"] += 1
                 content = content._replace(input_tokens=most_input)
@@ -96,7 +96,7 @@ class Selection:
                 content = content._replace(output_tokens=most_output)
             return content
         if most_input:
-            raise InputError(f"{place}: recorded text is sent whole", "take `input_tokens` out")
+            raise InputError(f"{line.place}: recorded text is sent whole", "take `input_tokens` out")
         self.may_change |= not (isinstance(content, RecordedRequest) and content.as_is)
         if isinstance(content, RecordedRequest):
             self.apis.add(content.api)
@@ -138,7 +138,7 @@ class Recording:
             raise RunnerError(problem, "free disk space, or set TMPDIR") from error
         self._order = np.argsort(times, kind="stable")  # a log has each request where it ended
         self.times: Times | None = np.asarray(times)[self._order] - min(times) if selection.timed else None
-        self.not_sent, self.apis = selection.not_sent.notes, selection.apis
+        self.notes, self.apis = selection.not_sent.notes + selection.remarks.notes, selection.apis
         self.stalls, self.may_change = selection.stalls, selection.may_change
 
     @property
@@ -207,7 +207,7 @@ def open_recording(workload: Workload, tokenizer: Tokenizer) -> Recording:
 
 
 def _selecting_keys(workload: Workload) -> str:
-    keys = {"replay", "replay_speed", "replay_from_s", "replay_until_s"}
+    keys = {"replay", "replay_speed", "replay_from_s", "replay_until_s", "replay_time_unit"}
     keys |= {"prompts", "turns", "input_tokens", "output_tokens", "api"}
     return workload.model_dump_json(include=keys)
 
@@ -217,14 +217,21 @@ def _opened(workload: str, tokenizer: Tokenizer) -> Recording:
     return Recording(Workload.model_validate_json(workload), tokenizer)
 
 
-def _counted(content: Content, count: Callable[[str], int], most_output: int, not_sent: NotSent) -> Content:
+def _counted(content: Content, count: Callable[[str], int], most_output: int, not_sent: Tally) -> Content:
+    def note_cut(lengths: list[int]) -> None:
+        if most_output and (longer := sum(length > most_output for length in lengths)):
+            not_sent.add({f"an output length above {most_output:,} tokens": longer})
+
     if isinstance(content, RecordedRequest):
-        return content._replace(input_tokens=_prompt_tokens(content.body, count))
+        if content.answer:
+            length = max(1, count(content.answer))
+            note_cut([length])
+            content.body["max_tokens"] = min(length, most_output or length)
+        return content._replace(input_tokens=_prompt_tokens(content.body, count), answer="")
     if isinstance(content, TraceRow):
         return content
     messages = tuple(one._replace(tokens=count(one.text or "")) for one in content.messages)
-    if most_output and (longer := sum(messages[at].tokens > most_output for at in content.answers)):
-        not_sent.add({f"an output length above {most_output:,} tokens": longer})
+    note_cut([messages[at].tokens for at in content.answers])
     return RecordedConversation(messages)
 
 

@@ -12,9 +12,9 @@ from tokenizers import Tokenizer
 
 from tokendyno.data.launch import Dialect
 from tokendyno.data.workload import Sampling, Workload, longest
-from tokendyno.engines.bodies import NO_PENALTIES, PATHS, WHOLE_VOCABULARY
-from tokendyno.measure.traffic.formats import BLOCK_TOKENS, RecordedConversation, RecordedRequest, TraceRow
+from tokendyno.engines.bodies import IGNORE_EOS, NO_PENALTIES, PATHS, WHOLE_VOCABULARY
 from tokendyno.measure.traffic.prompts import FRESH_TOKENS, Prompt, call_for
+from tokendyno.measure.traffic.recorded import RecordedConversation, RecordedRequest, TraceRow
 from tokendyno.measure.traffic.recording import open_recording
 from tokendyno.measure.traffic.script import Body, Call, Calls, Script, output_limit, single
 from tokendyno.measure.traffic.words import Blocks, added_by_the_server
@@ -47,7 +47,7 @@ class Replay:
     def notes(self) -> tuple[str, ...]:
         openings = f"{FRESH_TOKENS} new words open each text, since the server may have cached it before"
         changed = self._needs_openings and (self._cache_used or self._workload.duration_s)
-        return (*self.recording.not_sent, *([openings] if changed else []))
+        return (*self.recording.notes, *([openings] if changed else []))
 
     @property
     def _needs_openings(self) -> bool:
@@ -84,16 +84,17 @@ class Replay:
     def _of_trace(self, row: TraceRow, number: int, sampling: Sampling) -> Call:
         tokens = max(row.input_tokens, self._special + 1)
         pieces = []
-        for at, begin in enumerate(range(0, 0 if self._abandoned else tokens, BLOCK_TOKENS)):
+        for at, begin in enumerate(range(0, 0 if self._abandoned else tokens, row.block_tokens)):
             name = row.blocks[at] if at < len(row.blocks) else (number, at)
-            size = min(begin + BLOCK_TOKENS, tokens) - max(begin, self._special)  # the server adds those
+            size = min(begin + row.block_tokens, tokens) - max(begin, self._special)  # the server adds those
             pieces.append(self._text(name, size))
         prompt = Prompt("".join(pieces)[1:], tokens, row.output_tokens)
         call = call_for(prompt, sampling, self._dialect)
         return call._replace(body=self._with_extra(call.body, sampling))
 
     def _as_written(self, request: RecordedRequest, sampling: Sampling) -> Call:
-        body = self._with_extra(request.body, sampling)
+        forced = IGNORE_EOS if request.to_its_limit and "ignore_eos" in self._own_fields else {}
+        body = self._with_extra({**forced, **request.body}, sampling)
         body["stream"] = not (request.as_is and body.get("stream") is False)
         if body["stream"] and (usage := self._own_fields.get("stream_options")):
             given = body.get("stream_options")

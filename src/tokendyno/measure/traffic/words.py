@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 
 from tokendyno.common.errors import InputError
 from tokendyno.data.workload import Api
-from tokendyno.measure.traffic.formats import BLOCK_TOKENS
+from tokendyno.measure.traffic.recorded import BLOCK_TOKENS
 
 WORDS = files(__package__).joinpath("words.txt").read_text().split()
 _ENOUGH_WORDS = 100
