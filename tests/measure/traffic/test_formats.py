@@ -271,6 +271,7 @@ EXPORTED = {
             {"prompt": "Name a river.", "top_k": 3},
             "",
         ),
+        (LITELLM | {"system_prompt": "Be brief.", "model_parameters": {}}, {"messages": [BRIEF, RIVER]}, ""),
         (
             LITELLM | {"messages": HISTORY, "model_parameters": {"tools": [TOOL]}},
             {"messages": HISTORY, "tools": [TOOL]},

@@ -123,6 +123,7 @@ ENTRIES = [json.loads(line) for line in CLEAN.splitlines()]
         CLEAN.replace("prompt", "Prompt").replace("5", '"5"').replace("7", "7.0").encode(),
         CLEAN.replace("prompt", "text").replace("output_tokens", "max_tokens").encode(),
         CLEAN.replace('"two"', '["two"]').encode(),
+        CLEAN.replace('"prompt"', '"input": "", "text"').encode(),
         CLEAN.replace(
             '"prompt": "two"', '"messages": [{"role": "user", "content": [{"text": "two"}]}]'
         ).encode(),

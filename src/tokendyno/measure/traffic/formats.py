@@ -38,7 +38,7 @@ def _trace_row(row: Row, block_tokens: int = BLOCK_TOKENS) -> TraceRow | None:
     output_tokens = 0 if is_open else row.length(OUTPUT_LENGTHS)
     blocks = row.take("hash_ids") or []
     if not isinstance(blocks, list) or not all(isinstance(block, int | str) for block in blocks):
-        raise InputError(f"{row.place}: `hash_ids` must be a list of numbers, not {shown(blocks)}")
+        raise InputError(f"{row.place}: `hash_ids` must be a list of integers, not {shown(blocks)}")
     if not (input_tokens and (output_tokens or is_open)):  # how BurstGPT records a failure
         row.skip("a request with no input or no output")
         return None

@@ -69,7 +69,7 @@ def _in_lower_case(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _read(row: Row) -> FilePrompt | None:
     fields, found = row.rest, format_of(row.given)
-    if found and found.read in _WRAPPED:
+    if found and found.read in _WRAPPED and not row.has(*_PROMPT, "conversations"):
         request = found.read(row)
         row.leave_rest(row.not_sent)
         if not isinstance(request, RecordedRequest):
@@ -84,9 +84,8 @@ def _read(row: Row) -> FilePrompt | None:
 
 def _system_prompt(fields: dict[str, Any]) -> str | None:
     """The key that holds one."""
-    return next(
-        (key for key in SYSTEM_FIELDS if isinstance(fields.get(key), str | list) and fields[key]), None
-    )
+    keys = (key for key in SYSTEM_FIELDS if fields.get(key) and isinstance(fields[key], str | list))
+    return next(keys, None)
 
 
 def _entry(place: str, fields: dict[str, Any]) -> FilePrompt | None:

@@ -85,6 +85,8 @@ def litellm(row: Row) -> RecordedRequest | None:
             raise InputError(f"{row.place}: LiteLLM has redacted this request's messages", remedy)
         case [{"content": prompt}] | prompt if call.endswith("text_completion"):
             asked = {"prompt": prompt}
+        case [{"role": "user"}, *_]:  # a system prompt that is not among them may stand beside them
+            asked["system"] = row.take("system_prompt")
     return _logged(row, as_object(row.place, row.take("model_parameters")) | asked)
 
 
@@ -98,7 +100,7 @@ def langfuse(row: Row) -> RecordedRequest | None:
     fields = {name: value if name == "stop" else _decoded(value) for name, value in given.items()}
     if not as_number(fields.get("max_tokens")):  # its OpenAI client logs "no limit" as infinity
         fields.pop("max_tokens", None)
-    if "response_format" in str(row.take("metadata")):  # where that client keeps it, often as a class's name
+    if "response_format" in str(row.take("metadata")):  # that client keeps it there, in more than one form
         row.not_sent["the `response_format` under `metadata`"] += 1
     said = row.take("input")
     match _decoded(said):
@@ -126,8 +128,8 @@ def _logged(row: Row, fields: Body) -> RecordedRequest:
 
 def _bare(row: Row) -> Body:
     """All that is left of a line that is itself a request."""
-    if row.has(*OUTPUT_LENGTHS) and not _has_limit(row.rest):
-        row.rest["max_tokens"] = row.length(OUTPUT_LENGTHS)
+    if row.has(*OUTPUT_LENGTHS) and not _has_limit(row.rest) and (length := row.length(OUTPUT_LENGTHS)):
+        row.rest["max_tokens"] = length
     for label in ("id", "custom_id", *INPUT_LENGTHS, "prompt_tokens_count", "input_tokens_count"):
         row.take(label)
     body, row.rest = row.rest, {}
