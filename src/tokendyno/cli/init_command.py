@@ -1,7 +1,10 @@
 """`tokendyno init`: a matrix and tests that run as they are, for a project to make its own."""
 
 import argparse
+import os
 import re
+import shlex
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,10 +14,12 @@ from tokendyno.common.installation import requirement
 from tokendyno.common.secrets import scrub
 from tokendyno.common.text import MIB, read_text
 from tokendyno.data.options import DEFAULT_MATRIX
+from tokendyno.data.specs import Target
 from tokendyno.data.store.files import write_bytes
 from tokendyno.jobs.init.draft import Draft
-from tokendyno.jobs.init.pasted import target_from
-from tokendyno.jobs.init.starter import hardware_of, starter_matrix, target_text
+from tokendyno.jobs.init.pasted import Told, additions, target_from
+from tokendyno.jobs.init.starter import hardware_of, starter_matrix, target_text, workloads_text
+from tokendyno.jobs.init.syntax import SYNTAX
 from tokendyno.jobs.run.selection import open_matrix
 
 
@@ -23,8 +28,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workflows", action="store_true", help="also write the GitHub Actions workflows")
     summary = "write the matrix for this hardware alone, such as h100, mi300x or cpu"
     parser.add_argument("-m", "--hardware", type=str.lower, metavar="NAME", help=summary)
-    summary = "make the target of a `vllm serve ...` or `docker run ...` line; - reads it from standard input"
+    summary = "make the target of this command, script or Compose file; - reads standard input"
     parser.add_argument("--from", dest="line", metavar="COMMAND", help=summary)
+    summary = "with --from: the engine, where its image or program does not tell"
+    parser.add_argument("--engine", choices=SYNTAX, help=summary)
+    parser.add_argument("--model", help="with --from: the model, where the command does not spell it out")
+    parser.add_argument("--tokenizer", help="with --from: a Hub id or folder; a GGUF file needs one")
     summary = (
         "run the hardware's engines as Pods in this namespace, and write the Role and the runners' values"
     )
@@ -32,8 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    line = read_text(Path("/dev/stdin"), "command", MIB) if args.line == "-" else args.line
-    draft = None if line is None else target_from(line)
+    draft = _draft(args)
     matrix = args.folder / DEFAULT_MATRIX
     had_matrix = matrix.exists()
     contents = _templates(args.workflows) | _cluster_files(args.kubernetes)
@@ -47,23 +55,39 @@ def main(args: argparse.Namespace) -> int:
     if args.workflows and "file://" in requirement():
         remedy = "put a URL that runners reach in perf_tests/requirements.txt"
         print(f"\ntokendyno came from a local path: {remedy}")
-    hardware = hardware_of(args.hardware, draft) if args.hardware or draft or args.kubernetes else "cpu"
     if draft:
-        _tell(draft, hardware, assumed=not args.hardware, paste_into=matrix if had_matrix else None)
+        _tell(draft, paste_into=matrix if had_matrix else None)
     elif args.hardware and had_matrix:
         print(printable(f"\n{matrix} was there already, so --hardware changed nothing"))
     if args.kubernetes and had_matrix:
         print(f"\nAdd `kubernetes: {{namespace: {args.kubernetes}}}` to the hardware in {matrix}")
     if (draft or args.kubernetes) and not had_matrix:
-        try:
-            open_matrix(matrix)
-        except InputError as error:
-            raise InputError(
-                f"the target was written, but needs an edit: {error.problem}", error.remedy
-            ) from None
-    accept = "" if had_matrix else " --dyno-accept"
-    print(f"\nnext: pytest perf_tests -m {hardware}{accept}    (commit baselines/, and ignore results/)")
+        target = _written_target(matrix)
+        if draft and (added := additions(target)):
+            _section("Added to the launch, unless `args` or `env` says otherwise:", [" ".join(added)])
+    hardware = hardware_of(args.hardware, draft) if args.hardware or draft or args.kubernetes else "cpu"
+    _section("Next:", _next_steps(args.folder, hardware, draft.to_do if draft else []))
     return Exit.FINE
+
+
+def _draft(args: argparse.Namespace) -> Draft | None:
+    text = args.line
+    if text is None:
+        if args.engine or args.model or args.tokenizer:
+            raise InputError("--engine, --model and --tokenizer describe a command", "give it with --from")
+        return None
+    if text == "-" or os.path.isfile(text):  # noqa: PTH113, as Path's raises on long names
+        text = read_text(Path("/dev/stdin" if text == "-" else text), "command", MIB)
+    told = Told(args.engine, args.model, args.tokenizer, args.hardware, bool(args.kubernetes))
+    return target_from(text, told)
+
+
+def _written_target(matrix: Path) -> Target:
+    try:
+        return open_matrix(matrix).cases[0].target
+    except InputError as error:
+        problem = f"the target was written, but needs an edit: {error.problem}"
+        raise InputError(problem, error.remedy) from None
 
 
 def _templates(workflows: bool) -> dict[str, bytes]:
@@ -92,14 +116,26 @@ def _cluster_files(namespace: str | None) -> dict[str, bytes]:
     }
 
 
-def _tell(draft: Draft, hardware: str, *, assumed: bool, paste_into: Path | None) -> None:
-    lines = []
+def _tell(draft: Draft, paste_into: Path | None) -> None:
     if paste_into:
-        lines += ["", f"Add this under `targets` in {paste_into}, with your own hardware and workloads:", ""]
-        lines += target_text(draft, hardware).splitlines()
-    if draft.left_out:
-        lines += ["", "Left out:", *(f"  {note}" for note in dict.fromkeys(draft.left_out))]
-    if assumed and not paste_into:
-        lines += ["", f"The hardware is taken to be {hardware}. --hardware names another."]
-    for line in lines:
-        print(printable(line))
+        print(printable(f"\nAdd this under `targets` in {paste_into}:\n\n{target_text(draft)}"))
+        print(f"And any of these that it lacks, under `workloads`:\n\n{workloads_text(draft)}", end="")
+    _section("Left out:", draft.left_out)
+    _section("Assumed:", draft.assumed)
+
+
+def _next_steps(folder: Path, hardware: str, edits: Sequence[str]) -> list[str]:
+    steps = {
+        "tokendyno list": "see each case, its launch command and its time",
+        f"tokendyno run -m {hardware} --accept": "measure the baselines",
+        f"tokendyno run -m {hardware}": f"judge against them, as `pytest perf_tests -m {hardware}` does too",
+    }
+    width = max(map(len, steps))
+    moving = [] if folder == Path() else [shlex.join(["cd", str(folder)])]
+    editing = [f"in {DEFAULT_MATRIX}, {edit}" for edit in edits]
+    return [*moving, *editing, *(f"{command:<{width}}  # {why}" for command, why in steps.items())]
+
+
+def _section(heading: str, lines: Sequence[str]) -> None:
+    if lines:
+        print(printable("\n  ".join([f"\n{heading}", *dict.fromkeys(lines)])))

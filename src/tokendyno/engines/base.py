@@ -145,6 +145,14 @@ class Engine(ABC):
         """The one reading of the arguments that the launch, its check and the roofline share."""
         return self.parallel_options.read(target)
 
+    def pooling_option(self, target: Target) -> str | None:
+        """The user's option, as it is written, with which the engine does not generate."""
+        for option, values in self.pooling_options.items():
+            value = given(target, option)
+            if value is not None and (value in values if values else value.lower() not in _OFF):
+                return " ".join(filter(None, (given_as(target, option), value if values else "")))
+        return None
+
     def version_of(self, target: Target, build: Build) -> str | None:
         """None means the newest. `engine_version` describes the target's own image only."""
         if build.image is None and (build.checkout or build.digest):  # built from a revision
@@ -288,11 +296,8 @@ class Engine(ABC):
         if all(workload.pools for workload in workloads):
             return
         remedy = "give its workloads `api: embeddings` or `api: rerank`"
-        for option, values in self.pooling_options.items():
-            value = given(target, option)
-            if value is not None and (value in values if values else value.lower() not in _OFF):
-                said = " ".join(filter(None, (given_as(target, option), value if values else "")))
-                refuse(target, f"does not generate with {said}", remedy)
+        if option := self.pooling_option(target):
+            refuse(target, f"does not generate with {option}", remedy)
         if self.pooling_options and not target.url and any(workload.pools for workload in workloads):
             refuse(target, "cannot generate and pool in one start", "give each kind a target of its own")
 

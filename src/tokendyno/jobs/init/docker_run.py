@@ -1,12 +1,12 @@
 """The options of a pasted `docker run`, as the keys of a target."""
 
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tokendyno.common.errors import InputError
 from tokendyno.data.docker_args import DECIDED_ELSEWHERE, OPTIONS, split_options
 from tokendyno.jobs.init.draft import Draft
+from tokendyno.jobs.init.shell_line import LOST_BACKSLASH
 
 _LIMITS = {"--cpus": "cpus", "--cpuset-cpus": "cpuset", "--memory": "memory"}
 _MANAGED = (
@@ -29,13 +29,14 @@ _VENDORS = {
 _MODEL_CACHE = re.compile(r".*/\.cache/huggingface(/hub)?/?|/root/\.ollama/?")
 
 
-def read_docker_run(words: Sequence[str], draft: Draft) -> tuple[list[str], list[str]]:
+def read_docker_run(
+    words: Sequence[str], env: Mapping[str, str], draft: Draft
+) -> tuple[list[str], list[str]]:
     """`words` follow `run`. Returns the entrypoint, if one is named, and the words after the image."""
     options, rest = split_options(words)
     if not rest:
-        raise InputError("the `docker run` names no image", "check that no line has lost its closing \\")
+        raise InputError("the `docker run` names no image", LOST_BACKSLASH)
     draft.keys["image"], entrypoint = rest[0], []
-    draft.accelerator = "cpu"
     for flag, value in options:
         vendor = next((name for name, sign in _VENDORS.items() if re.match(sign, f"{flag}={value}")), None)
         if vendor:
@@ -43,16 +44,16 @@ def read_docker_run(words: Sequence[str], draft: Draft) -> tuple[list[str], list
             draft.granted = _gpu_count(value) if flag == "--gpus" else draft.granted
         elif flag == "--entrypoint":
             entrypoint = [value] if value else []
+        elif flag == "--env":
+            name, equals, text = value.partition("=")
+            draft.set_variable(name, text if equals else env.get(name))
         else:
             _read_option(flag, value, draft)
     return entrypoint, rest[1:]
 
 
 def _read_option(flag: str, value: str, draft: Draft) -> None:
-    if flag == "--env":
-        name, equals, text = value.partition("=")
-        draft.set_variable(name, text if equals else None)
-    elif flag == "--volume":
+    if flag == "--volume":
         host, inside, modes = [*value.split(":"), "", ""][:3]
         _read_mount(host, inside, "ro" in modes.split(","), draft)
     elif flag == "--mount":
@@ -60,7 +61,7 @@ def _read_option(flag: str, value: str, draft: Draft) -> None:
         host = fields.get("source") or fields.get("src") or ""
         inside = fields.get("target") or fields.get("destination") or fields.get("dst") or ""
         _read_mount(host, inside, fields.get("readonly", fields.get("ro")) in ("", "true", "1"), draft)
-    elif flag in _LIMITS:
+    elif flag in _LIMITS and "$" not in value:
         size = re.sub(r"(?i)(?<=[kmg])i?b$", "", value)
         draft.keys.setdefault("limits", {})[_LIMITS[flag]] = size
     elif flag in OPTIONS and "$" not in value and re.fullmatch(OPTIONS[flag].form, value):
@@ -74,15 +75,13 @@ def _read_option(flag: str, value: str, draft: Draft) -> None:
 
 
 def _read_mount(host: str, inside: str, read_only: bool, draft: Draft) -> None:
-    host = re.sub(r"^\$\{?HOME\}?(?=/|$)", "~", host)
-    host = re.sub(r"^\$\{?PWD\}?(?=/|$)", ".", host)
+    host = draft.path_of(host) if host.startswith((".", "$")) else host
     what = f"the mount at {inside or host}"
     if _MODEL_CACHE.fullmatch(inside):
         draft.leave_out(what, "the runner's own cache of models is mounted")
-    elif not inside or "$" in host or not host.startswith(("/", "~", ".")):
+    elif not inside or "$" in host or not host.startswith(("/", "~")):
         draft.leave_out(what, "`mounts` takes a folder of the host, written out")
     else:
-        host = os.path.abspath(host) if host.startswith(".") else host  # noqa: PTH100, as links must stay
         draft.add("mounts", f"{host}:{inside}{'' if read_only else ':rw'}")
 
 

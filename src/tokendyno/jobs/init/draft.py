@@ -1,11 +1,15 @@
-"""A target in the making: its keys as the matrix writes them, and what the command had that it has not."""
+"""A target in the making: its keys as the matrix writes them, and how it differs from the command."""
 
+import os
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from tokendyno.common.secret_places import VARIABLE, is_secret_name
+from tokendyno.data.launch import Mount
 from tokendyno.data.redaction import hidden_variable
+from tokendyno.data.specs import Hardware, Target
 
 _SHELL_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)")
 _SET_AT_LAUNCH = re.compile(
@@ -21,7 +25,14 @@ class Draft:
     keys: dict[str, Any] = field(default_factory=dict)
     accelerator: str | None = None  # where the command shows it
     granted: int | None = None  # devices, where it names or counts them
+    hardware: str = ""
+    api: str | None = None  # of a server that does not generate
+    folder: str = ""  # where the command's relative paths start
+    variables: dict[str, str] = field(default_factory=dict, repr=False)  # as pasted, secrets included
+    unread: str = ""  # why some of its options are unknown
     left_out: list[str] = field(default_factory=list)
+    assumed: list[str] = field(default_factory=list)
+    to_do: list[str] = field(default_factory=list)  # edits without which it cannot run
 
     def add(self, key: str, *values: str) -> None:
         self.keys.setdefault(key, []).extend(values)
@@ -30,8 +41,31 @@ class Draft:
         """`what` is a name and never a value, which may be a secret."""
         self.left_out.append(f"{what}: {why}")
 
+    def assume(self, what: str) -> None:
+        self.assumed.append(what)
+
+    def as_target(self) -> Target:
+        """Enough of one for its engine to read the arguments."""
+        known = {key: self.keys[key] for key in ("engine", "args", "env") if key in self.keys}
+        return Target(id="", name="", model="", hardware=Hardware(name="", accelerator=""), **known)
+
+    def path_of(self, path: str) -> str:
+        """Of this host, and whole: in a matrix, a relative path would start at the matrix's folder."""
+        folder, path = (_from_home(one) for one in (self.folder, path))
+        path = path if path.startswith("~") else str(Path(folder, path))
+        return path if path.startswith("~") else os.path.abspath(path)  # noqa: PTH100, as links must stay
+
+    def on_host(self, path: str) -> str:
+        """Of a path in the container."""
+        for mount in map(Mount.written_as, self.keys.get("mounts", [])):
+            if Path(path).is_relative_to(mount.inside):
+                return str(Path(mount.host) / Path(path).relative_to(mount.inside))
+        return path
+
     def set_variable(self, name: str, value: str | None) -> None:
         """With no value it is passed on from the runner."""
+        if value is not None:
+            self.variables[name] = value
         if name in _HUB_TOKENS:
             self.leave_out(name, "export HF_TOKEN on the runner, and it is passed on")
         elif name in _SERVER_KEYS:
@@ -56,6 +90,11 @@ class Draft:
             self.leave_out(f"the value of {name}", "it looks secret, so export it on the runner")
             return own
         if re.search(r"\$[({]", VARIABLE.sub("", written)):
-            self.leave_out(f"the value of {name}", "it takes a shell to work out, so export it on the runner")
+            self.leave_out(f"the value of {name}", "it is not written out, so export it on the runner")
             return own
         return written
+
+
+def _from_home(path: str) -> str:
+    path = re.sub(r"^\$\{?HOME\}?(?=/|$)", "~", path)
+    return re.sub(r"^\$\{?PWD\}?(?=/|$)", ".", path)

@@ -1,76 +1,128 @@
-"""Splits a command as people paste it. No shell runs it, and nothing is taken from the environment."""
+"""Splits a script as people paste it. No shell runs it, and nothing is taken from the environment."""
 
+import posixpath
 import re
 import shlex
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tokendyno.common.errors import InputError
 from tokendyno.common.secret_places import is_secret_name
 from tokendyno.data.redaction import hidden_variable
 
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_WRAPPERS = ("sudo", "nohup", "exec", "env", "time", "export", "$", "-E")
-_SEPARATORS = (";", "&&", "\n")
-# Quoted text and escapes are matched first, so that what they hold is never taken for an operator or comment.
-_PIECE = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|((?<!\S)#.*)|(&&|[;\n]|(?:(?<!\S)\d)?[<>|&]+)""")
+ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+VARIABLE = re.compile(r"\$(?:\{(\w+)(?::?[-=]([^{}]*)|:?\?[^{}]*)?\}|(\w+))")
+LOST_BACKSLASH = "end each line but the last with \\"
+_UNKNOWN = "${}"  # stands for a value that the paste does not spell out
+_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*\""""
+_ELSEWHERE = r"\$\((?:[^()]|\([^()]*\))*\)|`[^`\n]*`"  # the output of another command
+_PLACEHOLDER = r"<\w(?:[\w ./:-]*\w)?>"
+# The first is a line's end, with the prompt of the next; the second is one that the paste has lost.
+_GAP = r"\\[ \t]*\n(?:> (?=\s*-))?|(?<=\s)\\[ \t]|[^\S\n]+|#[^\n]*|```\w*"
+_PART = rf"{_QUOTED}|{_ELSEWHERE}|{_PLACEHOLDER}|\$\{{[^{{}}]*\}}|\\(?![ \t]*\n).|[^\s'\"\\;&|<>()]"
+_TOKEN = re.compile(
+    rf"(?P<gap>{_GAP})"
+    rf"|(?P<redirection>(?!{_PLACEHOLDER})[\d&]?[<>]+&?[ \t]*(?:{_PART})*)"
+    rf"|(?P<word>(?:{_PART})+)"
+    r"|(?P<end>[;&|()\n]+)"
+    r"|(?P<stray>.)",
+    re.DOTALL,
+)
+_WITHIN_A_WORD = re.compile(rf"{_QUOTED}|\\.|{_ELSEWHERE}|{_PLACEHOLDER}|{VARIABLE.pattern}", re.DOTALL)
+_TYPOGRAPHIC = re.compile(r"(?:[\w-]+=)?[\u2010-\u2015\u2018\u201c\u2212]")
 
 
-class ShellLine(NamedTuple):
-    env: dict[str, str]
+class Pasted(NamedTuple):
+    """One command, with what the commands before it have set."""
+
     words: list[str]
-    left_out: list[str]
+    env: dict[str, str]
+    folder: str = ""  # where `cd` has led
+    notes: tuple[str, ...] = ()
 
 
-def read_line(text: str) -> ShellLine:
-    """One command, with the variables that are set before it."""
-    text = text.replace("\r\n", "\n").replace("\xa0", " ")
-    text = re.sub(r"\\[ \t]*\n|(?<=\s)\\[ \t]+", " ", text)  # the second is a line end that the paste lost
-    text = re.sub(r"\$\(pwd\)|`pwd`", "$PWD", text)
-    text = re.sub(r"\$\([^()]*\)", "$()", text)  # its words would pass for the command's own
+def read_commands(text: str, inherited: Mapping[str, str] | None = None) -> list[Pasted]:
+    """`inherited` are the variables of the shell or container that runs the text."""
+    commands, folder = [], ""
     env: dict[str, str] = {}
-    commands, left_out = [], []
-    for words, redirected in _commands(text):
-        while words and (words[0] in _WRAPPERS or _ASSIGNMENT.fullmatch(words[0])):
-            if assignment := _ASSIGNMENT.fullmatch(words.pop(0)):
-                env[assignment[1]] = assignment[2]
-        commands += [[_with_values(word, env) for word in words]] if words else []
-        left_out += ["where its output goes: each start keeps its own log"] if redirected else []
-    if len(commands) != 1:
-        problem = f"there are {len(commands)} commands" if commands else "there is no command"
-        raise InputError(problem, "give the one that starts the engine; end each line but the last with \\")
-    return ShellLine(env, commands[0], left_out)
-
-
-def _with_values(word: str, env: dict[str, str]) -> str:
-    """Fills in what the paste itself has set, unless it is secret."""
-
-    def value(variable: re.Match[str]) -> str:
-        name = variable[1] or variable[2]
-        is_plain = name in env and not is_secret_name(name) and hidden_variable(name, env[name]) == env[name]
-        return env[name] if is_plain else variable[0]
-
-    return re.sub(r"\$(?:\{(\w+)\}|(\w+))", value, word)
-
-
-def _commands(text: str) -> list[tuple[list[str], bool]]:
-    """Each command's words up to a redirection or pipe, and whether it has one."""
-    commands, start, cut = [], 0, None
-    text += "\n"
-    for piece in _PIECE.finditer(text):
-        quoted, _, operator = piece.groups()
-        if quoted:
-            continue
-        if cut is None:
-            cut = piece
-        if operator in _SEPARATORS:
-            redirected = bool(cut[3] and re.search("[<>|]", cut[3]))
-            commands.append((_split(text[start : cut.start()]), redirected))
-            start, cut = piece.end(), None
+    for written, notes in _split(text):
+        own: dict[str, str] = {}
+        words: list[str] = []
+        for word in written:
+            known = {**(inherited or {}), **env, **own}
+            is_leading = not words
+            if is_leading and word in ("$", "export"):
+                continue
+            if is_leading and (assignment := ASSIGNMENT.fullmatch(word)):
+                own[assignment[1]] = " ".join(_expanded(assignment[2], known, notes))
+            else:
+                words += _expanded(word, known, notes)
+        if not words:
+            env |= own
+        elif words[0] == "cd" and len(words) == 2:
+            folder = posixpath.join(folder, words[1])
+        elif words[0] != "set":
+            commands.append(Pasted(words, env | own, folder, tuple(notes)))
     return commands
 
 
-def _split(command: str) -> list[str]:
+def value_of(variable: re.Match[str], env: Mapping[str, str], notes: list[str]) -> str | None:
+    """What the paste itself has set, or else the default that it gives. Never a secret."""
+    name, default = variable[1] or variable[3], variable[2]
+    value = env.get(name, default)
+    if value is None or is_secret_name(name) or hidden_variable(name, value) != value:
+        return None
+    if name not in env:
+        notes.append(f"what ${name} holds outside the paste: its default is used")
+    return value
+
+
+def _split(text: str) -> Iterator[tuple[list[str], list[str]]]:
+    """Each command's words as they are written, and what is left out of it."""
+    text = re.sub(r"\$\(pwd\)|`pwd`", "${PWD}", text.replace("\r\n", "\n")) + "\n"
+    words: list[str] = []
+    notes: list[str] = []
+    for token in _TOKEN.finditer(text):
+        kind = token.lastgroup
+        if kind == "stray":
+            raise _refusal(token, "the command cannot be split into words", "check its quotes")
+        if kind == "word" and _TYPOGRAPHIC.match(token[0]):
+            raise _refusal(token, "a dash or quote is typographic", 'type it as a plain - or "')
+        if kind == "word" and not words and token[0].startswith("-"):
+            raise _refusal(token, "an option stands without its command", LOST_BACKSLASH)
+        if kind == "word":
+            words.append(token[0])
+        elif kind == "redirection":
+            notes.append("where its output goes: each start keeps its own log")
+        elif kind == "end":
+            yield words, notes
+            words, notes = [], []
+
+
+def _refusal(token: re.Match[str], problem: str, remedy: str) -> InputError:
+    line = token.string.count("\n", 0, token.start()) + 1
+    return InputError(f"line {line}: {problem}", remedy)
+
+
+def _expanded(word: str, env: Mapping[str, str], notes: list[str]) -> list[str]:
+    """Without its quotes. As in a shell, a variable outside them may hold several words."""
+
+    def quoted(variable: re.Match[str]) -> str:
+        value = value_of(variable, env, notes)
+        return variable[0] if value is None else re.sub(r'["\\]', r"\\\g<0>", value)
+
+    def part(found: re.Match[str]) -> str:
+        if found[0].startswith('"'):
+            return VARIABLE.sub(quoted, re.sub(_ELSEWHERE, _UNKNOWN, found[0])).replace("\\\n", "")
+        if found[0].startswith(("'", "\\")):
+            return found[0]
+        variable = VARIABLE.fullmatch(found[0])
+        if not variable:
+            return _UNKNOWN
+        value = value_of(variable, env, notes)
+        return shlex.quote(found[0]) if value is None else shlex.join(value.split())
+
     try:
-        return shlex.split(command)
-    except ValueError as error:
-        raise InputError(f"the command cannot be split into words: {error}", "check its quotes") from None
+        return shlex.split(_WITHIN_A_WORD.sub(part, word))
+    except ValueError:
+        raise InputError("the command cannot be split into words", "check its quotes") from None

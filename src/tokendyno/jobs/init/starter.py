@@ -11,9 +11,29 @@ from tokendyno.common.errors import InputError, suggest
 from tokendyno.jobs.init.draft import Draft
 
 _ROCM_IMAGE = "vllm/vllm-openai-rocm:"
-_DEFAULT_HARDWARE = {"nvidia": "h100", "amd": "mi300x", "gaudi": "gaudi2", "cpu": "cpu"}
+DEFAULT_HARDWARE = {"nvidia": "h100", "amd": "mi300x", "gaudi": "gaudi2", "cpu": "cpu"}
 _GAUDI = {"gaudi2": "HL-225", "gaudi3": "HL-325L"}  # as they report themselves
-_KEY_ORDER = ("engine", "image", "command", "model")
+_KEY_ORDER = ("engine", "image", "command", "model", "model_file", "tokenizer")
+# For a pasted command, by whether it runs on a CPU. There even a small model takes seconds for these.
+_GENERATING = {
+    False: {
+        "chat": "prompts: 256, input_tokens: 128, output_tokens: 128, concurrency: 32",
+        "burst-1024": "prompts: 1024, input_tokens: 128, output_tokens: 512, stability: true",
+        "stress": "stress: true, duration_s: 180",
+    },
+    True: {
+        "tiny-chat": "prompts: 8, input_tokens: 16, output_tokens: 16, concurrency: 4",
+        "tiny-burst": "prompts: 16, input_tokens: 16, output_tokens: 8, stability: true",
+    },
+}
+_POOLING = {
+    False: {
+        "{api}": "api: {api}, prompts: 256, batch: 16, input_tokens: 128, concurrency: 16",
+        "{api}-stress": "api: {api}, stress: true, duration_s: 180",
+    },
+    True: {"tiny-{api}": "api: {api}, prompts: 16, batch: 4, input_tokens: 32, concurrency: 4"},
+}
+_SHARED_CPU = "    tolerance: 30% # for a CPU that does other work too; on a quiet one, take this line out\n"
 
 
 def hardware_entry(name: str) -> dict[str, str]:
@@ -44,7 +64,7 @@ def starter_matrix(hardware: str | None, draft: Draft | None, namespace: str | N
         line for line in workloads.splitlines(keepends=True) if line[0] != " " or ("tiny-" in line) == tiny
     )
     if draft:
-        target = target_text(draft, name)
+        workloads, target = workloads.partition("\n")[0] + "\n" + workloads_text(draft), target_text(draft)
     elif entry["accelerator"] == "gaudi":
         raise InputError("there is no starter target for Gaudi", "add --from with your `docker run` line")
     else:
@@ -56,17 +76,28 @@ def starter_matrix(hardware: str | None, draft: Draft | None, namespace: str | N
 
 
 def hardware_of(named: str | None, draft: Draft | None) -> str:
-    return named or _DEFAULT_HARDWARE[(draft and draft.accelerator) or "nvidia"]
+    return draft.hardware if draft else named or DEFAULT_HARDWARE["nvidia"]
 
 
-def target_text(draft: Draft, hardware: str) -> str:
+def _workloads(draft: Draft) -> dict[str, str]:
+    chosen = (_POOLING if draft.api else _GENERATING)[draft.hardware == "cpu"]
+    return {name.format(api=draft.api): keys.format(api=draft.api) for name, keys in chosen.items()}
+
+
+def workloads_text(draft: Draft) -> str:
+    """Indented to stand under `workloads`."""
+    return "".join(f"  {name}: {{{keys}}}\n" for name, keys in _workloads(draft).items())
+
+
+def target_text(draft: Draft) -> str:
     """Indented to stand under `targets`."""
     keys: dict[str, Any] = {key: draft.keys[key] for key in _KEY_ORDER if key in draft.keys} | draft.keys
-    prefix = "tiny-" if hardware == "cpu" else ""
-    keys |= {"hardware": hardware, "workloads": [prefix + name for name in ("chat", "burst-1024", "stress")]}
+    keys = {key: value for key, value in keys.items() if value}
+    keys |= {"hardware": draft.hardware, "workloads": list(_workloads(draft))}
     stem = str(keys["model"]).rstrip("/").rpartition("/")[2].removesuffix(".gguf")
     name = re.sub(r"[^a-z0-9.]+", "-", stem.lower()).strip("-.")[:60] or "production"
     text = yaml.safe_dump(
         {name: keys}, sort_keys=False, default_flow_style=None, width=100, allow_unicode=True
     )
-    return "".join(f"  {line}" for line in text.splitlines(keepends=True))
+    text = "".join(f"  {line}" for line in text.splitlines(keepends=True))
+    return text + _SHARED_CPU if draft.hardware == "cpu" else text

@@ -1,5 +1,6 @@
 """Opens a matrix and chooses a run's cases, refusing what cannot work before anything is started."""
 
+import hashlib
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +19,12 @@ from tokendyno.engines import ENGINES
 from tokendyno.launch.accelerators import ACCELERATORS
 from tokendyno.matrix import load_matrix
 from tokendyno.matrix.select import select
+
+# SHA-256 of the test files that earlier releases of `init` wrote. Add a template's before you change it.
+_RELEASED_TESTS = {
+    "39b51935994a8a0fff11607efbf2d4d54fb771fe354d724245b7c945bfe3c577",  # test_latency.py
+    "d476a169cb91b1a3b287950c9a6410f8bcf8948db5a929595ef030c4159f5fad",  # test_throughput.py
+}
 
 
 def by_target(cases: Iterable[Case]) -> Iterator[tuple[Target, list[Case]]]:
@@ -40,15 +47,16 @@ def open_matrix(path: Path) -> Matrix:
 
 def own_tests(matrix: Path) -> list[Path]:
     """The test files beside the matrix that `init` did not write, or that were edited since."""
-    shipped = {
-        path.read_bytes()
-        for path in (files("tokendyno") / "templates/perf_tests").iterdir()
-        if path.is_file()
-    }
+    templates = (files("tokendyno") / "templates/perf_tests").iterdir()
+    shipped = _RELEASED_TESTS | {_digest(path.read_bytes()) for path in templates if path.is_file()}
     # A matrix may also lie at the top of a large repository, whose other tests are not ours.
     depth = "**/" if matrix.parent.name == DEFAULT_MATRIX.parent.name else ""
     tests = (path for name in ("test_*.py", "*_test.py") for path in matrix.parent.glob(depth + name))
-    return sorted({path for path in tests if path.is_file() and path.read_bytes() not in shipped})
+    return sorted({path for path in tests if path.is_file() and _digest(path.read_bytes()) not in shipped})
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def with_seed(case: Case, options: RunOptions, run: str, past: Sequence[PastNight]) -> Case:
