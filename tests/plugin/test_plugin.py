@@ -1,6 +1,7 @@
 """What pytest adds to a run: selection, order, fixtures and result files."""
 
 import json
+import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -124,3 +125,16 @@ def test_init_writes_the_shipped_tests_and_keeps_what_exists(dyno_project):
     (new / "perf_tests/matrix.yaml").write_text("mine")
     project.tokendyno("init", "new")
     assert (new / "perf_tests/matrix.yaml").read_text() == "mine"
+
+
+def test_only_what_a_case_gates_becomes_a_test(simulated_project):
+    project = simulated_project
+    embed = {"api": "embeddings", "prompts": 4, "input_tokens": 8}
+    search = CHAT | {"concurrency": None, "sweep": {"concurrency": "auto"}, "goodput": {"ttft_ms": 500}}
+    targets = {"a": project.scripted(workloads=["embed", "search"]), "b": project.scripted(metrics=[])}
+    project.write(targets, {"embed": embed, "search": search})
+    assert re.findall(r"::(\S+)", project.pytest("--collect-only", "-q")) == [
+        "test_further_metrics[a/cpu/embed]",
+        "test_further_metrics[a/cpu/search]",
+        "test_output_tokens_per_s[b/cpu/chat]",
+    ]

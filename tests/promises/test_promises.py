@@ -20,7 +20,7 @@ from tokendyno.data.store.results import read_record
 from tokendyno.data.verdicts import Baseline, Summary
 from tokendyno.engines.explanation import Explanation
 from tokendyno.jobs.bench.result import BenchResult
-from tokendyno.jobs.run.selection import open_matrix
+from tokendyno.jobs.run.selection import open_matrix, own_tests
 
 HERE = Path(__file__).parent
 SAMPLES = HERE / "samples"
@@ -86,3 +86,4 @@ def test_the_tests_that_a_released_init_wrote_still_run(dyno_project):
     target = dyno_project.scripted(workloads=["chat", "burst"], baseline_starts=1)
     dyno_project.write({"a": target})
     assert "4 passed" in dyno_project.pytest("-m", "cpu", "--dyno-accept")
+    assert own_tests(dyno_project.folder / "perf_tests/matrix.yaml") == []

@@ -17,7 +17,8 @@ from tokendyno.jobs.run.resuming import with_resumed
 from tokendyno.jobs.run.run import Run
 from tokendyno.jobs.run.selection import choose_cases, comparisons_among, open_matrix, own_tests
 from tokendyno.report.overview import worth_describing
-from tokendyno.report.text import describe, describe_comparison, table
+from tokendyno.report.run_text import case_blocks
+from tokendyno.report.text import describe_comparison, table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +31,8 @@ def main(args: argparse.Namespace) -> int:
     options, progress = with_resumed(run_options(args)), ConsoleProgress()
     matrix = open_matrix(options.matrix)
     cases = choose_cases(matrix, options)
-    run = Run(matrix, cases, options, progress, Commands(options))
+    commands = Commands(options)
+    run = Run(matrix, cases, options, progress, commands)
     try:
         with run:
             for case in cases:
@@ -39,17 +41,19 @@ def main(args: argparse.Namespace) -> int:
                 run.comparison(comparison)
     finally:  # an interrupt or a full disk does not hide the verdicts so far
         progress.clear()
-        _show(run.summary(), options.results)
+        _show(run.summary(), commands)
         if own := own_tests(options.matrix):
             print(printable(_not_run(own, options.matrix.parent)))
     return run.exit_status()
 
 
-def _show(summary: Summary, results: Path) -> None:
+def _show(summary: Summary, commands: Commands) -> None:
+    described = [located(one, commands.options.results) for one in summary.cases if worth_describing(one)]
     blocks = [
-        *(describe(located(one, results)) for one in summary.cases if worth_describing(one)),
+        *case_blocks(described),
         *(describe_comparison(one) for one in summary.comparisons if one.outcome is not Outcome.SKIPPED),
         table(summary, shutil.get_terminal_size((120, 24)).columns),
+        *commands.after_run(summary),
     ]
     _print_coloured("\n" + "\n\n".join(blocks))
 

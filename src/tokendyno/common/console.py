@@ -33,6 +33,12 @@ class ConsoleProgress(Progress):
         self._stream = stream or sys.stderr
         self._console = Console(file=self._stream, force_terminal=self._stream.isatty())
         self._label, self._began, self._shown_at = "", 0.0, time.monotonic()
+        self._warned: set[str] = set()
+
+    def warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            super().warn(text)
 
     def note(self, text: str) -> None:
         self._label = ""

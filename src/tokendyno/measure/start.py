@@ -64,7 +64,7 @@ def start_engine(
             startup_s = None if failure else time.monotonic() - server.launched_at
             server.check_start_up(failure)
         if warning := server.check_listener():
-            progress.note(f"  warning: {warning}")
+            progress.warn(warning)
         info = pending.info(server, {} if failure else client.pages(), server.packages(), startup_s)
         start = Start(info, server, client, watch, progress, failure=failure)
         if failure:

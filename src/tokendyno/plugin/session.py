@@ -20,9 +20,10 @@ from tokendyno.jobs.run.next_steps import Commands, located
 from tokendyno.jobs.run.resuming import with_resumed
 from tokendyno.jobs.run.run import Run
 from tokendyno.jobs.run.selection import choose_cases, comparisons_among, open_matrix
-from tokendyno.plugin.views import IN_SUMMARY
+from tokendyno.plugin.views import DESCRIBED_IN, IN_SUMMARY
 from tokendyno.report.overview import worth_describing
-from tokendyno.report.text import describe, table
+from tokendyno.report.run_text import case_blocks
+from tokendyno.report.text import table
 
 MEASURED = {"dyno_measurement", "dyno_verdict"}
 _LONGEST_MESSAGE = 2000
@@ -137,14 +138,17 @@ class DynoSession:
         if (places or wanted) and not self._config.option.collectonly:
             self._begin(wanted, set(places))
 
-    def _begin(self, wanted: set[str], targets: set[str]) -> None:
+    def _commands(self) -> Commands:
         options = replace(self.options, marker=self._config.option.markexpr)
-        commands = Commands(options, tuple(argument.partition("::")[0] for argument in self._config.args))
+        return Commands(options, tuple(argument.partition("::")[0] for argument in self._config.args))
+
+    def _begin(self, wanted: set[str], targets: set[str]) -> None:
+        commands = self._commands()
         cases = [case for case in self.cases.values() if case.id in wanted]
         served = [case.target for case in self.cases.values() if case.target.id in targets]
         with _as_usage_error():
             self._held.enter_context(interruptible())
-            run = Run(self._matrix, cases, options, self._progress, commands, served)
+            run = Run(self._matrix, cases, commands.options, self._progress, commands, served)
             self._run = self._held.enter_context(run)
 
     @pytest.hookimpl(tryfirst=True)
@@ -189,10 +193,13 @@ class DynoSession:
         yield
         if self._run and (summary := self._run.summary()).cases:
             # Most red cases have been described by their failing tests.
-            failures = "".join(report.longreprtext for report in terminalreporter.stats.get("failed", ()))
-            told = [located(one, self.options.results) for one in summary.cases if worth_describing(one)]
-            untold = [text for text in map(describe, told) if printable(text) not in failures]
-            blocks = [*untold, table(summary, shutil.get_terminal_size((120, 24)).columns)]
+            told = self._config.stash.get(DESCRIBED_IN, {})
+            untold = [one for one in summary.cases if worth_describing(one) and one.id not in told]
+            blocks = [
+                *case_blocks([located(one, self.options.results) for one in untold]),
+                table(summary, shutil.get_terminal_size((120, 24)).columns),
+                *self._commands().after_run(summary),
+            ]
             terminalreporter.section("tokendyno")
             terminalreporter.write_line(printable("\n\n".join(blocks)))
 

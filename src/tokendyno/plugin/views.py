@@ -16,9 +16,10 @@ from tokendyno.jobs.run.prepare import HardwareAbsent
 from tokendyno.jobs.run.screening import Screening
 from tokendyno.measure.start import Start
 from tokendyno.report.overview import words
-from tokendyno.report.text import describe, describe_comparison
+from tokendyno.report.text import block, case_rows, describe, describe_comparison
 
 IN_SUMMARY = "tokendyno_in_summary"
+DESCRIBED_IN = pytest.StashKey[dict[str, str]]()  # by case id, the failed test that tells all of it
 
 _KEEPS_RESULTS = ("benchmark_json", "benchmark_save", "benchmark_autosave", "benchmark_compare")
 
@@ -137,7 +138,25 @@ class Verdict:
             brief += f"; next: {result.next_steps[0]}" if result.next_steps else ""
         known = result.known if result.excused else None
         excuse = f"{result.id}: {words(outcome)}, known until {known.until}: {known.why}" if known else ""
-        _conclude(outcome, describe(result), strict=self._strict, brief=brief, excuse=excuse)
+        try:
+            _conclude(outcome, self._message(metrics), strict=self._strict, brief=brief, excuse=excuse)
+        except pytest.fail.Exception:
+            if not excuse:
+                self._described.setdefault(result.id, self._request.node.name)
+            raise
+
+    @property
+    def _described(self) -> dict[str, str]:
+        return self._request.config.stash.setdefault(DESCRIBED_IN, {})
+
+    def _message(self, metrics: Sequence[str]) -> str:
+        """Only the first of a case's tests to fail gives all the evidence."""
+        result = self.result
+        if result.id not in self._described:
+            return describe(result)
+        headings = ("why", "crash", *(METRICS[one].label for one in metrics))
+        rows = [row for row in case_rows(result) if row[0] in headings]
+        return block(result.outcome, result.id, [*rows, ("see", self._described[result.id])])
 
 
 class ComparisonVerdict:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from tokendyno.analysis.diagnosis.differences import changes_under_test
 from tokendyno.analysis.gate.samples import breakage, disturbance
 from tokendyno.data.catalog import METRICS, format_change, format_value
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Sample, Summary, Values
@@ -11,6 +12,7 @@ from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Sampl
 Result = TypeVar("Result", CaseResult, ComparisonResult)
 
 _NAMED_CASES = 5  # of those that share a remark
+_NAMED_DIFFERENCES = 4  # in a remark
 UNFINISHED = "This run did not finish: cases may be missing."
 EARLIER = "Other cases, from earlier runs in this folder"
 # A shape for each outcome, so that none is told by colour alone.
@@ -85,18 +87,38 @@ def notable(summary: Summary) -> list[CaseResult]:
 
 
 def remarks(summary: Summary) -> list[str]:
-    """Why cases were skipped, and the caveats of those that passed, each once."""
+    """Why cases were skipped, and what changed for those that passed and their caveats, each once."""
     cases: dict[str, list[str]] = defaultdict(list)
     for result in summary.cases:
         if not worth_describing(result):
-            for caveat in result.caveats:
-                cases[caveat].append(result.id)
-    lines = [f"{_named(ids)}: {caveat}" for caveat, ids in cases.items()]
+            for remark in (*_upgrade(result), *result.caveats):
+                cases[remark].append(result.id)
+    lines = [f"{named(ids)}: {remark}" for remark, ids in cases.items()]
     skips = Counter(one.reason for one in summary.results if one.outcome is Outcome.SKIPPED and one.reason)
     return [*lines, *(f"{count} skipped: {reason}" for reason, count in skips.items())]
 
 
-def _named(ids: Sequence[str]) -> str:
+def set_against(result: CaseResult) -> str:
+    """What a changed build or setting was judged against. Empty where nobody has changed anything."""
+    if result.against:
+        return "the target's `reference`" if result.against == "reference" else result.against
+    baseline, ran = result.baseline, result.provenance
+    if not (baseline and ran and result.differences and changes_under_test(baseline.provenance, ran)):
+        return ""
+    return f"the baseline of {max(start.at for start in baseline.level_starts):%Y-%m-%d}"
+
+
+def _upgrade(result: CaseResult) -> list[str]:
+    against = result.outcome is Outcome.PASS and result.verdicts and set_against(result)
+    if not against:
+        return []
+    differences = [str(one) for one in result.differences[:_NAMED_DIFFERENCES]]
+    if rest := len(result.differences[_NAMED_DIFFERENCES:]):
+        differences.append(f"and {rest} more in summary.json")
+    return [f"passed against {against}; differs: {'; '.join(differences) or 'nothing that was seen'}"]
+
+
+def named(ids: Sequence[str]) -> str:
     rest = len(ids) - _NAMED_CASES
     return ", ".join(ids[:_NAMED_CASES]) + (f" and {rest} more" if rest > 0 else "")
 

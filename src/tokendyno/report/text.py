@@ -15,7 +15,7 @@ from tokendyno.data.verdicts import (
     Outcome,
     Summary,
 )
-from tokendyno.report.overview import by_headline, cell, remarks, tally
+from tokendyno.report.overview import by_headline, cell, remarks, set_against, tally
 from tokendyno.report.profile_rows import profile_rows
 from tokendyno.report.stress import stress_rows
 
@@ -85,6 +85,8 @@ def _case_rows(result: CaseResult) -> Iterator[Row]:
             yield "cost", f"{format_value(COST, cost)} for a million tokens"
         yield "answers", result.answers_checked
     yield from stress_rows(result)
+    if result.outcome in (Outcome.PASS, Outcome.IMPROVED) and result.verdicts:
+        yield "against", set_against(result)
     differences = first_few(result.differences, " in summary.json")
     short = "; ".join(differences)
     yield "differs", short if len(short) <= 100 else "\n".join(differences)

@@ -203,7 +203,7 @@ class EngineSlot:
         what += f" ({', '.join(which)})" if which else ""
         self._progress.note(", ".join(filter(None, (f"{target.id}: {what}", self._progress.stage))))
         if warning := fit_warning(target, weights.info, runtime.devices(target)[: target.devices]):
-            self._progress.note(f"  warning: {warning}")
+            self._progress.warn(warning)
         return PendingStart(Deployment(target, build, weights), arm, self._results, side_by_side=side_by_side)
 
     def weights_of(self, target: Target, build: Build) -> Weights:

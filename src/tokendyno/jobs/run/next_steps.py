@@ -12,7 +12,7 @@ from tokendyno.data.measurement_key import Difference
 from tokendyno.data.options import RunOptions
 from tokendyno.data.records import Provenance
 from tokendyno.data.specs import Case
-from tokendyno.data.verdicts import CaseResult, Outcome
+from tokendyno.data.verdicts import CaseResult, Outcome, Summary
 
 
 def shown_path(path: Path) -> str:
@@ -66,9 +66,29 @@ class Commands:
         return f"go on, and repeat no finished start: {command}"
 
     def run(self, case_id: str, *flags: str) -> str:
+        return self._run_of([case_id], *flags)
+
+    def _run_of(self, cases: Sequence[str] | None, *flags: str) -> str:
+        """With no `cases`, of those that this run chose."""
         program, prefix = self._front_end()
         given = self._given("matrix", "baselines", "image", "commit", "against", prefix=prefix)
-        return shlex.join([*program, *given, f"{prefix}case={case_id}", *(prefix + flag for flag in flags)])
+        if cases is None:
+            given += ["-m", self.options.marker] if self.options.marker else []
+            given += [f"{prefix}tag={tag}" for tag in self.options.tag]
+            cases = self.options.case
+        named = [f"{prefix}case={case}" for case in cases]
+        return shlex.join([*program, *given, *named, *(prefix + flag for flag in flags)])
+
+    def after_run(self, summary: Summary) -> list[str]:
+        """The way from a first run to a judged one."""
+        missing = [one.id for one in summary.cases if one.outcome is Outcome.NO_BASELINE]
+        if missing and not self.options.against:
+            has_others = self.options.plan or any(one.baseline for one in summary.cases)
+            return [f"next: measure the baselines: {self._run_of(missing if has_others else None, 'accept')}"]
+        if any(one.outcome is Outcome.ACCEPTED for one in summary.cases):
+            folder = shown_path(self.options.baselines)
+            return [f"next: commit {folder}/, and judge a run against it: {self._run_of(None)}"]
+        return []
 
     def accept(self, case_id: str) -> str:
         results = shown_path(self.options.results)

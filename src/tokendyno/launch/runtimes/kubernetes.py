@@ -92,7 +92,7 @@ class KubernetesRuntime(Runtime):
     ) -> Iterator[Server]:
         target, build = deployment.target, deployment.build
         if ignored := ignored_settings(target):
-            progress.note(f"  warning: {ignored}")
+            progress.warn(ignored)
         kept_to, candidates = self._nodes.setdefault(target.id, []), matching_nodes(target.hardware)
         if len(candidates) < target.nodes:
             problem = f"{target.id} needs {target.nodes} nodes, and {len(candidates)} of the cluster's match"

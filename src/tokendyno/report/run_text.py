@@ -1,0 +1,42 @@
+"""A whole run as plain text. What several cases have in common is said once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tokendyno.data.catalog import label
+from tokendyno.data.verdicts import CaseResult, Outcome
+from tokendyno.report.overview import named
+from tokendyno.report.text import Row, block, case_rows
+
+
+def case_blocks(results: Sequence[CaseResult]) -> list[str]:
+    """To stand above the table. A case that has nothing of its own to add to that gets no block."""
+    rows = {result.id: _beyond_the_table(result) for result in results}
+    holders: dict[Row, list[str]] = defaultdict(list)
+    for result in results:
+        for row in dict.fromkeys(rows[result.id]):
+            if row[0] not in _own_headings(result):
+                holders[row].append(result.id)
+    common: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    for row, ids in holders.items():
+        if len(ids) > 1:
+            common[tuple(ids)].append(row)
+            for name in ids:
+                rows[name].remove(row)
+    blocks = [block(one.outcome, one.id, rows[one.id]) for one in results if rows[one.id]]
+    return blocks + [block("in common", named(ids), shared) for ids, shared in common.items()]
+
+
+def _beyond_the_table(result: CaseResult) -> list[Row]:
+    """Without a baseline a metric has only its value, and the run's last line says how to make one."""
+    shown = {label(one.metric) for one in result.verdicts if one.baseline is None and one.value is not None}
+    shown &= set(map(label, result.headline)) - {label(one.metric) for one in result.limits}
+    if result.outcome is Outcome.NO_BASELINE:
+        shown.add("next")
+    return [row for row in case_rows(result) if row[0] not in shown]
+
+
+def _own_headings(result: CaseResult) -> set[str]:
+    """The verdict itself stays with its case."""
+    metrics = {label(one.metric) for one in result.verdicts} | {label(one.metric) for one in result.limits}
+    return metrics | ({"why", "crash"} if result.outcome.red else set())
