@@ -5,8 +5,10 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from tokendyno.common.console import printable
 from tokendyno.common.errors import Exit, InputError
@@ -14,7 +16,6 @@ from tokendyno.common.installation import requirement
 from tokendyno.common.secrets import scrub
 from tokendyno.common.text import MIB, read_text
 from tokendyno.data.options import DEFAULT_MATRIX
-from tokendyno.data.specs import Target
 from tokendyno.data.store.files import write_bytes
 from tokendyno.jobs.init.draft import Draft
 from tokendyno.jobs.init.pasted import Told, additions, target_from
@@ -56,17 +57,16 @@ def main(args: argparse.Namespace) -> int:
         remedy = "put a URL that runners reach in perf_tests/requirements.txt"
         print(f"\ntokendyno came from a local path: {remedy}")
     if draft:
-        _tell(draft, paste_into=matrix if had_matrix else None)
+        _tell(draft, matrix if had_matrix else None, hardware_is_assumed=not args.hardware)
     elif args.hardware and had_matrix:
         print(printable(f"\n{matrix} was there already, so --hardware changed nothing"))
     if args.kubernetes and had_matrix:
         print(f"\nAdd `kubernetes: {{namespace: {args.kubernetes}}}` to the hardware in {matrix}")
     if (draft or args.kubernetes) and not had_matrix:
-        target = _written_target(matrix)
-        if draft and (added := additions(target)):
-            _section("Added to the launch, unless `args` or `env` says otherwise:", [" ".join(added)])
+        _check(matrix)
     hardware = hardware_of(args.hardware, draft) if args.hardware or draft or args.kubernetes else "cpu"
-    _section("Next:", _next_steps(args.folder, hardware, draft.to_do if draft else []))
+    if draft or not had_matrix:
+        _section("Next:", _next_steps(args.folder, hardware, draft.to_do if draft else []))
     return Exit.FINE
 
 
@@ -82,9 +82,9 @@ def _draft(args: argparse.Namespace) -> Draft | None:
     return target_from(text, told)
 
 
-def _written_target(matrix: Path) -> Target:
+def _check(matrix: Path) -> None:
     try:
-        return open_matrix(matrix).cases[0].target
+        open_matrix(matrix)
     except InputError as error:
         problem = f"the target was written, but needs an edit: {error.problem}"
         raise InputError(problem, error.remedy) from None
@@ -116,12 +116,31 @@ def _cluster_files(namespace: str | None) -> dict[str, bytes]:
     }
 
 
-def _tell(draft: Draft, paste_into: Path | None) -> None:
+def _tell(draft: Draft, paste_into: Path | None, *, hardware_is_assumed: bool) -> None:
     if paste_into:
-        print(printable(f"\nAdd this under `targets` in {paste_into}:\n\n{target_text(draft)}"))
+        print(
+            printable(
+                f"\nAdd this under `targets` in {paste_into}, with your own hardware:\n\n{target_text(draft)}"
+            )
+        )
         print(f"And any of these that it lacks, under `workloads`:\n\n{workloads_text(draft)}", end="")
+    elif hardware_is_assumed:
+        example = "h100" if draft.hardware == "cpu" else "cpu"
+        remedy = f"for another, delete the new matrix and repeat this with, say, `-m {example}`"
+        draft.assume(f"the hardware is {draft.hardware}; {remedy}")
     _section("Left out:", draft.left_out)
     _section("Assumed:", draft.assumed)
+    _section("Added, to measure these workloads (your own value in `args` or `env` wins):", _added(draft))
+
+
+def _added(draft: Draft) -> list[str]:
+    """From a matrix of its own, since the project's may be another. A faulty target is reported elsewhere."""
+    with NamedTemporaryFile(suffix=".yaml") as file, suppress(InputError):
+        file.write(starter_matrix(None, draft).encode())
+        file.flush()
+        words = additions(open_matrix(Path(file.name)).cases[0].target)
+        return [" ".join(words)] if words else []
+    return []
 
 
 def _next_steps(folder: Path, hardware: str, edits: Sequence[str]) -> list[str]:

@@ -162,6 +162,7 @@ def test_a_docker_run_becomes_a_target_and_nothing_is_dropped_unsaid(init, tmp_p
         ("vllm serve org/m > log 2>&1 -tp 2", {"args": ["-tp", "2"]}),
         ("$ vllm serve org/m \\\n> -tp 2", {"args": ["-tp", "2"]}),
         ("```sh\n(cd /srv && vllm serve ./m)\n```", {"model": "/srv/m"}),
+        ("M=org/m; A=1; B=2; export B; vllm serve $M --seed $B", {"env": {"A": "1", "B": "2"}}),
         ("vllm serve $HOME/m", {"model": "~/m"}),
         ('MORE="-tp 2"; vllm serve "${MODEL:-org/m}" $MORE', {"model": "org/m", "args": ["-tp", "2"]}),
         ("vllm serve org/m --chat-template '<s>'", {"args": ["--chat-template", "<s>"]}),
@@ -349,7 +350,7 @@ def test_a_compose_file_gives_its_engines_service(init):
         "devices": 2,
         "hardware": "h100",
     }
-    notes = ("1 other command or service:", "--healthcheck:", "$TAG", "1 of the 3 devices:")
+    notes = ("other commands or services (1):", "--healthcheck:", "$TAG", "1 of the 3 devices:")
     assert [note for note in notes if note not in said] == []
 
 
@@ -363,7 +364,8 @@ def test_a_compose_file_gives_its_engines_service(init):
             "entrypoint",
         ),
         ("--engine=llamacpp", "nohup /opt/server -m /a.gguf", {"command": ["/opt/server"]}, "nohup:"),
-        ("--engine=sglang", "vllm serve o/a & sglang serve o/b", {"model": "o/b"}, "1 other command"),
+        ("--engine=sglang", "vllm serve o/a & sglang serve o/b", {"model": "o/b"}, "other commands"),
+        ("-mh100", "M=${M:-o/m}; vllm serve $M", {"model": "o/m"}, "its default is used"),
         ("--model=o/m", "vllm serve $MODEL --seed <seed>", {"model": "o/m"}, "--seed:"),
         ("--model=o/m", "vllm serve --config a.yaml", {"args": ["--config", "a.yaml"]}, "check `devices`"),
         ("--tokenizer=o/m", "srun -N1 llama-server -m /a.gguf", {"tokenizer": "o/m"}, "before the program"),

@@ -8,7 +8,6 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from tokendyno.common.errors import InputError
-from tokendyno.common.formatting import counted
 from tokendyno.common.secret_places import is_secret_name
 from tokendyno.data.redaction import hidden_arguments
 from tokendyno.engines import ENGINES
@@ -67,7 +66,8 @@ def _among(commands: Sequence[Pasted], outer: Draft, named: str | None) -> Itera
         draft = deepcopy(outer)
         draft.left_out += command.notes
         if others := len(commands) - 1:
-            draft.leave_out(counted(others, "other command or service"), "only the engine is started")
+            why = "only the engine is started; do beforehand whatever it needs"
+            draft.leave_out(f"the other commands or services ({others})", why)
         if command.folder:
             draft.folder = command.folder
             draft.leave_out("cd", "the engine starts where you run tokendyno; check any paths in `args`")

@@ -24,7 +24,7 @@ def settle_model(draft: Draft, named: str | None, tokenizer: str | None) -> None
         raise InputError("the model's address holds a secret", "name a Hub id or a folder")
     is_gguf = model.lower().endswith(".gguf")
     repository, _, file_type = model.partition(":")
-    if keys["engine"] == "llamacpp" and is_hub_id(repository) and not is_gguf:
+    if keys["engine"] == "llamacpp" and is_hub_id(repository) and not is_gguf and "$" not in model:
         model = repository
         _read_repository(repository, file_type, draft)
     elif "image" in keys:

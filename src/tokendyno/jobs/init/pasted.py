@@ -60,10 +60,7 @@ def _hardware(draft: Draft, named: str | None) -> str:
         return named
     # Other engines are built for a GPU, and would not start without one.
     usual = "cpu" if draft.keys["engine"] == "llamacpp" else "nvidia"
-    name = DEFAULT_HARDWARE[draft.accelerator or usual]
-    other = "h100" if name == "cpu" else "cpu"
-    draft.assume(f"the hardware is {name}; for another, delete the matrix and repeat with, say, -m {other}")
-    return name
+    return DEFAULT_HARDWARE[draft.accelerator or usual]
 
 
 def _api(draft: Draft) -> str | None:

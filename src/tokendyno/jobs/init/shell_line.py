@@ -3,7 +3,7 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tokendyno.common.errors import InputError
@@ -18,7 +18,7 @@ _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*\""""
 _ELSEWHERE = r"\$\((?:[^()]|\([^()]*\))*\)|`[^`\n]*`"  # the output of another command
 _PLACEHOLDER = r"<\w(?:[\w ./:-]*\w)?>"
 # The first is a line's end, with the prompt of the next; the second is one that the paste has lost.
-_GAP = r"\\[ \t]*\n(?:> (?=\s*-))?|(?<=\s)\\[ \t]|[^\S\n]+|#[^\n]*|```\w*"
+_GAP = r"\\[ \t]*\n(?:> (?=\s*-))?|(?<=\s)\\[ \t]|[^\S\n]+|#[^\n]*|```\w*|\$(?= )"
 _PART = rf"{_QUOTED}|{_ELSEWHERE}|{_PLACEHOLDER}|\$\{{[^{{}}]*\}}|\\(?![ \t]*\n).|[^\s'\"\\;&|<>()]"
 _TOKEN = re.compile(
     rf"(?P<gap>{_GAP})"
@@ -45,25 +45,38 @@ def read_commands(text: str, inherited: Mapping[str, str] | None = None) -> list
     """`inherited` are the variables of the shell or container that runs the text."""
     commands, folder = [], ""
     env: dict[str, str] = {}
+    shell_only: set[str] = set()  # variables that are not exported, and that the text itself reads
+    read = {variable[1] or variable[3] for variable in VARIABLE.finditer(text)}
+    standing_notes: list[str] = []
     for written, notes in _split(text):
-        own: dict[str, str] = {}
-        words: list[str] = []
-        for word in written:
-            known = {**(inherited or {}), **env, **own}
-            is_leading = not words
-            if is_leading and word in ("$", "export"):
-                continue
-            if is_leading and (assignment := ASSIGNMENT.fullmatch(word)):
-                own[assignment[1]] = " ".join(_expanded(assignment[2], known, notes))
-            else:
-                words += _expanded(word, known, notes)
-        if not words:
+        own, words = _assignments_and_words(written, {**(inherited or {}), **env}, notes)
+        if written[:1] == ["export"]:
+            shell_only -= {*own, *words}
+        elif not words:
+            shell_only |= (own.keys() - env.keys()) & read
+        if written[:1] == ["export"] or not words:
             env |= own
+            standing_notes += notes
         elif words[0] == "cd" and len(words) == 2:
             folder = posixpath.join(folder, words[1])
         elif words[0] != "set":
-            commands.append(Pasted(words, env | own, folder, tuple(notes)))
+            exported = {name: value for name, value in env.items() if name not in shell_only}
+            commands.append(Pasted(words, exported | own, folder, (*standing_notes, *notes)))
     return commands
+
+
+def _assignments_and_words(
+    written: Sequence[str], env: Mapping[str, str], notes: list[str]
+) -> tuple[dict[str, str], list[str]]:
+    own: dict[str, str] = {}
+    words: list[str] = []
+    for word in written[1:] if written and written[0] == "export" else written:
+        assignment = ASSIGNMENT.fullmatch(word)
+        if assignment and not words:
+            own[assignment[1]] = " ".join(_expanded(assignment[2], {**env, **own}, notes))
+        else:
+            words += _expanded(word, {**env, **own}, notes)
+    return own, words
 
 
 def value_of(variable: re.Match[str], env: Mapping[str, str], notes: list[str]) -> str | None:

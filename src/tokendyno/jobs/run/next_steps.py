@@ -86,8 +86,8 @@ class Commands:
             has_others = self.options.plan or any(one.baseline for one in summary.cases)
             return [f"next: measure the baselines: {self._run_of(missing if has_others else None, 'accept')}"]
         if any(one.outcome is Outcome.ACCEPTED for one in summary.cases):
-            folder = shown_path(self.options.baselines)
-            return [f"next: commit {folder}/, and judge a run against it: {self._run_of(None)}"]
+            baselines, results = shown_path(self.options.baselines), shown_path(self.options.results)
+            return [f"next: commit {baselines}/ but not {results}/, and judge a run: {self._run_of(None)}"]
         return []
 
     def accept(self, case_id: str) -> str:
