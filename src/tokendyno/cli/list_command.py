@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tokendyno.analysis.gate.judge import needs_baseline
 from tokendyno.cli.options import add_run_options, add_selection_options, run_options
 from tokendyno.common.console import printable
 from tokendyno.common.errors import Exit, InputError
@@ -18,6 +19,7 @@ from tokendyno.data.store.history import read_recent
 from tokendyno.data.verdicts import Baseline
 from tokendyno.data.workload import Range, Workload
 from tokendyno.jobs.run.costs import TargetCost, cost_of
+from tokendyno.jobs.run.next_steps import Commands
 from tokendyno.jobs.run.selection import by_target, choose_cases, comparisons_among, open_matrix
 from tokendyno.launch.runtimes import runtime_of
 from tokendyno.measure.traffic.recording import size_of_recording
@@ -111,9 +113,11 @@ def main(args: argparse.Namespace) -> int:
     cases = choose_cases(matrix, options)
     history = read_recent(options.history, [case.id for case in cases])
     comparisons, costs = comparisons_among(matrix, cases), []
+    has_baselines = False
     for target, own in by_target(cases):
         found = {case.id: _baseline(options.baselines, case) for case in own}
         baselines = {name: baseline for name, baseline in found.items() if baseline}
+        has_baselines |= bool(baselines)
         cost = cost_of(own, baselines, history, comparisons, accept=options.accept)
         guess = f"; a guess for {', '.join(cost.guessed)}" if cost.guessed else ""
         print(printable(f"{_entry(target, own, matrix)}\n  cost: {_cost([cost])}{guess}"), end="\n\n")
@@ -126,4 +130,6 @@ def main(args: argparse.Namespace) -> int:
         print(f"in all: {_cost(costs)}; pulls, builds, downloads and hangs come on top")
     if guesses := sum(bool(cost.guessed) for cost in costs):
         print(f"  {guesses} of {len(costs)} targets' costs rest on a guess; baselines or --history tell more")
+    if not has_baselines and any(map(needs_baseline, cases)):
+        print(printable(Commands(run_options(args)).first_baselines()))
     return Exit.FINE

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tokendyno.data.catalog import label
-from tokendyno.data.verdicts import CaseResult, Outcome
+from tokendyno.data.verdicts import CaseResult, Finding, Outcome
 from tokendyno.report.overview import named
 from tokendyno.report.text import Row, block, case_rows
 
 
 def case_blocks(results: Sequence[CaseResult]) -> list[str]:
     """To stand above the table. A case that has nothing of its own to add to that gets no block."""
+    results = _with_like_findings_as_one(results)
     rows = {result.id: _beyond_the_table(result) for result in results}
     holders: dict[Row, list[str]] = defaultdict(list)
     for result in results:
@@ -27,13 +28,39 @@ def case_blocks(results: Sequence[CaseResult]) -> list[str]:
     return blocks + [block("in common", named(ids), shared) for ids, shared in common.items()]
 
 
+def _with_like_findings_as_one(results: Sequence[CaseResult]) -> list[CaseResult]:
+    """A target's cases often have one finding, with other figures. Only a red case keeps its own."""
+
+    def key(result: CaseResult, finding: Finding) -> tuple[str, ...]:
+        owner = result.case.target.id if result.case and not result.outcome.red else result.id
+        return owner, finding.kind, finding.advice
+
+    alike: dict[tuple[str, ...], dict[str, Finding]] = defaultdict(dict)
+    for result in results:
+        for finding in result.findings:
+            alike[key(result, finding)].setdefault(result.id, finding)
+
+    def told(result: CaseResult, finding: Finding) -> Finding:
+        by_case = alike[key(result, finding)]
+        if len({one.message for one in by_case.values()}) == 1:
+            return finding
+        name, first = next(iter(by_case.items()))
+        return first.replace(message=f"{first.message}; these figures are of {name.rpartition('/')[2]}")
+
+    return [result.replace(findings=[told(result, one) for one in result.findings]) for result in results]
+
+
 def _beyond_the_table(result: CaseResult) -> list[Row]:
     """Without a baseline a metric has only its value, and the run's last line says how to make one."""
-    shown = {label(one.metric) for one in result.verdicts if one.baseline is None and one.value is not None}
-    shown &= set(map(label, result.headline)) - {label(one.metric) for one in result.limits}
+    unneeded = {
+        label(one.metric) for one in result.verdicts if one.baseline is None and one.value is not None
+    }
+    unneeded &= set(map(label, result.headline)) - {label(one.metric) for one in result.limits}
     if result.outcome is Outcome.NO_BASELINE:
-        shown.add("next")
-    return [row for row in case_rows(result) if row[0] not in shown]
+        unneeded.add("next")
+    if result.outcome is Outcome.PASS:  # they are checked in every run, and a caveat says when they were not
+        unneeded.add("answers")
+    return [row for row in case_rows(result) if row[0] not in unneeded]
 
 
 def _own_headings(result: CaseResult) -> set[str]:

@@ -5,7 +5,10 @@ import shlex
 
 import pytest
 
+from tests.support import factories
 from tests.support.project import CHAT
+from tokendyno.data.verdicts import CaseResult, Finding, Outcome
+from tokendyno.report.run_text import case_blocks
 
 WORKLOADS = {"more": CHAT, "new": CHAT}
 
@@ -31,6 +34,25 @@ def test_each_run_leads_to_the_next_up_to_a_verdict(simulated_project, under_pyt
     assert project.outcomes == {"a/cpu/chat": "pass", "a/cpu/more": "pass"}
     assert "next" not in judged
     assert "passed against" not in judged
+
+
+def test_the_list_leads_to_the_first_baselines(simulated_project):
+    project = simulated_project
+    write(project)
+    follow(project, project.tokendyno("list", "--case=a/cpu/more"))
+    assert project.outcomes == {"a/cpu/more": "accepted"}
+    assert "next" not in project.tokendyno("list")
+
+
+def test_one_finding_stands_for_a_targets_green_cases():
+    def result(name, outcome):
+        finding = Finding(kind="cpu_bound", message=f"evidence of {name}", advice="add cores")
+        return CaseResult(id=name, outcome=outcome, findings=[finding], case=factories.case())
+
+    green = [result("a", Outcome.PASS), result("b", Outcome.PASS)]
+    text = "\n".join(case_blocks([*green, result("c", Outcome.REGRESSED)]))
+    assert [text.count(f"evidence of {name}") for name in "abc"] == [1, 0, 1]
+    assert "IN COMMON  a, b\n" in text
 
 
 def test_a_new_case_is_accepted_without_the_others(simulated_project):

@@ -33,7 +33,10 @@ _POOLING = {
     },
     True: {"tiny-{api}": "api: {api}, prompts: 16, batch: 4, input_tokens: 32, concurrency: 4"},
 }
-_SHARED_CPU = "    tolerance: 30% # for a CPU that does other work too; on a quiet one, take this line out\n"
+_SHARED_CPU = """\
+    tolerance: 30% # for a CPU that does other work too; the default is 5%
+    baseline_starts: 3 # for a quick first verdict; the default is 5
+"""
 
 
 def hardware_entry(name: str) -> dict[str, str]:

@@ -79,12 +79,15 @@ class Commands:
         named = [f"{prefix}case={case}" for case in cases]
         return shlex.join([*program, *given, *named, *(prefix + flag for flag in flags)])
 
+    def first_baselines(self, cases: Sequence[str] | None = None) -> str:
+        return f"next: measure the baselines: {self._run_of(cases, 'accept')}"
+
     def after_run(self, summary: Summary) -> list[str]:
         """The way from a first run to a judged one."""
         missing = [one.id for one in summary.cases if one.outcome is Outcome.NO_BASELINE]
         if missing and not self.options.against:
             has_others = self.options.plan or any(one.baseline for one in summary.cases)
-            return [f"next: measure the baselines: {self._run_of(missing if has_others else None, 'accept')}"]
+            return [self.first_baselines(missing if has_others else None)]
         if any(one.outcome is Outcome.ACCEPTED for one in summary.cases):
             baselines, results = shown_path(self.options.baselines), shown_path(self.options.results)
             return [f"next: commit {baselines}/ but not {results}/, and judge a run: {self._run_of(None)}"]
