@@ -336,8 +336,11 @@ def test_a_config_file_is_written_out(init, tmp_path):
     assert expected.items() <= only_target().items()
 
 
-def test_a_compose_file_gives_its_engines_service(init):
-    said = init("--from", COMPOSE)
+@pytest.mark.parametrize(
+    "text", [COMPOSE, f"```yaml{COMPOSE}```".replace(": ", ":\xa0").replace("\n", "\r\n")]
+)
+def test_a_compose_file_gives_its_engines_service(init, text):
+    said = init("--from", text)
     assert only_target() == {
         "engine": "vllm",
         "image": "registry.example/vllm:v0.32.0",

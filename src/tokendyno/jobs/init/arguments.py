@@ -21,7 +21,7 @@ _FROM_THE_SHELL = re.compile(r"\$[{(@*\w]")
 _KEYS = ("--api-key", "--hf-token", "-hft")  # whatever follows is their value, even if it begins with a dash
 # Flags that take no value, so that a model after one is not taken for that.
 _SWITCH = re.compile(
-    r"--((no|enable|disable|trust|enforce|skip|use|is)-.*|async-scheduling|continuous-batching|headless)"
+    r"--((no|enable|disable|trust|enforce|skip|use|is)-.*|async-scheduling|continuous-batching|\S+-only)|-ep"
 )
 _PATH_OR_HUB_ID = re.compile(r"[^=\s]*/[^=\s]*")
 

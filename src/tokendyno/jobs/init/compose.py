@@ -10,7 +10,7 @@ import yaml
 from tokendyno.common.errors import InputError
 from tokendyno.jobs.init.shell_line import VARIABLE, Pasted, value_of
 
-SIGN = re.compile(r"(?m)^[ \t]*services:[ \t]*(#.*)?\r?$")
+SIGN = re.compile(r"(?m)^[ \t]*services:[ \t]*(#.*)?$")
 # Any other key has the name of its option.
 _OPTIONS = {
     "container_name": "--name",

@@ -19,7 +19,7 @@ def settle_model(draft: Draft, named: str | None, tokenizer: str | None) -> None
     model = named or keys.get("model")
     if not model:
         problem = "no model was found in the command" + (f", and {draft.unread}" if draft.unread else "")
-        raise InputError(problem, "name it with --model")
+        raise InputError(problem, "put it first among the arguments, or name it with --model")
     if hidden_address(model) != model:
         raise InputError("the model's address holds a secret", "name a Hub id or a folder")
     is_gguf = model.lower().endswith(".gguf")

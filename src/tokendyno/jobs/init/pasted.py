@@ -20,6 +20,7 @@ from tokendyno.jobs.init.shell_line import read_commands
 from tokendyno.jobs.init.starter import DEFAULT_HARDWARE, hardware_entry
 from tokendyno.jobs.init.syntax import SYNTAX
 
+_CODE_FENCE = re.compile(r"(?m)^[ \t]*```\w*")
 _MANIFEST = re.compile(r"(?m)^apiVersion:")
 _RANKS = re.compile(r"(?i)rerank|cross-encoder|\b(rank|score|classify)$")
 _PLUMBING = re.compile(r"HF_|\w+_(SOCKET_IFNAME|HOST_IP|NO_USAGE_STATS)")  # addresses, caches and telemetry
@@ -36,6 +37,7 @@ class Told(NamedTuple):
 
 
 def target_from(text: str, told: Told) -> Draft:
+    text = _CODE_FENCE.sub("", text.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " "))
     if _MANIFEST.search(text):
         remedy = "give its container as `docker run IMAGE ARGUMENTS`, with --kubernetes"
         raise InputError("a Kubernetes manifest is not read", remedy)

@@ -17,8 +17,8 @@ _UNKNOWN = "${}"  # stands for a value that the paste does not spell out
 _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*\""""
 _ELSEWHERE = r"\$\((?:[^()]|\([^()]*\))*\)|`[^`\n]*`"  # the output of another command
 _PLACEHOLDER = r"<\w(?:[\w ./:-]*\w)?>"
-# The first is a line's end, with the prompt of the next; the second is one that the paste has lost.
-_GAP = r"\\[ \t]*\n(?:> (?=\s*-))?|(?<=\s)\\[ \t]|[^\S\n]+|#[^\n]*|```\w*|\$(?= )"
+# A continued line with the next one's prompt, one whose end the paste has lost, spaces, a comment, a prompt.
+_GAP = r"\\[ \t]*\n(?:> (?=\s*-))?|(?<=\s)\\[ \t]|[^\S\n]+|#[^\n]*|\$(?= )"
 _PART = rf"{_QUOTED}|{_ELSEWHERE}|{_PLACEHOLDER}|\$\{{[^{{}}]*\}}|\\(?![ \t]*\n).|[^\s'\"\\;&|<>()]"
 _TOKEN = re.compile(
     rf"(?P<gap>{_GAP})"
@@ -92,7 +92,7 @@ def value_of(variable: re.Match[str], env: Mapping[str, str], notes: list[str]) 
 
 def _split(text: str) -> Iterator[tuple[list[str], list[str]]]:
     """Each command's words as they are written, and what is left out of it."""
-    text = re.sub(r"\$\(pwd\)|`pwd`", "${PWD}", text.replace("\r\n", "\n")) + "\n"
+    text = re.sub(r"\$\(pwd\)|`pwd`", "${PWD}", text) + "\n"
     words: list[str] = []
     notes: list[str] = []
     for token in _TOKEN.finditer(text):
