@@ -12,7 +12,7 @@ from rich.text import Text
 from tokendyno.cli.options import add_run_options, add_selection_options, run_options
 from tokendyno.common.console import ConsoleProgress, printable
 from tokendyno.data.verdicts import Outcome, Summary
-from tokendyno.jobs.run.next_steps import Commands, located, shown_path
+from tokendyno.jobs.run.next_steps import Commands, shown_path
 from tokendyno.jobs.run.resuming import with_resumed
 from tokendyno.jobs.run.run import Run
 from tokendyno.jobs.run.selection import choose_cases, comparisons_among, open_matrix, own_tests
@@ -48,7 +48,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _show(summary: Summary, commands: Commands) -> None:
-    described = [located(one, commands.options.results) for one in summary.cases if worth_describing(one)]
+    described = [commands.for_the_terminal(one, summary) for one in summary.cases if worth_describing(one)]
     blocks = [
         *case_blocks(described),
         *(describe_comparison(one) for one in summary.comparisons if one.outcome is not Outcome.SKIPPED),

@@ -16,7 +16,7 @@ from tokendyno.common.signals import interruptible
 from tokendyno.data.options import RUN_ARGUMENTS, RunOptions
 from tokendyno.data.specs import Case
 from tokendyno.data.verdicts import FailedTest, Outcome, Summary
-from tokendyno.jobs.run.next_steps import Commands, located
+from tokendyno.jobs.run.next_steps import Commands
 from tokendyno.jobs.run.resuming import with_resumed
 from tokendyno.jobs.run.run import Run
 from tokendyno.jobs.run.selection import choose_cases, comparisons_among, open_matrix
@@ -193,12 +193,13 @@ class DynoSession:
         yield
         if self._run and (summary := self._run.summary()).cases:
             # Most red cases have been described by their failing tests.
+            commands = self._commands()
             told = self._config.stash.get(DESCRIBED_IN, {})
             untold = [one for one in summary.cases if worth_describing(one) and one.id not in told]
             blocks = [
-                *case_blocks([located(one, self.options.results) for one in untold]),
+                *case_blocks([commands.for_the_terminal(one, summary) for one in untold]),
                 table(summary, shutil.get_terminal_size((120, 24)).columns),
-                *self._commands().after_run(summary),
+                *commands.after_run(summary),
             ]
             terminalreporter.section("tokendyno")
             terminalreporter.write_line(printable("\n\n".join(blocks)))

@@ -51,13 +51,11 @@ def _with_like_findings_as_one(results: Sequence[CaseResult]) -> list[CaseResult
 
 
 def _beyond_the_table(result: CaseResult) -> list[Row]:
-    """Without a baseline a metric has only its value, and the run's last line says how to make one."""
+    """Without a baseline a metric has only its value, which the table gives."""
     unneeded = {
         label(one.metric) for one in result.verdicts if one.baseline is None and one.value is not None
     }
     unneeded &= set(map(label, result.headline)) - {label(one.metric) for one in result.limits}
-    if result.outcome is Outcome.NO_BASELINE:
-        unneeded.add("next")
     if result.outcome is Outcome.PASS:  # they are checked in every run, and a caveat says when they were not
         unneeded.add("answers")
     return [row for row in case_rows(result) if row[0] not in unneeded]

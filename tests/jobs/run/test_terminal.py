@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from tests.support import factories
+from tests.support.nights import Nights
 from tests.support.project import CHAT
 from tokendyno.data.verdicts import CaseResult, Finding, Outcome
 from tokendyno.report.run_text import case_blocks
@@ -30,10 +31,20 @@ def test_each_run_leads_to_the_next_up_to_a_verdict(simulated_project, under_pyt
     write(project)
     first = project.pytest("-m", "cpu") if under_pytest else project.tokendyno("run", "-m", "cpu")
     assert first.count("there is no baseline yet") == 1
+    assert "  next  " not in first
     judged = follow(project, follow(project, first))
     assert project.outcomes == {"a/cpu/chat": "pass", "a/cpu/more": "pass"}
     assert "next" not in judged
     assert "passed against" not in judged
+
+
+def test_an_interrupted_first_run_leads_to_resuming(tmp_path, monkeypatch, capsys):
+    nights = Nights(tmp_path, monkeypatch, tracked=False)
+    nights.matrix["workloads"]["more"] = nights.workload
+    nights.target["workloads"].append("more")
+    assert nights.kill(after=2, outright=False)
+    output = capsys.readouterr().out
+    assert (output.count("--resume"), output.count("--accept")) == (1, 0)
 
 
 def test_the_list_leads_to_the_first_baselines(simulated_project):

@@ -82,8 +82,16 @@ class Commands:
     def first_baselines(self, cases: Sequence[str] | None = None) -> str:
         return f"next: measure the baselines: {self._run_of(cases, 'accept')}"
 
+    def for_the_terminal(self, result: CaseResult, summary: Summary) -> CaseResult:
+        """Without the step that `after_run` gives for all cases at once."""
+        given = self.run(result.id, "accept") if result.outcome is Outcome.NO_BASELINE else None
+        steps = [step for step in result.next_steps if step != given or not summary.finished]
+        return located(result, self.options.results).replace(next_steps=steps)
+
     def after_run(self, summary: Summary) -> list[str]:
         """The way from a first run to a judged one."""
+        if not summary.finished:
+            return []
         missing = [one.id for one in summary.cases if one.outcome is Outcome.NO_BASELINE]
         if missing and not self.options.against:
             has_others = self.options.plan or any(one.baseline for one in summary.cases)

@@ -3,7 +3,11 @@
 import pytest
 
 
-# A case that gates nothing is still measured here, so that a crash or a wrong answer fails a test.
-@pytest.mark.dyno(when=lambda case: "output_tokens_per_s" in case.policy.metrics or not case.policy.metrics)
+def is_tested_here(case):
+    """Also a case that no other test takes, so that its crash or wrong answer is seen."""
+    return "output_tokens_per_s" in case.policy.metrics or case.workload.offline or not case.policy.metrics
+
+
+@pytest.mark.dyno(when=is_tested_here)
 def test_output_tokens_per_s(dyno_verdict):
     dyno_verdict.check("output_tokens_per_s")
