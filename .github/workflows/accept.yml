@@ -13,6 +13,8 @@ on:
       replace:
         description: Drop the baselines' earlier starts, also for worse ones
         type: boolean
+      reason:
+        description: Why the change is accepted; the page shows it at the step
 
 permissions: {}
 
@@ -137,4 +139,5 @@ jobs:
         env:
           GITHUB_TOKEN: ${{ github.token }}
           REPLACE: ${{ inputs.replace && 'yes' || '' }}
-        run: tokendyno nightly propose results ${REPLACE:+--replace}
+          REASON: ${{ inputs.reason }}
+        run: tokendyno nightly propose results ${REPLACE:+--replace} ${REASON:+"--reason=$REASON"}

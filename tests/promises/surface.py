@@ -29,6 +29,7 @@ INTERNAL = {
     "idle_share",
     "profiles",
     "trouble",
+    "subjects",
 }
 
 

@@ -1,21 +1,32 @@
 """Made-up results with records, for the page's tests and its benchmark. No engine produced these numbers."""
 
+import hashlib
 from datetime import timedelta
 
 import numpy as np
 
 from tests.support import factories as make
 from tokendyno.analysis import metrics
+from tokendyno.data.bisection import Answer, Level, Revision
+from tokendyno.data.catalog import METRICS
 from tokendyno.data.evidence import Crash, DeviceSample, Evidence, ServerSample, UsageSample
 from tokendyno.data.launch import Build
 from tokendyno.data.measurement_key import Difference
+from tokendyno.data.store.history import append_bisect, append_night
 from tokendyno.data.store.results import write_record, write_summary
 from tokendyno.data.timings import LoadInfo, Timings
 from tokendyno.data.verdicts import CaseResult, Finding, MetricVerdict, Outcome, Summary
+from tokendyno.report.page import page
+from tokendyno.report.runs import read_runs
 
 RATE = "output_tokens_per_s"
 CRASH_LINE = "RuntimeError: CUDA error: an illegal memory access was encountered"
 ZERO = make.NOON.timestamp()
+
+
+def commit_of(age, number=0):
+    """A night brings three commits. Number 0 is its build."""
+    return hashlib.sha256(f"{age} {number}".encode()).hexdigest()[:40]
 
 
 def load(random, concurrency=16, requests=64, tokens=32, slower=1.0, began=ZERO, crash_at=np.inf):
@@ -62,7 +73,7 @@ def result(folder, case_id, outcome=Outcome.PASS, *, seed=0, model="org/model", 
     random = np.random.default_rng(seed)
     target_id, _, workload = case_id.rpartition("/")
     case = make.case(target=make.target(id=target_id, model=model, engine="vllm"), workload_name=workload)
-    build = Build(image="example/engine:nightly", commit="9f8e7d6c5b" * 4)
+    build = Build(image="example/engine:nightly", commit=commit_of(0))
     provenance = make.provenance(
         target=case.target, build=build, device="Made-up GPU", launch=f"serve {model}"
     )
@@ -137,28 +148,65 @@ def result(folder, case_id, outcome=Outcome.PASS, *, seed=0, model="org/model", 
     )
 
 
+def write_page(folder, history=None, **dates):
+    (folder / "report.html").write_text(page(read_runs([folder], history, **dates)))
+    return folder / "report.html"
+
+
 def run(folder, results, **fields):
     summary = Summary(**{"started_at": make.NOON, "finished": True, "cases": results, **fields})
     write_summary(folder, summary)
     return summary
 
 
-def earlier_nights(results, nights, label="example/engine:nightly"):
-    """Noise of 1.5% around each case's baseline, and a step of 10% halfway."""
+CULPRIT, REASON = "Sort the batch on every step", "the safer sampler is worth its cost"
+# By a target's name: how many nights ago its speed changed, and by how much.
+STEPS = {"lost": (12, -0.31), "gained": (20, 0.58), "accepted": (45, -0.12), "moved": (15, 0.4)}
+
+
+def _subjects(age):
+    texts = ("Update the docs", CULPRIT if age == STEPS["lost"][0] else "Tidy the tests", "Pin a package")
+    return {commit_of(age + back, n)[:10]: text for back in (0, 1) for n, text in enumerate(texts)}
+
+
+def _earlier(result, age, random, label):
+    """The beginning of a target's name tells its story: one of STEPS, `shaky`, or else nothing happens."""
+    story = result.id.partition("/")[0].partition("-")[0]
+    when, change = STEPS.get(story, (0, 0))
+    speed, provenance = 1 / (1 + change) if age > when else 1, result.provenance
+    usual = {name: value for name, value in result.metrics.items() if value}
+    usual |= result.baseline.starts[0].values if result.baseline and result.outcome.red else {}
+    values = {
+        name: value * noise * (speed if METRICS[name].higher_is_better else 1 / speed)
+        for (name, value), noise in zip(usual.items(), random.normal(1, 0.015, len(usual)), strict=True)
+    }
+    ran = {"build": Build(image=label, commit=commit_of(age))}
+    fields = {"outcome": Outcome.PASS, "metrics": values, "subjects": _subjects(age), "samples": ()}
+    if story == "gained" and age > when:
+        ran["target"] = provenance.target.model_copy(update={"args": ("--enforce-eager",)})
+    if story == "moved" and age > when:
+        ran["device"] = "Older GPU"
+    if story == "accepted" and age < when - 1:
+        start = result.baseline.starts[0].replace(at=make.NOON - timedelta(days=when - 1))
+        fields["baseline"] = result.baseline.model_copy(update={"reason": REASON, "starts": (start,)})
+    if story == "shaky" and age in (9, 10, 30):
+        fields |= {"outcome": Outcome.CRASHED, "metrics": dict.fromkeys(values, 1.0)}
+    return result.model_copy(update=fields | {"provenance": provenance.model_copy(update=ran)})
+
+
+def bisected(case, age):
+    good, bad = (Level(revision=Revision(name=commit_of(one)), position=0) for one in (age + 1, age))
+    culprit = Revision(name=commit_of(age, 1), author="", subject=CULPRIT)
+    found = {"culprit": culprit.name, "suspects": [culprit]}
+    return Answer(case=case, outcome="found", metric=RATE, good=good, bad=bad, **found)
+
+
+def write_history(folder, results, nights, label="example/engine:nightly"):
+    """The nights before these results, with noise of 1.5%."""
     random = np.random.default_rng(0)
     for age in range(nights, 0, -1):
-        cases, builds = [], {}
-        for one in results:
-            build = builds.setdefault(one.case.target.name, Build(image=label, commit=random.bytes(20).hex()))
-            usual = {name: value for name, value in one.metrics.items() if value} | one.baseline.starts[
-                0
-            ].values
-            factors = random.normal(0.9 if age > nights / 2 else 1, 0.015, len(usual)).tolist()
-            values = {
-                name: value * factor for (name, value), factor in zip(usual.items(), factors, strict=True)
-            }
-            provenance = one.provenance.model_copy(update={"build": build})
-            cases.append(
-                one.model_copy(update={"outcome": Outcome.PASS, "metrics": values, "provenance": provenance})
-            )
-        yield Summary(started_at=make.NOON - timedelta(days=age), finished=True, cases=cases)
+        cases = [_earlier(one, age, random, label) for one in results]
+        append_night(folder, Summary(started_at=make.NOON - timedelta(days=age), finished=True, cases=cases))
+    for result in [one for one in results if one.id.startswith("lost")][:1]:
+        append_bisect(folder, bisected(result.id, STEPS["lost"][0]))
+    return folder

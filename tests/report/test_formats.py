@@ -56,14 +56,24 @@ def test_text_notifies_nobody_and_links_nowhere():
 
 def test_the_summary_puts_the_worst_first_and_names_a_recent_step(tmp_path):
     outcomes = [Outcome.PASS, Outcome.NO_BASELINE, Outcome.REGRESSED]
-    results = [made_up.result(tmp_path, f"t/gpu/{outcome}", outcome) for outcome in outcomes]
-    history = read_history(None, list(made_up.earlier_nights(results[:1], 20)))
+    results = [made_up.result(tmp_path, f"lost/gpu/{outcome}", outcome) for outcome in outcomes]
+    history = made_up.write_history(tmp_path / "history", results[:1], 40)
     claim = ComparisonResult(
         comparison=Comparison(name="faster", case="a", against="b"), outcome=Outcome.FAILED
     )
-    text = summary_markdown(summary(*results, comparisons=[claim], finished=False), history)
+    run = made_up.run(tmp_path, results, comparisons=[claim], finished=False)
+    text = summary_markdown(run, read_runs([tmp_path], history))
     assert text.startswith("## tokendyno: 1 regressed, 1 failed, 1 without a baseline, 1 passed\n")
-    order = ["did not finish", "REGRESSED", "FAILED  faster", "NO_BASELINE", "; commits ", "| ✓ pass"]
+    order = [
+        "did not finish",
+        "REGRESSED",
+        "FAILED  faster",
+        "NO_BASELINE",
+        "month ago? No",
+        made_up.CULPRIT,
+        "Steps since",
+        "| ✓ pass",
+    ]
     assert sorted(order, key=text.index) == order
 
 

@@ -1,19 +1,30 @@
+import re
 import shutil
+import statistics
 from html.parser import HTMLParser
 
 import pytest
 
 from tests.report import made_up
+from tests.support import factories as make
 from tests.support.made_traces import OPERATORS, compared, steps
 from tests.support.real import need
+from tokendyno.analysis.course import MONTH, Period
+from tokendyno.cli import COMMANDS
 from tokendyno.data.profiles import SourceProfile
-from tokendyno.data.store.history import append_night
 from tokendyno.data.verdicts import CaseResult, Finding, Outcome
 from tokendyno.report.case_view import log_excerpt, view_of
-from tokendyno.report.page import write_page
+from tokendyno.report.commands import SUBCOMMANDS, with_commands
+from tokendyno.report.courses import case_course
 
 MARKUP = """</script></pre><img src=x onerror="window.ran=1"><a href="x">'&amp;"""
-PASSED, REGRESSED, CRASHED = "a/gpu/sweep", "b/gpu/chat", "c/gpu/burst"
+PASSED, REGRESSED, CRASHED = "accepted/gpu/sweep", "b/gpu/chat", "c/gpu/burst"
+LOST, GAINED, MOVED, SHAKY = (f"{name}/gpu/chat" for name in ("lost", "gained", "moved", "shaky"))
+BISECT, ACCEPT = (
+    f"tokendyno bisect --case {REGRESSED}",
+    f"tokendyno run --case={REGRESSED} --accept --replace",
+)
+PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
 
 
 @pytest.fixture(scope="module")
@@ -23,20 +34,27 @@ def page_file(tmp_path_factory):
     profiles = [SourceProfile(source="torch", traces=(MARKUP, MARKUP), comparison=comparison)]
     results = [
         made_up.result(folder, PASSED, sweep=(4, 8, 16)),
-        made_up.result(folder, REGRESSED, Outcome.REGRESSED, model=MARKUP).replace(profiles=profiles),
+        made_up.result(folder, REGRESSED, Outcome.REGRESSED, model=MARKUP).replace(
+            profiles=profiles,
+            next_steps=[BISECT, f"if the change is intended: {ACCEPT}", "run `tokendyno doctor`, and wait"],
+        ),
+        *(made_up.result(folder, name) for name in (LOST, GAINED, MOVED, SHAKY)),
         made_up.result(folder, CRASHED, Outcome.CRASHED, log=MARKUP),
     ]
-    for night in made_up.earlier_nights(results, 20, label=MARKUP):
-        append_night(folder / "history", night)
+    history = made_up.write_history(folder / "history", results, 60, label=MARKUP)
     bare = [CaseResult(id=f"{MARKUP}/{outcome}", outcome=outcome, reason=MARKUP) for outcome in Outcome]
     more = [
         CaseResult(id=f"{name}/{n}", outcome=outcome)
         for n in range(10)
         for name, outcome in (("new", Outcome.NO_BASELINE), ("fine", Outcome.PASS))
     ]
-    made_up.run(folder, results + bare + more)
-    write_page(folder / "report.html", [folder], folder / "history")
-    return folder / "report.html"
+    made_up.run(folder, [*results, *bare, *more, CaseResult(id="odd/100%", outcome=Outcome.PASS)])
+    return made_up.write_page(folder, history)
+
+
+def figure_of(result, folder, title):
+    course = case_course(result, [], Period(make.NOON - MONTH, make.NOON))
+    return next(one for one in view_of(course, folder, log_excerpt).figures if one.title == title)
 
 
 class Parsed(HTMLParser):
@@ -66,7 +84,7 @@ def test_every_case_is_there_once_and_the_worst_come_first(page_file):
         for _, attributes in Parsed(page_file).tags
         if "case" in attributes.get("class", "").split()
     ]
-    assert len(ids) == len(set(ids)) == 3 + len(Outcome) + 20
+    assert len(ids) == len(set(ids)) == 7 + len(Outcome) + 21
     order = [CRASHED, REGRESSED, "new/9", PASSED]
     assert sorted(order, key=ids.index) == order
 
@@ -77,11 +95,11 @@ def test_a_metric_has_one_value_and_a_start_that_was_set_aside_is_marked(tmp_pat
     samples = [*result.samples[:-1], result.samples[-1].replace(findings=[lag])]
     result = result.replace(samples=samples, metrics=result.metrics | {"ttft_ms.p50": 98765})
     made_up.run(tmp_path, [result])
-    write_page(tmp_path / "report.html", [tmp_path], None)
+    made_up.write_page(tmp_path)
     text = Parsed(tmp_path / "report.html").text
     assert "98,765" not in text
     assert f"{samples[-1].start}: the client lagged" in text
-    starts = next(one for one in view_of(result, tmp_path, [], log_excerpt).figures if one.title == "Starts")
+    starts = figure_of(result, tmp_path, "Starts")
     assert [chart.traces[-1].x for chart in starts.charts] == [["set aside"]] * 3
 
 
@@ -89,7 +107,7 @@ def test_a_damaged_record_or_a_path_leading_outside_costs_only_its_own_part(tmp_
     result = made_up.result(tmp_path, CRASHED, Outcome.CRASHED).model_copy(update={"log": "../outside.log"})
     made_up.run(tmp_path, [result])
     next(tmp_path.rglob("*.npz")).write_bytes(b"damaged")
-    write_page(tmp_path / "report.html", [tmp_path], None)
+    made_up.write_page(tmp_path)
     text = Parsed(tmp_path / "report.html").text
     assert all(part in text for part in (made_up.CRASH_LINE, "timings are damaged", "leads outside"))
 
@@ -101,14 +119,54 @@ def test_a_reference_timed_in_turns_is_not_drawn_against_a_lone_start(tmp_path, 
     result = made_up.result(tmp_path, REGRESSED, Outcome.REGRESSED)
     screen, *later = result.samples
     samples = [screen, *(sample.replace(side_by_side=in_turns) for sample in later)]
-    view = view_of(result.replace(samples=samples), tmp_path, [], log_excerpt)
-    (latencies,) = (figure for figure in view.figures if figure.title == "Latency distributions")
+    latencies = figure_of(result.replace(samples=samples), tmp_path, "Latency distributions")
     assert [trace.name for trace in latencies.charts[0].traces] == drawn
+
+
+def test_pairs_are_joined_and_come_to_the_verdict(tmp_path):
+    result = made_up.result(tmp_path, REGRESSED, Outcome.REGRESSED)
+    verdict = result.verdicts[0].replace(baseline=1000, value=800, change=-0.2)
+    in_turns = [("reference", 500), ("candidate", 400), ("reference", 450), ("candidate", 360)]
+    pairs = [make.sample({made_up.RATE: rate}, arm=arm, side_by_side=True) for arm, rate in in_turns]
+    result = result.replace(verdicts=[verdict], samples=[make.sample({made_up.RATE: 800}), *pairs])
+    traces = figure_of(result, tmp_path, "Starts").charts[0].traces
+    lines = [trace.y for trace in traces if trace.style == "pair"]
+    assert [new / old for old, new in lines] == pytest.approx([0.8, 0.8], rel=1e-3)
+    means = [statistics.geometric_mean(side) for side in zip(*lines, strict=True)]
+    assert means == pytest.approx([1000, 800], rel=1e-3)
+
+
+@pytest.mark.parametrize("outcome", [Outcome.PASS, Outcome.CRASHED])
+def test_a_timeline_draws_as_many_requests_as_it_says(tmp_path, outcome):
+    timeline = figure_of(made_up.result(tmp_path, CRASHED, outcome, requests=200), tmp_path, "Timeline")
+    count = len({row for trace in timeline.charts[0].traces for row in trace.y if row})
+    crashed = f"All {count} requests", f"Another {200 - count} were never sent"
+    said = crashed if outcome is Outcome.CRASHED else [f"{count} of 200 requests"]
+    assert [text for text in said if text not in timeline.caption] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "commands"),
+    [
+        ("tokendyno doctor", ["tokendyno doctor"]),
+        ("if so: tokendyno run --case='a: b'\nthen wait", ["tokendyno run --case='a: b'"]),
+        ("or: pytest perf_tests --dyno-accept", ["pytest perf_tests --dyno-accept"]),
+        ("fill in: tools/bisect.py --good REV", ["tools/bisect.py --good REV"]),
+        ("try `docker login`; then `tokendyno clean`, or a `reference`", ["docker login", "tokendyno clean"]),
+        ("pip install 'tokendyno[vllm]', or give it an `image`", ["pip install 'tokendyno[vllm]'"]),
+        ("take --port out: tokendyno picks a free port", []),
+    ],
+)
+def test_a_command_is_told_from_the_words_around_it(text, commands):
+    parts = with_commands(text)
+    assert [part for part, is_command in parts if is_command] == commands
+    assert "".join(part for part, _ in parts).replace("`", "") == text.replace("`", "")
+    assert set(SUBCOMMANDS) == set(COMMANDS)
 
 
 def test_an_empty_unfinished_run_does_not_look_like_a_pass(tmp_path):
     made_up.run(tmp_path, [], finished=False)
-    write_page(tmp_path / "report.html", [tmp_path], None)
+    made_up.write_page(tmp_path)
     text = Parsed(tmp_path / "report.html").text
     assert "No case was run" in text
     assert "did not finish" in text
@@ -160,7 +218,7 @@ def test_charts_are_drawn_when_a_case_is_opened_from_the_matrix(visit):
     page = visit()
     assert page.evaluate("typeof Plotly") == "undefined"
     expected = {
-        PASSED: ["Trend over 21 runs", "Throughput against latency", "Steps in the history"],
+        PASSED: ["Trend over 61 runs", "Throughput against latency", "Steps in the history"],
         REGRESSED: [
             "Starts",
             "Decode, by torch",
@@ -212,3 +270,117 @@ def test_on_a_dark_phone_a_link_opens_its_case_and_nothing_overflows(visit):
     page.wait_for_selector('[id="new/9"][open]')
     page.fill("#cases input", "FINE 3")
     assert page.locator("#cases .case:visible").count() == 1
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    "device", [{"viewport": {"width": 1280, "height": 720}}, PHONE], ids=["desk", "phone"]
+)
+def test_the_first_screen_says_what_a_month_has_changed_and_why(visit, device):
+    page = visit(**device)
+    month = page.locator(".trend").first
+    assert month.locator("h2").text_content() == "Faster than a month ago? In part"
+    assert "1 worse, 1 better" in month.inner_text()
+    expected = {LOST: (-31, "worse", made_up.CULPRIT), GAINED: (58, "better", "--enforce-eager")}
+    for case_id, (percent, way, why) in expected.items():
+        line = month.locator(f'a[href="#{case_id}"]')
+        size, word = line.locator("> b").inner_text().split()
+        assert (float(size.rstrip("%")), word) == (pytest.approx(percent, abs=4), way)
+        assert why in line.inner_text()
+        box = line.bounding_box()
+        assert box["y"] + box["height"] <= device["viewport"]["height"]
+    assert page.evaluate("[scrollY, document.documentElement.scrollWidth]") == [
+        0,
+        device["viewport"]["width"],
+    ]
+
+
+def open_cases(page):
+    return page.eval_on_selector_all("[data-case][open]", "all => all.map(one => one.closest('.case').id)")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("case_id", [LOST, REGRESSED, "odd/100%", f"{MARKUP}/pass"])
+def test_the_address_follows_the_case_that_is_opened(visit, case_id):
+    page = visit(PASSED)
+    summary = page.evaluate_handle("id => document.getElementById(id).querySelector('summary')", case_id)
+    summary.as_element().click()
+    assert open_cases(visit(page.url.partition("#")[2])) == [case_id]
+    summary.as_element().click()
+    page.wait_for_url(lambda url: "#" not in url)
+
+
+@pytest.mark.real
+def test_a_cell_opens_its_case_every_time_and_any_address_is_harmless(visit):
+    page = visit("odd/100%")
+    assert open_cases(page) == ["odd/100%"]
+    for _ in range(2):
+        page.click(f'#matrix a[href="#{LOST}"]')
+        page.wait_for_selector(f'[id="{LOST}"][open] > summary:focus')
+        page.evaluate("id => { document.getElementById(id).open = false }", LOST)
+    assert open_cases(visit("100%")) == []
+
+
+@pytest.mark.real
+def test_every_command_is_reached_and_copied_by_keyboard(visit):
+    page = visit(REGRESSED, permissions=["clipboard-read", "clipboard-write"])
+    case = drawn(page, REGRESSED)
+    shown, by_keys, by_button = case.locator(".command code").all_text_contents(), [], []
+    assert {BISECT, ACCEPT, "tokendyno doctor", f"serve {MARKUP}"} < set(shown)
+    case.locator("xpath=preceding-sibling::*[1]").locator("summary").focus()
+    charts = 0
+    page.keyboard.press("Tab")
+    while case.locator(":focus").count():
+        charts += case.locator(".chart:focus").count()
+        for selector, key, copied in (("code", "Control+c", by_keys), ("button", "Enter", by_button)):
+            if case.locator(f".command {selector}:focus").count():
+                page.evaluate("navigator.clipboard.writeText('')")
+                page.keyboard.press(key)
+                if selector == "button":
+                    case.locator("button:focus", has_text="Copied").wait_for()
+                copied.append(page.evaluate("navigator.clipboard.readText()"))
+        page.keyboard.press("Tab")
+    assert by_keys == by_button == shown
+    assert charts == case.locator(".chart").count()
+
+
+@pytest.mark.real
+def test_a_trend_marks_a_new_setup_and_a_crash_and_its_points_can_be_read(visit):
+    page = visit(MOVED)
+    case = drawn(page, MOVED)
+    assert case.locator('.annotation-text:text-is("new set-up")').count() == 3
+    assert "device Older GPU → Made-up GPU" in case.inner_text()
+    assert "set-up changed" in case.locator("summary").inner_text()
+    page.evaluate("id => { location.hash = id }", SHAKY)
+    chart = drawn(page, SHAKY).locator(".chart").first
+    said = page.locator(f'[id="{SHAKY}"] output').first
+    chart.press("Home")
+    assert re.match(r"output tokens/s: [\d.]+ · 2025-11-02 12:00 UTC · ", said.inner_text())
+    chart.press("End")
+    assert said.inner_text().startswith("no value that counts · 2025-12-23 12:00 UTC · crashed")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("title", ["Timeline", "Trend over"])
+def test_charts_on_one_clock_zoom_together_also_on_a_phone(visit, title):
+    page = visit(LOST, **PHONE)
+    figure = drawn(page, LOST).locator("[data-linked]", has_text=title)
+
+    def widths():
+        ranges = figure.locator(".chart").evaluate_all("all => all.map(rangeOf)")
+        return [high - low for low, high in ranges]
+
+    whole = widths()
+    assert len(whole) > 2
+    figure.get_by_text("Zoom in").tap()
+    assert widths() == pytest.approx([whole[0] / 2] * len(whole), rel=0.01)
+    figure.locator(".chart").last.evaluate("box => Plotly.relayout(box, {'xaxis.range': box.whole})")
+    assert widths() == pytest.approx([whole[-1]] * len(whole), rel=0.01)
+
+
+@pytest.mark.real
+def test_a_lone_value_is_drawn_as_a_dot(visit):
+    page = visit(LOST)
+    drawn(page, LOST)
+    sizes = page.evaluate("[[5], [1, 2, null, 3]].map(values => look('main', values).marker.size)")
+    assert [[size > 0 for size in some] for some in sizes] == [[True], [False, False, False, True]]

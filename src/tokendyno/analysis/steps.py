@@ -1,15 +1,19 @@
 """Lasting changes of level in a case's history. They are advice: the runner drifts too."""
 
 import math
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby, pairwise
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokendyno.analysis.gate.scale import scale_of
-from tokendyno.data.catalog import METRICS, format_change, format_value, is_share
+from tokendyno.data.catalog import METRICS, format_change, format_value
 from tokendyno.data.nights import Point
 from tokendyno.data.verdicts import Outcome
 
@@ -35,11 +39,12 @@ class _TwoSpeeds(NamedTuple):
     noise: float  # between nights of the same speed
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True)
+class Change:
+    """From one level to another."""
+
     metric: str
-    last_before: Point
-    first_after: Point
-    before: float  # the levels on either side
+    before: float
     after: float
 
     @property
@@ -53,7 +58,20 @@ class Step(NamedTuple):
 
     @property
     def size(self) -> str:
-        return format_change(self.metric, scale_of(self.metric).change_between(self.before, self.after))
+        scale = scale_of(self.metric)
+        if scale.is_ratio and self.after and not self.before:
+            return "up from 0"
+        return format_change(self.metric, scale.change_between(self.before, self.after))
+
+
+@dataclass(frozen=True)
+class Step(Change):
+    last_before: Point
+    first_after: Point
+
+    @property
+    def at(self) -> datetime:
+        return self.first_after.at
 
     @property
     def builds(self) -> str:
@@ -68,40 +86,83 @@ class Step(NamedTuple):
         return "no build was recorded"
 
 
+class Fit(NamedTuple):
+    """One metric's runs under one set-up, cut into levels."""
+
+    metric: str
+    points: list[Point]
+    losses: list[float]  # one a point
+    edges: list[int]  # where each level but the first begins
+    levels: list[float]  # as losses
+    noise: float  # of one run
+    two_speeds: bool
+
+    def level_around(self, position: int) -> range:
+        number = bisect_right(self.edges, position)
+        return range([0, *self.edges][number], [*self.edges, len(self.points)][number])
+
+    def loss_at(self, position: int) -> float:
+        return self.levels[bisect_right(self.edges, position)]
+
+    @property
+    def steps(self) -> list[Step]:
+        value = scale_of(self.metric).value
+        return [
+            Step(self.metric, value(before), value(after), self.points[edge - 1], self.points[edge])
+            for edge, (before, after) in zip(self.edges, pairwise(self.levels), strict=True)
+            if abs(after - before) >= SMALLEST_STEP
+        ]
+
+
+def counts(point: Point) -> bool:
+    """A start that broke measures only the requests that survived, and a disturbed one not the engine."""
+    return point.sound and point.outcome is not Outcome.CRASHED
+
+
 def measured(points: Sequence[Point], metric: str) -> list[Point]:
-    """The points with a value that counts: a crashed start measures only the requests that survived."""
-    return [point for point in points if metric in point.metrics and point.outcome is not Outcome.CRASHED]
+    return [point for point in points if point.metrics.get(metric, -1) >= 0 and counts(point)]
+
+
+def fits(points: Sequence[Point], metric: str) -> dict[str, Fit]:
+    """By set-up: runs with another device, model or workload are never compared."""
+    by_setup: dict[str, list[Point]] = defaultdict(list)
+    for point in measured(points, metric):
+        by_setup[point.setup].append(point)
+    return {setup: _fit(alike, metric) for setup, alike in by_setup.items()}
 
 
 def find_steps(points: Sequence[Point], metric: str) -> list[Step]:
-    """Oldest first. Nights on either side of a change of device, model or workload are never compared."""
-    usable = [point for point in measured(points, metric) if point.metrics[metric] > 0 or is_share(metric)]
-    stretches = (list(stretch) for _, stretch in groupby(usable, lambda point: point.setup))
-    return [step for stretch in stretches for step in _steps(stretch, metric)]
+    """Oldest first."""
+    steps = (step for fit in fits(points, metric).values() for step in fit.steps)
+    return sorted(steps, key=lambda step: step.at)
 
 
-def _steps(points: list[Point], metric: str) -> list[Step]:
+def _fit(points: list[Point], metric: str) -> Fit:
+    losses = scale_of(metric).losses(point.metrics[metric] for point in points)
+    logs = np.array(losses)
     if len(points) < 2 * SHORTEST_LEVEL:
-        return []
-    values = np.array([point.metrics[metric] for point in points])
-    logs, value_of = (values, float) if is_share(metric) else (np.log(values), math.exp)
-    speeds = _two_speeds(logs)
-    if speeds:
-        edges, levels = _fit_two_speeds(logs, speeds, METRICS[metric].higher_is_better)
-    else:
-        edges, levels = _fit_one_speed(logs)
-    return [
-        Step(metric, points[edge - 1], points[edge], value_of(before), value_of(after))
-        for edge, (before, after) in zip(edges, pairwise(levels), strict=True)
-        if abs(after - before) >= SMALLEST_STEP
-    ]
-
-
-def _fit_one_speed(logs: Floats) -> tuple[list[int], list[float]]:
-    """Where new levels begin, and every level."""
+        return Fit(metric, points, losses, [], [float(np.median(logs))], math.inf, False)
+    if speeds := _two_speeds(logs):
+        return Fit(metric, points, losses, *_fit_two_speeds(logs, speeds), speeds.noise, True)
     noise = max(float(np.median(np.abs(np.diff(logs)))), _QUIETEST)
-    edges = change_points(logs, _PENALTY * noise * math.log(len(logs)))
-    return edges, [float(np.median(stretch)) for stretch in np.split(logs, edges)]
+    edges = _without_spikes(logs, change_points(logs, _PENALTY * noise * math.log(len(logs))))
+    return Fit(metric, points, losses, edges, _medians(logs, edges), noise, False)
+
+
+def _medians(logs: Floats, edges: Sequence[int]) -> list[float]:
+    return [float(np.median(stretch)) for stretch in np.split(logs, edges)]
+
+
+def _without_spikes(logs: Floats, edges: list[int]) -> list[int]:
+    """The fit makes a level of two odd nights, by borrowing a usual one from beside them."""
+    levels, bounds, kept = _medians(logs, edges), [0, *edges, len(logs)], set(edges)
+    for number, (begin, end) in enumerate(pairwise(bounds)):
+        if end - begin > SHORTEST_LEVEL:
+            continue
+        for night, other, edge in ((begin, number - 1, begin), (end - 1, number + 1, end)):
+            if edge in kept and abs(logs[night] - levels[other]) < abs(logs[night] - levels[number]):
+                kept.remove(edge)
+    return sorted(kept)
 
 
 def _two_speeds(logs: Floats) -> _TwoSpeeds | None:
@@ -119,13 +180,11 @@ def _two_speeds(logs: Floats) -> _TwoSpeeds | None:
     return _TwoSpeeds(gap, noise)
 
 
-def _fit_two_speeds(
-    logs: Floats, speeds: _TwoSpeeds, higher_is_better: bool
-) -> tuple[list[int], list[float]]:
-    """Like `_fit_one_speed`, but a level may also be a pair of speeds, reported as the better one."""
+def _fit_two_speeds(logs: Floats, speeds: _TwoSpeeds) -> tuple[list[int], list[float]]:
+    """Where new levels begin, and every level. One may be a pair of speeds, reported as the better one."""
     penalty = _PENALTY * speeds.noise * math.log(len(logs))
     levels = _possible_levels(logs, penalty)
-    worse = levels - speeds.gap if higher_is_better else levels + speeds.gap
+    worse = levels + speeds.gap
     # A pair pays for the coin toss each night, so that staying on the worse speed for good is still a step.
     toss = speeds.noise * math.log(2)
     alone = np.abs(logs[:, None] - levels)

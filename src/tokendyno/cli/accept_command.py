@@ -16,7 +16,7 @@ from tokendyno.jobs.run.accepting import store_baseline
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("results", type=Path, metavar="RESULTS", help="the results folder of a run")
-    add_run_options(parser, "baselines", "case", "replace")
+    add_run_options(parser, "baselines", "case", "replace", "reason")
 
 
 def main(args: argparse.Namespace) -> int:
@@ -26,10 +26,10 @@ def main(args: argparse.Namespace) -> int:
     chosen = [result for result in timed if result.id in named and result.outcome is not Outcome.SKIPPED]
     if not chosen:
         raise InputError(f"{args.results} holds no measured case that takes a baseline")
-    status = Exit.FINE
+    status, baselines = Exit.FINE, args.baselines or DEFAULT_BASELINES
     for result in chosen:
         try:
-            store_baseline(result, args.baselines or DEFAULT_BASELINES, progress, replace=args.replace)
+            store_baseline(result, baselines, progress, replace=args.replace, reason=args.reason)
         except InputError as error:  # the other cases are still good
             progress.note(f"not accepted: {error}")
             status = Exit.RED

@@ -10,12 +10,18 @@ from tokendyno.cli.options import add_matrix_option, add_run_options, add_select
 from tokendyno.common.errors import Exit
 from tokendyno.data.nights import History, Plan
 from tokendyno.data.options import DEFAULT_BASELINES, DEFAULT_MATRIX, DEFAULT_RESULTS
-from tokendyno.data.store.files import read_model, write_model
+from tokendyno.data.store.files import read_model, write_bytes, write_model
 from tokendyno.data.store.history import read_history, read_recent
 from tokendyno.data.store.results import read_summary
 from tokendyno.data.verdicts import Summary
 from tokendyno.jobs.nightly import job, webhook
-from tokendyno.jobs.nightly.bisects import order_bisects, post_answers, read_orders, with_shrinks
+from tokendyno.jobs.nightly.bisects import (
+    order_bisects,
+    post_answers,
+    read_orders,
+    record_culprits,
+    with_shrinks,
+)
 from tokendyno.jobs.nightly.branches import history_folder, record_night
 from tokendyno.jobs.nightly.github import GitHub
 from tokendyno.jobs.nightly.issues import Tracker, subjects_of
@@ -28,7 +34,8 @@ from tokendyno.matrix.select import select
 from tokendyno.report.annotations import annotations
 from tokendyno.report.markdown import summary_markdown
 from tokendyno.report.overview import gated_in, tally
-from tokendyno.report.page import write_page
+from tokendyno.report.page import page
+from tokendyno.report.runs import read_runs
 
 _DEFAULT = "default: %(default)s"
 
@@ -67,6 +74,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--only-missing", action="store_true", help="offer a night's missing ones and gains instead"
     )
     offer.add_argument("--replace", action="store_true", help="drop the baselines' earlier starts")
+    add_run_options(offer, "reason")
 
     comment = step(_comment, "write or update the one comment on a pull request")
     comment.add_argument("--number", type=int, required=True, metavar="N", help="of the pull request")
@@ -77,7 +85,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     recall = step(_recall, "look up whether an earlier run of this workflow passed a pull request's commit")
     recall.add_argument("--commit", required=True, metavar="SHA", help="its latest commit")
 
-    answer = step(_answer, "post what the bisects found on their issues")
+    answer = step(_answer, "post what the bisects found on their issues, and add it to the history")
     answer.add_argument("bisects", type=Path, metavar="BISECTS", help="holds a folder for each bisect")
     answer.add_argument("--orders", required=True, metavar="JSON", help="the `bisects` output of publish")
 
@@ -120,14 +128,15 @@ def _plan(args: argparse.Namespace) -> int:
 
 def _merge(args: argparse.Namespace) -> int:
     matrix, plan = open_matrix(args.matrix), read_model(args.plan, Plan, "plan")
-    page = args.results / "report.html"
+    path = args.results / "report.html"
     with history_folder() as folder:
         recent = read_recent(folder, [case for shard in plan.shards for case in shard.cases], job.warn)
         summary = merge(matrix, plan, args.shards, args.results, recent)
         print(annotations(summary), end="")
-        job.add_to_summary(summary_markdown(summary, _with_tonight(folder, summary)))
-        write_page(page, [args.results], folder)
-    job.say(f"{tally(summary)}; the page is {page}")
+        runs = read_runs([args.results], folder)
+    job.add_to_summary(summary_markdown(summary, runs))
+    write_bytes(path, page(runs).encode(errors="replace"))
+    job.say(f"{tally(summary)}; the page is {path}")
     return summary.exit_status(args.strict)
 
 
@@ -155,7 +164,14 @@ def _publish(args: argparse.Namespace) -> int:
 
 def _propose(args: argparse.Namespace) -> int:
     github, summary = GitHub.of_this_job(), read_summary(args.results)
-    propose(github, summary, args.baselines, only_missing=args.only_missing, replace=args.replace)
+    propose(
+        github,
+        summary,
+        args.baselines,
+        only_missing=args.only_missing,
+        replace=args.replace,
+        reason=args.reason,
+    )
     return Exit.FINE
 
 
@@ -170,5 +186,7 @@ def _recall(args: argparse.Namespace) -> int:
 
 
 def _answer(args: argparse.Namespace) -> int:
-    post_answers(GitHub.of_this_job(), read_orders(args.orders), args.bisects)
+    orders = read_orders(args.orders)
+    post_answers(GitHub.of_this_job(), orders, args.bisects)
+    record_culprits(orders, args.bisects)
     return Exit.FINE

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable
+from datetime import date
 from pathlib import Path
 
 from tokendyno.common.console import printable
@@ -15,9 +16,21 @@ from tokendyno.report.markdown import summary_markdown
 from tokendyno.report.page import page
 from tokendyno.report.runs import Runs, read_runs
 
+_EARLIEST_YEAR = 1970
+
 
 def _markdown(runs: Runs) -> str:
-    return summary_markdown(runs.summary, runs.history, earlier=runs.earlier)
+    return summary_markdown(runs.summary, runs)
+
+
+def _date(text: str) -> date:
+    try:
+        day = date.fromisoformat(text)
+    except ValueError:
+        day = None
+    if day is None or day.year < _EARLIEST_YEAR:
+        raise argparse.ArgumentTypeError(f"'{text}' is no date; write it like 2026-03-31")
+    return day
 
 
 FORMATS: dict[str, tuple[str, Callable[[Runs], str]]] = {
@@ -38,6 +51,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--annotations", action="store_true", help="print GitHub Actions annotations")
     parser.add_argument("--history", type=Path, metavar="DIR", help="earlier runs, for trends and steps")
     parser.add_argument("--append", action="store_true", help="add these runs to the history")
+    parser.add_argument("--since", type=_date, metavar="DATE", help="compare with it; default: a month ago")
+    parser.add_argument("--until", type=_date, metavar="DATE", help="default: the latest run")
     parser.epilog = "With no format and no --append, Markdown is printed."
 
 
@@ -47,7 +62,7 @@ def main(args: argparse.Namespace) -> int:
     if args.history and not (args.append or args.history.exists()):
         raise InputError(f"there is no history at {args.history}", "add --append to start one")
     wanted = {name: path for name in FORMATS if (path := getattr(args, name))}
-    runs = read_runs(args.results, args.history)
+    runs = read_runs(args.results, args.history, args.since, args.until)
     for summary in runs.each if args.append else ():
         append_night(args.history, summary)
     for name, path in wanted.items():

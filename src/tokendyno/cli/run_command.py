@@ -23,7 +23,7 @@ from tokendyno.report.text import describe, describe_comparison, table
 def configure(parser: argparse.ArgumentParser) -> None:
     add_selection_options(parser)
     add_run_options(parser, "baselines", "results", "accept", "replace", "strict", "profile", "resume")
-    add_run_options(parser, "image", "commit", "against", "history", "plan", "shard", "seed")
+    add_run_options(parser, "image", "commit", "against", "history", "plan", "shard", "seed", "reason")
 
 
 def main(args: argparse.Namespace) -> int:

@@ -1,6 +1,6 @@
 """The nightly's data: each case's results over the nights, and one night's work split over runners."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import NamedTuple
 
 from pydantic import AwareDatetime
@@ -11,6 +11,7 @@ from tokendyno.data.launch import Build
 from tokendyno.data.verdicts import Outcome
 
 RECENT_NIGHTS = 30  # how far back the history counts towards the noise, the evidence and earlier verdicts
+SHORT_SHA = 10  # characters
 
 
 class Settled(Spec):
@@ -26,6 +27,13 @@ class Settled(Spec):
     proved: bool = False
 
 
+class Accepted(Spec):
+    """Why a baseline was accepted, in the words of whoever did it."""
+
+    on: date
+    reason: str
+
+
 class Point(NamedTuple):
     """One case on one night."""
 
@@ -37,6 +45,10 @@ class Point(NamedTuple):
     setup: str  # differs between points whose values cannot be compared; empty where nothing ran
     settled: dict[str, Settled] = {}  # by metric
     trouble: FaultState | None = None
+    sound: bool = True  # unless a start broke, or all were disturbed
+    settings: dict[str, str] = {}  # of its target
+    subjects: dict[str, str] = {}  # of the build's last commits, by short SHA and newest first
+    accepted: Accepted | None = None  # while the baseline is new
 
 
 History = dict[str, list[Point]]  # by case id, oldest first

@@ -28,6 +28,7 @@ class RunOptions:
     tag: tuple[str, ...] = ()
     accept: bool = False
     replace: bool = False
+    reason: str | None = None
     strict: bool = False
     image: str | None = None
     commit: str | None = None
@@ -90,6 +91,11 @@ RUN_ARGUMENTS: dict[str, dict[str, Any]] = {
     "tag": {"action": "append", "metavar": "TAG", "help": "also run the targets that have this tag"},
     "accept": {"action": "store_true", "help": "measure several starts and add them to the baselines"},
     "replace": {"action": "store_true", "help": "when accepting, drop the baselines' earlier starts"},
+    "reason": {
+        "type": _text,
+        "metavar": "TEXT",
+        "help": "when accepting, why; the page shows it at the step",
+    },
     "strict": {
         "action": "store_true",
         "help": "fail on undecided outcomes, such as a missing baseline; always on for another build",

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 
 from tokendyno.common.errors import Exit, InputError
 from tokendyno.data.answers import Answers, KnownAnswers, Work
-from tokendyno.data.base import Spec, Stored
+from tokendyno.data.base import IfSet, Spec, Stored
 from tokendyno.data.catalog import (
     COST,
     DEFINITIONS_VERSION,
@@ -211,6 +211,7 @@ class Baseline(Stored):
     provenance: Provenance
     work: Work | None = None
     answers: KnownAnswers | None = None
+    reason: IfSet[str] = ""  # given on accepting
 
     @property
     def key(self) -> MeasurementKey:
@@ -322,6 +323,7 @@ class CaseResult(Spec):
     profiles: tuple[SourceProfile, ...] = ()
     known: Known | None = None
     trouble: FaultState | None = None
+    subjects: IfSet[dict[str, str]] = {}  # of the build's last commits, by short SHA and newest first
 
     @property
     def headline(self) -> tuple[str, ...]:

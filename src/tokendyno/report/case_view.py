@@ -1,23 +1,22 @@
 """Everything that the page shows of one case."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
 
 from tokendyno.analysis.roofline.efficiency import Efficiency, efficiency
-from tokendyno.analysis.steps import Step, find_steps
 from tokendyno.common.errors import InputError
 from tokendyno.data.catalog import label
-from tokendyno.data.nights import Point
 from tokendyno.data.records import Arm, Record
 from tokendyno.data.store.results import inside, read_record
 from tokendyno.data.verdicts import CaseResult
 from tokendyno.engines.logs.lines import read_lines
 from tokendyno.report import load_charts, verdict_charts
 from tokendyno.report.charts import Figure
-from tokendyno.report.overview import deciding_metrics, gated_metrics, why_set_aside
+from tokendyno.report.courses import CaseCourse
+from tokendyno.report.overview import deciding_metrics, why_set_aside
 from tokendyno.report.text import Row, case_rows
 from tokendyno.report.verdict_charts import FlameGraph, flame_graphs
 
@@ -32,7 +31,7 @@ class CaseView:
     result: CaseResult
     rows: list[Row]
     streak: int  # runs in a row with this outcome
-    steps: list[Step]
+    course: CaseCourse
     figures: list[Figure]
     flames: list[FlameGraph]
     efficiency: Efficiency | None
@@ -50,12 +49,10 @@ class CaseView:
         return set(map(label, deciding_metrics(self.result)))
 
 
-def view_of(
-    result: CaseResult, folder: Path, points: Sequence[Point], read_excerpt: Callable[[Path, str], Excerpt]
-) -> CaseView:
+def view_of(course: CaseCourse, folder: Path, read_excerpt: Callable[[Path, str], Excerpt]) -> CaseView:
     """A missing or damaged record or log costs its own charts, never the page."""
-    steps = {metric: find_steps(points, metric) for metric in gated_metrics(result)}
-    figures = [verdict_charts.trend(result, points, steps), verdict_charts.starts(result)]
+    result, points = course.result, course.points
+    figures = [verdict_charts.trend(course), verdict_charts.starts(result)]
     rows = case_rows(result)
     absent, excerpt, reached = [], [], None
     try:
@@ -76,7 +73,7 @@ def view_of(
         result,
         rows=[(heading, text) for heading, text in rows if heading not in ("log", "reproduce")],
         streak=len(list(takewhile(lambda point: point.outcome is result.outcome, reversed(points)))),
-        steps=[step for found in steps.values() for step in found],
+        course=course,
         figures=[figure for figure in figures if figure.charts],
         flames=flame_graphs(result.profiles),
         efficiency=reached,

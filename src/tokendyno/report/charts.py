@@ -1,14 +1,16 @@
-"""What a chart shows, apart from how it looks: assets/page.js turns these into Plotly figures."""
+"""What a chart shows, apart from how it looks: assets/charts.js turns these into Plotly figures."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import isfinite
 from typing import Literal, NamedTuple
 
-from tokendyno.data.catalog import METRICS
+from tokendyno.data.catalog import METRICS, SHARE
 
 # Each has its own line or marker shape as well as its own colour.
-Style = Literal["main", "trend", "second", "reference", "dots", "hollow", "bad", "waiting", "generating"]
+Style = Literal[
+    "main", "trend", "second", "reference", "dots", "hollow", "pair", "bad", "absent", "waiting", "generating"
+]
 Coordinates = Sequence[float | str | None]
 
 
@@ -20,16 +22,30 @@ class Trace(NamedTuple):
     notes: Sequence[str] = ()  # shown on hover, one a point
 
 
+class Mark(NamedTuple):
+    """A vertical line."""
+
+    x: float | str
+    label: str
+    kind: Literal["step", "setup", "crash"]
+
+
 @dataclass(frozen=True)
 class Chart:
     title: str
+    unit: str  # of its values; "share" is shown in percent, and "request" numbers the rows of a timeline
     traces: Sequence[Trace]
     x_axis: Literal["date", "category", "linear", "percentile", "seconds"] = "linear"
     x_title: str = ""
     x_range: tuple[float, float] | None = None
     from_zero: bool = True
     band: tuple[float, float, float] | None = None  # low, middle, high
-    marks: Sequence[tuple[float | str, str]] = ()  # vertical lines: x and label
+    band_from: str | None = None  # a date; by default it spans the chart
+    marks: Sequence[Mark] = ()
+
+    @property
+    def caption(self) -> str:
+        return self.title if self.unit in ("", SHARE, "request") else f"{self.title}, {self.unit}"
 
 
 class Figure(NamedTuple):
@@ -39,6 +55,7 @@ class Figure(NamedTuple):
     caption: str
     charts: Sequence[Chart]
     stacked: bool = False
+    linked: bool = False  # they zoom together
 
 
 def rounded(values: Iterable[float | None], digits: int = 4) -> list[float | None]:
@@ -46,6 +63,6 @@ def rounded(values: Iterable[float | None], digits: int = 4) -> list[float | Non
     return [float(f"{v:.{digits}g}") if v is not None and isfinite(v) else None for v in values]
 
 
-def axis_title(metric: str) -> str:
-    label, unit, _ = METRICS[metric]
-    return f"{label}, {unit}" if unit else label
+def title_of(metric: str) -> tuple[str, str]:
+    """A chart's title and unit."""
+    return METRICS[metric].label, METRICS[metric].unit

@@ -4,20 +4,21 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from tokendyno.analysis.steps import find_steps
+from tokendyno.analysis.course import Period
 from tokendyno.common.console import printable
 from tokendyno.common.formatting import utc_minute
 from tokendyno.data.catalog import label
-from tokendyno.data.nights import History
 from tokendyno.data.verdicts import CaseResult, Summary
 from tokendyno.report import overview
+from tokendyno.report.courses import CaseCourse, day, direction, leading, trends
+from tokendyno.report.runs import Runs
 from tokendyno.report.text import describe, describe_comparison, describe_test
 
 STEP_SUMMARY_BYTES = 1 << 20  # GitHub drops a larger summary without a word
 COMMENT_BYTES = 65_536
 _ROOM_FOR_CALLERS = 4096  # they add links and a heading
 LONGEST_BLOCK = 12_000  # characters, so at most 48 kB: one case always fits in a comment
-_RECENT_NIGHTS = 14
+_NAMED_MOVERS = 5
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]|:(?=//)|(?<=www)\.|(?<=\d)[.)](?= )")
 _REFERENCE = re.compile(r"(?<![A-Za-z0-9])@(?=\w)|#(?=\d)")
@@ -46,16 +47,11 @@ def case_markdown(result: CaseResult) -> str:
     return fenced(text) + "\n"
 
 
-def summary_markdown(
-    summary: Summary,
-    history: History | None = None,
-    limit: int = STEP_SUMMARY_BYTES,
-    earlier: Sequence[str] = (),
-) -> str:
+def summary_markdown(summary: Summary, runs: Runs | None = None, limit: int = STEP_SUMMARY_BYTES) -> str:
     """The worst first, so that what is cut to stay under `limit` bytes matters least."""
     kept, room = [], limit - _ROOM_FOR_CALLERS
-    others = _section(overview.EARLIER, (f"- {escape(line)}\n" for line in earlier))
-    for part in chain(_parts(summary, history or {}), others):
+    others = _section(overview.EARLIER, (f"- {escape(line)}\n" for line in (runs.earlier if runs else ())))
+    for part in chain(_parts(summary, runs), others):
         room -= len(part.encode(errors="replace"))
         if room < 0:
             notice = "**The rest is left out to fit GitHub's size limit.** The HTML page has everything."
@@ -65,7 +61,7 @@ def summary_markdown(
     return "".join(kept)
 
 
-def _parts(summary: Summary, history: History) -> Iterator[str]:
+def _parts(summary: Summary, runs: Runs | None) -> Iterator[str]:
     yield f"## tokendyno: {overview.tally(summary)}\n"
     yield f"\nRun of {utc_minute(summary.started_at)}.\n"
     if not summary.finished:
@@ -78,7 +74,10 @@ def _parts(summary: Summary, history: History) -> Iterator[str]:
         blocks += [f"{fenced(describe_test(test))}\n" for test in summary.failed_tests if red]
         yield from _section(title, (f"{block}\n" for block in blocks))
     yield from _section("Remarks", (f"- {escape(remark)}\n" for remark in overview.remarks(summary)))
-    yield from _section("Recent steps in the history (advice, never a failure)", _steps(summary, history))
+    if runs and any(course.points[1:] for course in runs.courses):
+        yield from _trends(runs.courses, runs.period)
+        title = f"Steps since {day(runs.period.since)} (advice, never a failure)"
+        yield from _section(title, _steps(runs.courses, runs.period))
     yield from _section("All cases", _tables(summary))
     green = (f"{case_markdown(one)}\n" for one in overview.notable(summary))
     yield from _section("Green, with more to tell", green)
@@ -101,14 +100,21 @@ def _tables(summary: Summary) -> Iterator[str]:
         yield from rows
 
 
-def _steps(summary: Summary, history: History) -> Iterator[str]:
-    for result in summary.cases:
-        points = history.get(result.id, [])
-        for metric in overview.gated_metrics(result):
-            for step in find_steps(points, metric):
-                if step.first_after.at >= points[-_RECENT_NIGHTS:][0].at:
-                    text = f"{result.id}: {step.change} on {step.first_after.at:%Y-%m-%d}; {step.builds}"
-                    yield f"- {escape(text)}\n"
+def _trends(cases: Sequence[CaseCourse], period: Period) -> Iterator[str]:
+    for trend in trends(cases, period):
+        yield f"\n### {trend.question} {trend.answer}\n\nCases: {trend.counts}.\n\n"
+        for case, move, against_it, why in leading(trend.movers, _NAMED_MOVERS):
+            moves = ", but ".join(f"{one.change} {direction(one)}" for one in (move, against_it) if one)
+            yield f"- {escape(f'{case.result.id}: {moves}; {why}')}\n"
+
+
+def _steps(cases: Sequence[CaseCourse], period: Period) -> Iterator[str]:
+    for case in cases:
+        for at, steps, causes, builds in case.milestones:
+            if period.since < at <= period.until:
+                changes = ", ".join(step.change for step in steps) or "a new set-up"
+                text = "; ".join([f"{case.result.id}: {changes} on {day(at)}", *causes, *builds])
+                yield f"- {escape(text)}\n"
 
 
 def _case_row(result: CaseResult) -> str:

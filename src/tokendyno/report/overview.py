@@ -137,6 +137,15 @@ def value_and_change(result: CaseResult, metric: str) -> tuple[float | None, flo
     return next((value for value in judged if value is not None), result.metrics.get(metric)), None
 
 
+def direction(result: CaseResult, metric: str) -> str:
+    """Worse or better, where the gate found a change. Empty where it may be noise."""
+    found = (Outcome.REGRESSED, Outcome.IMPROVED, Outcome.ENVIRONMENT_SHIFTED)
+    for one in result.verdicts:
+        if one.metric == metric and one.change and (one.outcome in found or one.proved):
+            return "better" if (one.change > 0) == METRICS[metric].higher_is_better else "worse"
+    return ""
+
+
 def shown_values(result: CaseResult) -> Values:
     """One value for each metric, wherever a report shows it. A verdict rests on a mean, not the median."""
     return {metric: value_and_change(result, metric)[0] for metric in result.metrics}

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from datetime import UTC
 from functools import cache
 from importlib.resources import files
-from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -17,27 +16,22 @@ from markupsafe import Markup
 from tokendyno import __version__
 from tokendyno.common.secrets import scrub
 from tokendyno.data import catalog
-from tokendyno.data.store.files import write_bytes
-from tokendyno.data.verdicts import CaseResult
-from tokendyno.report import overview
+from tokendyno.report import courses, overview, sparkline
 from tokendyno.report.case_view import CaseView, log_excerpt, view_of
 from tokendyno.report.charts import Chart, Coordinates
-from tokendyno.report.runs import Runs, read_runs
+from tokendyno.report.commands import with_commands
+from tokendyno.report.runs import Runs
 from tokendyno.report.text import comparison_rows
 
-Grid = tuple[list[str], dict[str, dict[str, CaseResult]]]  # workloads; results by target and workload
+Grid = tuple[list[str], dict[str, dict[str, CaseView]]]  # workloads; cases by target and workload
 _MOST_CELLS_A_CASE = 4
-
-
-def write_page(path: Path, results: Sequence[Path], history: Path | None) -> None:
-    write_bytes(path, page(read_runs(results, history)).encode(errors="replace"))
 
 
 def page(runs: Runs) -> str:
     summary = runs.summary
     excerpts = cache(log_excerpt)  # the cases of a target share its log
-    views = [view_of(r, runs.folders[r.id], runs.history.get(r.id, []), excerpts) for r in summary.cases]
-    script = _asset("page.js")
+    views = [view_of(course, runs.folders[course.result.id], excerpts) for course in runs.courses]
+    script = _asset("charts.js") + _asset("page.js")
     provenances = [result.provenance for result in summary.cases if result.provenance]
     environment = Environment(
         loader=PackageLoader("tokendyno.report", "assets"),
@@ -47,13 +41,26 @@ def page(runs: Runs) -> str:
         lstrip_blocks=True,
         finalize=_scrubbed,
     )
-    environment.globals.update(overview=overview, catalog=catalog, comparison_rows=comparison_rows)
+    environment.filters["arrows"] = lambda text: scrub(text).replace(" -> ", " → ")
+    environment.filters["with_commands"] = lambda text: with_commands(scrub(text))
+    times = {point.at for course in runs.courses for point in course.points}
+    environment.globals.update(
+        overview=overview,
+        catalog=catalog,
+        courses=courses,
+        sparkline=sparkline,
+        comparison_rows=comparison_rows,
+        period=runs.period,
+        first_run=min(times, default=runs.period.until),
+        has_history=any(course.points[1:] for course in runs.courses),
+    )
     return environment.get_template("page.html").render(
         summary=summary,
         earlier=runs.earlier,
         started=summary.started_at.astimezone(UTC),
         views=sorted(enumerate(views), key=lambda numbered: numbered[1].result.outcome.rank),
-        grids=_grids(summary.cases),
+        grids=_grids(views),
+        trends=courses.trends(runs.courses, runs.period),
         devices=sorted({provenance.device for provenance in provenances}),
         builds=sorted({provenance.build.label for provenance in provenances} - {"local"}),
         version=__version__,
@@ -70,16 +77,16 @@ def _scrubbed(value: object) -> object:
     return scrub(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _grids(results: Sequence[CaseResult]) -> list[Grid]:
+def _grids(views: Sequence[CaseView]) -> list[Grid]:
     """One table of targets by workloads. Where that would be mostly empty, one for each set of workloads."""
-    rows: dict[str, dict[str, CaseResult]] = defaultdict(dict)
-    for result in results:
-        target, _, workload = result.id.rpartition("/")
-        rows[target][workload] = result
+    rows: dict[str, dict[str, CaseView]] = defaultdict(dict)
+    for view in views:
+        target, _, workload = view.result.id.rpartition("/")
+        rows[target][workload] = view
     workloads = list(dict.fromkeys(workload for row in rows.values() for workload in row))
-    if len(workloads) * len(rows) <= _MOST_CELLS_A_CASE * len(results):
+    if len(workloads) * len(rows) <= _MOST_CELLS_A_CASE * len(views):
         return [(workloads, rows)] if rows else []
-    alike: dict[tuple[str, ...], dict[str, dict[str, CaseResult]]] = defaultdict(dict)
+    alike: dict[tuple[str, ...], dict[str, dict[str, CaseView]]] = defaultdict(dict)
     for target, row in rows.items():
         alike[tuple(row)][target] = row
     return [(list(names), group) for names, group in alike.items()]

@@ -1,31 +1,49 @@
 """Several results folders as one run: the shards of a night, or runs of the same cases on several days."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
+from tokendyno.analysis.course import MONTH, Period
+from tokendyno.common.errors import InputError
 from tokendyno.common.formatting import utc_minute
+from tokendyno.data.bisection import Answer
 from tokendyno.data.nights import History
 from tokendyno.data.redaction import redacted
-from tokendyno.data.store.history import read_history
+from tokendyno.data.store.history import read_bisects, read_history
 from tokendyno.data.store.results import folder_of, read_summary
 from tokendyno.data.store.runs import earlier_runs
 from tokendyno.data.verdicts import Outcome, Summary
+from tokendyno.report.courses import CaseCourse, case_course
 from tokendyno.report.overview import gated_in, words
 
 _EARLIER_RUNS = 20
 
 
-class Runs(NamedTuple):
+@dataclass(frozen=True)
+class Runs:
     each: list[Summary]  # oldest first
     summary: Summary  # the latest result of each case and comparison
     folders: dict[str, Path]  # by case id: where its records and log are
     history: History  # earlier results of a case are part of its trend
-    earlier: Sequence[str] = ()  # a line for each case that only an earlier run in these folders has
+    earlier: Sequence[str]  # a line for each case that only an earlier run in these folders has
+    period: Period
+    bisects: Sequence[Answer]
+
+    @cached_property
+    def courses(self) -> list[CaseCourse]:
+        return [
+            case_course(result, self.history.get(result.id, []), self.period, self.bisects)
+            for result in self.summary.cases
+        ]
 
 
-def read_runs(results: Sequence[Path], history: Path | None) -> Runs:
+def read_runs(
+    results: Sequence[Path], history: Path | None, since: date | None = None, until: date | None = None
+) -> Runs:
     # Redacted again, since an earlier release hid less.
     read = sorted(((redacted(read_summary(path)), folder_of(path)) for path in results), key=_started)
     summaries = [summary for summary, _ in read]
@@ -40,12 +58,27 @@ def read_runs(results: Sequence[Path], history: Path | None) -> Runs:
         comparisons=tuple(comparisons.values()),
         failed_tests=tuple(test for summary in current for test in summary.failed_tests),
     )
-    # The page of an old run shows what was known then.
-    end = _started(read[-1])
+    # The page of an old run shows what was known then, unless it is asked for a later date.
+    last_run = summaries[-1].started_at.astimezone(UTC)
+    end = max(last_run, _end_of(until)) if until else last_run
     stored = read_history(history, summaries, metrics=gated_in(merged))
-    known = {case: [one for one in points if one.at.timestamp() <= end] for case, points in stored.items()}
+    known = {case: [one for one in points if one.at <= end] for case, points in stored.items()}
+    newest = max((points[-1].at for points in known.values() if points), default=last_run)
     folders = {case: folder for case, (_, _, folder) in latest.items()}
-    return Runs(summaries, merged, folders, known, list(_earlier(results, set(latest))))
+    earlier, period = list(_earlier(results, set(latest))), _period(since, until, newest)
+    return Runs(summaries, merged, folders, known, earlier, period, read_bisects(history))
+
+
+def _end_of(day: date) -> datetime:
+    return datetime.combine(day, time.max, UTC)
+
+
+def _period(since: date | None, until: date | None, newest: datetime) -> Period:
+    end = min(_end_of(until), newest) if until else newest
+    if since and since >= end.date():
+        problem = f"--since {since} is not before the end of the period, {end.date()}"
+        raise InputError(problem, "give an earlier date")
+    return Period(_end_of(since) if since else end - MONTH, end, chosen=bool(since or until))
 
 
 def _earlier(results: Sequence[Path], shown: set[str]) -> Iterator[str]:

@@ -1,51 +1,74 @@
 """Charts that explain a verdict: a value for each start or night, and the flame graphs of its profiles."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cache
-from statistics import median
+from itertools import pairwise
+from statistics import fmean, median
 from typing import NamedTuple
 
-from tokendyno.analysis.steps import Step
+from tokendyno.analysis.gate.scale import scale_of
+from tokendyno.analysis.steps import counts
 from tokendyno.common.formatting import number
 from tokendyno.data.catalog import is_share
 from tokendyno.data.launch import Build
 from tokendyno.data.nights import Point
 from tokendyno.data.profiles import FlameBox, PhaseComparison, SourceProfile
-from tokendyno.data.verdicts import CaseResult, Outcome
-from tokendyno.report.charts import Chart, Figure, Style, Trace, axis_title, rounded
-from tokendyno.report.overview import gated_metrics, why_set_aside, words
+from tokendyno.data.verdicts import CaseResult, Outcome, Sample
+from tokendyno.report.charts import Chart, Figure, Mark, Style, Trace, rounded, title_of
+from tokendyno.report.courses import CaseCourse
+from tokendyno.report.overview import gated_metrics, value_and_change, why_set_aside, words
 from tokendyno.report.profile_rows import most_telling_first, one_line
 
 _BAND = "The band is the baseline's median, give or take the tolerance."
-_MOST_LABELS = 4
+_PAIRS = "A line joins two that ran side by side. They give only a change, shown at the verdict's level."
+_MOST_LABELS = 3
 
 
-def trend(result: CaseResult, points: Sequence[Point], steps: Mapping[str, Sequence[Step]]) -> Figure:
-    times = [_time(point.at) for point in points]
-    builds = [_label(point.build) for point in points]
-    failed = [night for night, point in enumerate(points) if point.outcome.red]
+def trend(case: CaseCourse) -> Figure:
+    points = case.points
+    setups = [milestone.at for milestone in case.milestones if not milestone.steps]
     charts = []
-    for metric in gated_metrics(result):
-        values = rounded(None if p.outcome is Outcome.CRASHED else p.metrics.get(metric) for p in points)
-        if sum(value is not None for value in values) < 2:
+    for metric, course in case.courses.items():
+        traces = list(_nights(points, metric, setups))
+        if sum(value is not None for trace in traces[:-2] for value in trace.y) < 2:
             continue
-        red = [night for night in failed if values[night] is not None]
-        notes = [f"{words(points[night].outcome)}: {builds[night]}" for night in red]
-        traces = [
-            Trace("", "trend", times, values, builds),
-            Trace("", "bad", [times[night] for night in red], [values[night] for night in red], notes),
+        marks = [Mark(_time(at), "new set-up", "setup") for at in setups]
+        marks += [
+            Mark(_time(step.at), step.size if age < _MOST_LABELS else "", "step")
+            for age, step in enumerate(reversed(course.steps))
         ]
-        marks = [
-            (_time(step.first_after.at), step.size if age < _MOST_LABELS else "")
-            for age, step in enumerate(reversed(steps[metric]))
-        ]
-        band = _band(result, metric)
-        charts.append(Chart(axis_title(metric), traces, "date", from_zero=False, band=band, marks=marks))
-    notes = [_BAND] if any(chart.band for chart in charts) else []
-    notes += ["Vertical lines are steps."] if any(chart.marks for chart in charts) else []
-    notes += ["Crosses are runs that failed."] if any(chart.traces[1].x for chart in charts) else []
-    return Figure(f"Trend over {len(points)} runs", " ".join(notes), charts)
+        band, since = _band(case.result, metric), _time(setups[-1]) if setups else None
+        title = title_of(metric)
+        charts.append(Chart(*title, traces, "date", from_zero=False, band=band, band_from=since, marks=marks))
+    keys = {
+        _BAND: any(chart.band for chart in charts),
+        "Dashed lines are steps.": any(course.steps for course in case.courses.values()),
+        "Values on either side of a new set-up cannot be compared.": bool(setups),
+        "Crosses are red runs.": any(chart.traces[-2].x for chart in charts),
+        "Triangles are runs that gave no value that counts.": any(chart.traces[-1].x for chart in charts),
+    }
+    caption = " ".join(text for text, applies in keys.items() if applies)
+    return Figure(f"Trend over {len(points)} runs", caption, charts, linked=True)
+
+
+def _nights(points: Sequence[Point], metric: str, setups: Sequence[datetime]) -> Iterator[Trace]:
+    """A line for each set-up, then the red runs, then those without a value."""
+    values = rounded(point.metrics.get(metric) if counts(point) else None for point in points)
+    times, builds = [_time(point.at) for point in points], [_label(point.build) for point in points]
+    edges = [night for night, point in enumerate(points) if point.at in setups]
+    for begin, end in pairwise([0, *edges, len(points)]):
+        yield Trace("", "trend", times[begin:end], values[begin:end], builds[begin:end])
+    red = [night for night, point in enumerate(points) if point.outcome.red and values[night] is not None]
+    lost = [night for night, value in enumerate(values) if value is None and _was_tried(points[night])]
+    marked: dict[Style, list[int]] = {"bad": red, "absent": lost}
+    for style, nights in marked.items():
+        notes = [f"{words(points[night].outcome)}: {builds[night]}" for night in nights]
+        yield Trace("", style, [times[one] for one in nights], [values[one] or 0 for one in nights], notes)
+
+
+def _was_tried(point: Point) -> bool:
+    return point.outcome.red or not point.sound
 
 
 def starts(result: CaseResult) -> Figure:
@@ -56,20 +79,43 @@ def starts(result: CaseResult) -> Figure:
         if result.baseline and (accepted := result.baseline.values_of(metric)):
             traces.append(Trace("", "hollow", ["baseline"] * len(accepted), rounded(accepted)))
         measured = [one for one in result.samples if one.values.get(metric) is not None]
-        for arm, name in (("reference", "reference, now"), ("candidate", "this build")):
-            if usable := [one for one in measured if one.arm == arm and one.sound]:
-                names = [f"{name}\nside by side" if one.side_by_side else name for one in usable]
-                style: Style = "dots" if arm == "candidate" else "hollow"
-                traces.append(Trace("", style, names, rounded(one.values[metric] for one in usable)))
-        has_own = bool(traces) and traces[-1].style == "dots"
+        alone = [one for one in measured if one.sound and not one.side_by_side]
+        if values := [one.values[metric] for one in alone if one.arm == "reference"]:
+            traces.append(Trace("", "hollow", ["reference, now"] * len(values), rounded(values)))
+        if own := [one.values[metric] for one in alone if one.arm == "candidate"]:
+            traces.append(Trace("", "dots", ["this build"] * len(own), rounded(own)))
+        pairs = list(_pairs(result, metric))
+        traces += pairs
         if aside := list(filter(why_set_aside, measured)):
-            values, notes = rounded(one.values[metric] for one in aside), list(map(why_set_aside, aside))
-            traces.append(Trace("", "bad", ["set aside"] * len(aside), values, notes))
-        if sum(len(trace.y) for trace in traces) > 1 and has_own:
+            shown, notes = rounded(one.values[metric] for one in aside), list(map(why_set_aside, aside))
+            traces.append(Trace("", "bad", ["set aside"] * len(aside), shown, notes))
+        if sum(len(trace.y) for trace in traces) > 1 and (own or pairs):
             limits = _band(result, metric)
-            charts.append(Chart(axis_title(metric), traces, "category", from_zero=False, band=limits))
-    band = f" {_BAND}" if any(chart.band for chart in charts) else ""
-    return Figure("Starts", f"Each mark is one start of the engine.{band}", charts)
+            charts.append(Chart(*title_of(metric), traces, "category", from_zero=False, band=limits))
+    keys = ["Each mark is one start of the engine."]
+    keys += [_PAIRS] if any(trace.style == "pair" for chart in charts for trace in chart.traces) else []
+    keys += [_BAND] if any(chart.band for chart in charts) else []
+    return Figure("Starts", " ".join(keys), charts)
+
+
+def _pairs(result: CaseResult, metric: str) -> Iterator[Trace]:
+    """Engines that take turns are timed on another clock, so the gate moves them to a lone start's level."""
+    beside = [sample for sample in result.samples if sample.side_by_side]
+    arms = ([one for one in beside if one.arm == arm] for arm in ("reference", "candidate"))
+    pairs = [(_value(old, metric), _value(new, metric)) for old, new in zip(*arms, strict=False)]
+    whole = [(old, new) for old, new in pairs if old is not None and new is not None]
+    level, scale = value_and_change(result, metric)[0], scale_of(metric)
+    if not whole or level is None:
+        return
+    shift = scale.loss(level) - fmean(scale.loss(new) for _, new in whole)
+    for pair in whole:
+        moved = rounded(scale.value(scale.loss(value) + shift) if level else value for value in pair)
+        notes = [f"measured in turns as {number(value)}" for value in pair]
+        yield Trace("", "pair", ["reference\nin a pair", "this build\nin a pair"], moved, notes)
+
+
+def _value(sample: Sample, metric: str) -> float | None:
+    return sample.values.get(metric) if sample.sound else None
 
 
 def _band(result: CaseResult, metric: str) -> tuple[float, float, float] | None:

@@ -11,7 +11,7 @@ from tests.support.project import QUICK
 from tests.support.real import ROOT
 from tests.support.workflows import Player
 from tokendyno.cli import main
-from tokendyno.data.store.history import read_history
+from tokendyno.data.store.history import read_bisects, read_history
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 FAST, SLOW = "--ttft-ms=80", "--ttft-ms=400"
@@ -121,6 +121,8 @@ def test_from_the_first_night_to_a_culprit_and_recovery(tmp_path, project, githu
     git(tmp_path, "clone", "-q", "--branch=tokendyno/history", str(github.origin), "history")
     points = read_history(tmp_path / "history")["tracked/left/chat"]
     assert [point.outcome for point in points] == ["no_baseline", "regressed", "crashed", "pass"]
+    assert list(points[1].subjects.values())[:2] == ["Tidy again", "Wait before answering"]
+    assert [answer.culprit for answer in read_bisects(tmp_path / "history")] == [culprit]
     assert len(github.pulls) == 1
     shown = "".join(played.log + played.summary for played in (first, second, third, fourth))
     assert TOKEN not in shown

@@ -1,17 +1,13 @@
 """What differs between two starts: the first place to look after a regression."""
 
-import json
-import re
-import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import PurePath
 
 from tokendyno.data.evidence import Facts
 from tokendyno.data.launch import Build, Mount, Site
 from tokendyno.data.measurement_key import Difference
 from tokendyno.data.records import PROGRAM, Provenance
 from tokendyno.data.redaction import redacted
-from tokendyno.data.roles import Role, fields_with
+from tokendyno.data.settings import by_option, changed, written_settings
 from tokendyno.data.specs import Target
 from tokendyno.engines import ENGINES
 
@@ -20,7 +16,6 @@ _HOT_PACKAGES = (
     "torch", "triton", "flash", "xformers", "nccl", "cublas", "cudnn", "cutlass", "kernel", "deep", "habana",
     "rocm", "aiter", "transformers", "tokenizers",
 )  # fmt: skip
-_OPTION = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _CAPACITY_NOISE = 0.02  # engines size the cache from the memory that is free at start-up
 _MOST_WARNINGS = 5
 _NOT_LOGGED = "(not logged)"
@@ -42,28 +37,8 @@ def differences(before: Provenance, after: Provenance) -> tuple[Difference, ...]
     )
 
 
-def _changed(
-    before: Mapping[str, str | None], after: Mapping[str, str | None], prefix: str = ""
-) -> Iterator[Difference]:
-    for name in {**before, **after}:
-        old, new = before.get(name), after.get(name)
-        if old != new:
-            yield Difference(what=prefix + name, before=old, after=new)
-
-
 def _known_and_changed(what: str, before: str | None, after: str | None) -> Iterable[Difference]:
-    return _changed({what: before}, {what: after}) if before and after else ()
-
-
-def _settings(provenance: Provenance) -> dict[str, str | None]:
-    target = provenance.target
-    values = {key: getattr(target, key) for key in fields_with(Target, Role.SHOWN)}
-    values |= {f"limit on {name}": value for name, value in target.limits}
-    values["start command"] = shlex.join(target.start) if isinstance(target.start, tuple) else target.start
-    if kubernetes := target.hardware.kubernetes:
-        values["Pod"] = json.dumps(kubernetes.pod, sort_keys=True)
-    values["Docker options"] = shlex.join(target.docker_args) or None
-    return {name: None if value is None else str(value) for name, value in values.items()}
+    return changed({what: before}, {what: after}) if before and after else ()
 
 
 def _mounts(before: Provenance, after: Provenance) -> Iterator[Difference]:
@@ -72,7 +47,7 @@ def _mounts(before: Provenance, after: Provenance) -> Iterator[Difference]:
         {mount.input_name: mount.host for mount in map(Mount.written_as, one.target.mounts)}
         for one in (before, after)
     )
-    for change in _changed(old, new):
+    for change in changed(old, new):
         content = before.inputs.get(change.what)
         if not content or content != after.inputs.get(change.what):
             yield change
@@ -90,12 +65,9 @@ def changes_under_test(before: Provenance, after: Provenance) -> list[Difference
 
 
 def _as_written(before: Provenance, after: Provenance) -> Iterator[Difference]:
-    yield from _changed(_settings(before), _settings(after))
     same_program = before.inputs.get(PROGRAM, "") == after.inputs.get(PROGRAM)
-    yield from _changed(
-        _own_arguments(before.target, same_program), _own_arguments(after.target, same_program)
-    )
-    yield from _changed(before.target.env, after.target.env, "variable ")
+    old, new = (written_settings(one.target, same_program=same_program) for one in (before, after))
+    yield from changed(old, new)
     yield from _mounts(before, after)
     for name, value in after.inputs.items():
         yield from _known_and_changed(f"fingerprint of {name}", before.inputs.get(name), value)
@@ -109,32 +81,15 @@ def _following_the_workloads(before: Target, after: Target) -> Iterator[Differen
     version = engine.version_of(after, Build())
     site = Site(port=0, container=after.in_container, version=version, model=after.model, hub_cache="")
     old, new = (engine.command(after.replace(demand=one.demand), site) for one in (before, after))
-    arguments = _changed(_arguments(old.argv), _arguments(new.argv))
-    for change in (*arguments, *_changed(old.env, new.env, "variable ")):
+    arguments = changed(by_option(old.argv), by_option(new.argv))
+    for change in (*arguments, *changed(old.env, new.env, "variable ")):
         yield change.replace(what=f"{change.what} (sized for the target's workloads)")
-
-
-def _own_arguments(target: Target, same_program: bool) -> dict[str, str | None]:
-    """The same program at another path, as in another checkout, is no difference."""
-    program = [PurePath(word).name if same_program else word for word in target.command[:1]]
-    return _arguments((*program, *target.command[1:], *target.args))
-
-
-def _arguments(words: Sequence[str]) -> dict[str, str | None]:
-    """By option, so that their order does not count."""
-    values: dict[str, list[str]] = {}
-    name = "command"
-    for argument in words:
-        if option := _OPTION.fullmatch(argument):
-            name, argument = f"argument {option[1]}", option[2]
-        values.setdefault(name, []).extend([argument] if argument else [])
-    return {name: shlex.join(given) or "set" for name, given in values.items()}
 
 
 def _observed(before: Facts, after: Facts) -> Iterator[Difference]:
     yield from _known_and_changed("engine version", before.version, after.version)
     yield from _known_and_changed("engine commit", before.commit, after.commit)
-    for change in _changed(before.choices, after.choices):  # a build may stop logging what it still does
+    for change in changed(before.choices, after.choices):  # a build may stop logging what it still does
         yield change.replace(before=change.before or _NOT_LOGGED, after=change.after or _NOT_LOGGED)
     old, new = before.kv_capacity_tokens, after.kv_capacity_tokens
     if old and new and abs(new / old - 1) > _CAPACITY_NOISE:
@@ -154,8 +109,8 @@ def _new_warnings(before: Sequence[str], after: Sequence[str], shown: Sequence[s
 
 
 def _packages(before: Mapping[str, str], after: Mapping[str, str]) -> list[Difference]:
-    changed = _changed(before, after, "package ") if before and after else ()
-    return sorted(changed, key=lambda one: (not any(hot in one.what for hot in _HOT_PACKAGES), one.what))
+    found = changed(before, after, "package ") if before and after else ()
+    return sorted(found, key=lambda one: (not any(hot in one.what for hot in _HOT_PACKAGES), one.what))
 
 
 def baseline_caveats(old: Provenance, provenance: Provenance) -> tuple[str, ...]:

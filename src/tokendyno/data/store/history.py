@@ -1,5 +1,6 @@
 """The history folder: one file a night, never rewritten, so that a git branch holds it without conflicts."""
 
+import hashlib
 import itertools
 import json
 import os
@@ -10,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 from pydantic import AwareDatetime, model_validator
@@ -18,17 +19,22 @@ from pydantic import AwareDatetime, model_validator
 from tokendyno.common.console import ConsoleProgress
 from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.data.base import Stored
+from tokendyno.data.bisection import Answer
 from tokendyno.data.known import FaultState
 from tokendyno.data.launch import Build
 from tokendyno.data.measurement_key import MeasurementKey, settings_digest
-from tokendyno.data.nights import RECENT_NIGHTS, History, Point, Settled
+from tokendyno.data.nights import RECENT_NIGHTS, SHORT_SHA, Accepted, History, Point, Settled
 from tokendyno.data.redaction import redacted
-from tokendyno.data.store.files import read_model, write_bytes
+from tokendyno.data.settings import settings_to_keep
+from tokendyno.data.store.files import read_model, write_bytes, write_model
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
 
 _NAME = re.compile(r"(\d{4}-\d\d-\d\dT\d{6}Z)(?:\.(\d+))?\.json")
 Warn = Callable[[str], None]
-_NOTHING_SETTLED: dict[str, Settled] = {}  # shared by most points of a long history
+_File = TypeVar("_File", bound=Stored)
+_NOTHING: dict[str, Any] = {}  # shared by most points of a long history
+_BISECTS = "bisects"
+_NEW_BASELINE = timedelta(days=60)  # for so long the nights repeat its reason; a review may take weeks
 _MOST_NAMED = 5  # of the files that cannot be read
 
 
@@ -42,6 +48,10 @@ class Night(Stored):
     cases: dict[str, tuple[Outcome, int, str, float, tuple[float | None, ...]]]
     settled: dict[str, dict[str, Settled]] = {}  # by case id and metric
     troubles: dict[str, FaultState] = {}  # by case id
+    unsound: tuple[str, ...] = ()  # the cases in which a start broke, or all were disturbed
+    settings: dict[str, dict[str, str]] = {}  # by target id
+    subjects: dict[str, dict[str, str]] = {}  # by a build's commit, then as in a result
+    accepted: dict[str, Accepted] = {}  # by case id
 
     @model_validator(mode="after")
     def _rows_fit(self) -> Self:
@@ -94,7 +104,7 @@ def read_history(
     A file that cannot be read costs only its own night, and is named to `warn` or on the terminal. Naming
     the `metrics` that are wanted saves most of the memory.
     """
-    return _history(_stored_nights(folder, _files(folder), warn), including, metrics)
+    return _history(_read_each(Night, folder, _files(folder), warn), including, metrics)
 
 
 def read_recent(
@@ -117,8 +127,21 @@ def read_recent(
             chosen += files if short or faultless & glance.troubles.keys() else []
             nights.update(short)
             faultless -= glance.troubles.keys()
-    others = (night for night in _stored_nights(folder, chosen[::-1], warn) if night.at != without)
+    others = (night for night in _read_each(Night, folder, chosen[::-1], warn) if night.at != without)
     return _history(others, (), None)
+
+
+def append_bisect(folder: Path, answer: Answer) -> None:
+    """Keeps an answer beside the nights, without its bulk. The same one again adds nothing."""
+    case = hashlib.sha256(answer.case.encode()).hexdigest()[:SHORT_SHA]
+    culprit = re.sub(r"\W", "-", str(answer.culprit))[-40:]
+    short = answer.replace(levels=(), profiles=(), differences=(), next_steps=(), folder="")
+    write_model(folder / _BISECTS / f"{case}-{culprit}.json", short)
+
+
+def read_bisects(folder: Path | None) -> list[Answer]:
+    files = sorted(folder.glob(f"{_BISECTS}/*.json")) if folder else []
+    return [redacted(answer) for answer in _read_each(Answer, folder, files, None)]
 
 
 def _stamp(at: datetime) -> str:
@@ -168,11 +191,13 @@ def _files(folder: Path | None) -> list[Path]:
     return [path for *_, path in named]
 
 
-def _stored_nights(folder: Path | None, files: Sequence[Path], warn: Warn | None) -> Iterator[Night]:
-    errors = []
+def _read_each(
+    kind: type[_File], folder: Path | None, files: Sequence[Path], warn: Warn | None
+) -> Iterator[_File]:
+    errors, what = [], "night" if kind is Night else "bisect"
     for path in files:
         try:
-            yield read_model(path, Night, "history file")
+            yield read_model(path, kind, "history file")
         except InputError as error:
             errors.append(error)
     if not errors:
@@ -180,21 +205,42 @@ def _stored_nights(folder: Path | None, files: Sequence[Path], warn: Warn | None
     warn = warn or ConsoleProgress().note
     for unread in errors[:_MOST_NAMED]:
         problem = unread.problem.replace(f"{folder}/", "")  # the folder may be a scratch clone
-        warn(f"going on without one night of the history: {problem}; {unread.remedy or 'delete the file'}")
+        warn(f"going on without one {what} of the history: {problem}; {unread.remedy or 'delete the file'}")
     if len(errors) > _MOST_NAMED:
         warn(f"in all, {len(errors)} files of the history cannot be read")
 
 
 def _same_run(one: Point, other: Point) -> bool:
-    return abs(one.at - other.at) < timedelta(hours=20) and one._replace(at=other.at) == other
+    """By what every release has stored."""
+    same = ("outcome", "metrics", "build", "seconds", "setup")
+    near = abs(one.at - other.at) < timedelta(hours=20)
+    return near and all(getattr(one, name) == getattr(other, name) for name in same)
 
 
 def _points(night: Night, wanted: Collection[str] | None) -> Iterator[tuple[str, Point]]:
     columns = [(name, at) for at, name in enumerate(night.metrics) if wanted is None or name in wanted]
-    for case, (outcome, build, setup, seconds, values) in night.cases.items():
-        metrics = {name: value for name, at in columns if (value := values[at]) is not None}
-        settled, trouble = night.settled.get(case, _NOTHING_SETTLED), night.troubles.get(case)
-        yield case, Point(night.at, outcome, metrics, night.builds[build], seconds, setup, settled, trouble)
+    unsound = set(night.unsound)
+    for case, (outcome, position, setup, seconds, values) in night.cases.items():
+        build = night.builds[position]
+        point = Point(
+            at=night.at,
+            outcome=outcome,
+            metrics={name: value for name, at in columns if (value := values[at]) is not None},
+            build=build,
+            seconds=seconds,
+            setup=setup,
+            settled=night.settled.get(case, _NOTHING),
+            trouble=night.troubles.get(case),
+            sound=case not in unsound,
+            settings=night.settings.get(_target_of(case), _NOTHING),
+            subjects=night.subjects.get(build.commit or "", _NOTHING),
+            accepted=night.accepted.get(case),
+        )
+        yield case, point
+
+
+def _target_of(case: str) -> str:
+    return case.rpartition("/")[0]
 
 
 def _night(summary: Summary) -> Night:
@@ -208,11 +254,33 @@ def _night(summary: Summary) -> Night:
         position = builds.setdefault(build, len(builds))
         rows[result.id] = (result.outcome, position, _setup(result), round(result.seconds, 1), values)
     at = summary.started_at.astimezone(UTC)
-    settled = {result.id: found for result in summary.cases if (found := _settled(result))}
-    troubles = {result.id: result.trouble for result in summary.cases if result.trouble}
+    ran = [(result, result.provenance) for result in summary.cases if result.provenance]
+    by_target = {_target_of(result.id): provenance for result, provenance in ran}
     return Night(
-        at=at, metrics=tuple(names), builds=tuple(builds), cases=rows, settled=settled, troubles=troubles
+        at=at,
+        metrics=tuple(names),
+        builds=tuple(builds),
+        cases=rows,
+        settled={result.id: found for result in summary.cases if (found := _settled(result))},
+        troubles={result.id: result.trouble for result in summary.cases if result.trouble},
+        unsound=tuple(result.id for result in summary.cases if _is_unsound(result)),
+        settings={target: settings_to_keep(provenance) for target, provenance in by_target.items()},
+        subjects={str(one.build.commit): result.subjects for result, one in ran if result.subjects},
+        accepted={result.id: why for result in summary.cases if (why := _accepted(result, at))},
     )
+
+
+def _is_unsound(result: CaseResult) -> bool:
+    own = result.candidate_samples
+    return any(sample.broken for sample in own) or (bool(own) and all(sample.disturbed for sample in own))
+
+
+def _accepted(result: CaseResult, at: datetime) -> Accepted | None:
+    if not (result.baseline and result.baseline.reason):
+        return None
+    measured = result.baseline.level_starts[0].at.astimezone(UTC)
+    is_new = at - measured < _NEW_BASELINE
+    return Accepted(on=measured.date(), reason=result.baseline.reason) if is_new else None
 
 
 def _settled(result: CaseResult) -> dict[str, Settled]:

@@ -2,21 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from tokendyno.analysis.gate.scale import scale_of
-from tokendyno.common.errors import InputError
+from tokendyno.common.errors import DynoError, InputError
 from tokendyno.common.text import MIB, read_text
 from tokendyno.data.base import Spec
+from tokendyno.data.bisection import Answer
 from tokendyno.data.catalog import METRICS
 from tokendyno.data.nights import History, Plan, Point
 from tokendyno.data.shrinking import REPORT
+from tokendyno.data.store.files import read_model
+from tokendyno.data.store.history import append_bisect
 from tokendyno.data.store.results import inside
 from tokendyno.data.verdicts import CaseResult, Outcome, Summary
 from tokendyno.jobs.nightly import job
+from tokendyno.jobs.nightly.branches import change_history
 from tokendyno.jobs.nightly.github import GitHub
 from tokendyno.jobs.nightly.issues import Tracker
 from tokendyno.jobs.nightly.planning import expected_seconds, extras_for, runner_labels
@@ -169,6 +174,17 @@ def post_answers(github: GitHub, orders: Sequence[BisectJob], bisects: Path) -> 
         for number, answer in product(order.issues, answers):
             github.comment(number, f"{answer}\n\nFrom [this run]({job.run_url()}).\n")
             job.say(f"posted the answer of {order.name} on #{number}")
+
+
+def record_culprits(orders: Sequence[BisectJob], bisects: Path) -> None:
+    """For the page. The issues have the answers already, so a failure here is only a warning."""
+    for order in orders:
+        path = inside(bisects, f"{order.name}/answer.json")
+        try:
+            if path.is_file() and (answer := read_model(path, Answer, "answer")).culprit:
+                change_history("Add a bisect's answer", partial(append_bisect, answer=answer))
+        except DynoError as error:
+            job.warn(f"the history does not get the answer of {order.name}: {error.problem}; {error.remedy}")
 
 
 def _answer_in(bisects: Path, order: BisectJob, name: str, what: str, command: str) -> str:

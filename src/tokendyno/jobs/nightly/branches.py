@@ -127,14 +127,22 @@ def history_folder() -> Iterator[Path | None]:
 
 def record_night(summary: Summary, also: Callable[[Path], None] | None = None) -> None:
     """`also` makes further changes in the history's folder."""
+
+    def change(folder: Path) -> None:
+        append_night(folder, summary)
+        if also:
+            also(folder)
+
+    change_history(f"Add the night of {summary.started_at:%Y-%m-%d}", change)
+
+
+def change_history(message: str, change: Callable[[Path], None]) -> None:
     for attempt in range(1, _PUSHES + 1):
         try:
             name = usable_name(BRANCH)
             with clone(name) as branch:
-                append_night(branch.folder, summary)
-                if also:
-                    also(branch.folder)
-                if branch.commit(f"Add the night of {summary.started_at:%Y-%m-%d}"):
+                change(branch.folder)
+                if branch.commit(message):
                     branch.push(name)
             return
         except RunnerError:  # another run may have pushed first

@@ -57,7 +57,15 @@ class _Notes(Progress):
         self.lines.append(text)
 
 
-def propose(github: GitHub, summary: Summary, baselines: Path, *, only_missing: bool, replace: bool) -> None:
+def propose(
+    github: GitHub,
+    summary: Summary,
+    baselines: Path,
+    *,
+    only_missing: bool,
+    replace: bool,
+    reason: str | None,
+) -> None:
     """`only_missing` is for the nightly, which accepts nothing itself."""
     timed = [one for one in summary.cases if one.case and keeps_a_baseline(one.case)]
     offered = False
@@ -66,7 +74,7 @@ def propose(github: GitHub, summary: Summary, baselines: Path, *, only_missing: 
         if results := [
             one for one in timed if one.outcome is offer.outcome or (refused and was_refused(one))
         ]:
-            _open(github, offer, results, baselines, replace=replace)
+            _open(github, offer, results, baselines, replace=replace, reason=reason)
             offered = True
     if not offered:
         job.say("no baseline to propose")
@@ -85,7 +93,13 @@ def _is_outdated(result: CaseResult, folder: Path) -> bool:
 
 
 def _open(
-    github: GitHub, offer: _Offer, results: Sequence[CaseResult], baselines: Path, *, replace: bool
+    github: GitHub,
+    offer: _Offer,
+    results: Sequence[CaseResult],
+    baselines: Path,
+    *,
+    replace: bool,
+    reason: str | None,
 ) -> None:
     folder = in_repository(baselines)
     if folder is None:
@@ -97,7 +111,7 @@ def _open(
             if offer in _NIGHTLY and _is_outdated(result, work.folder / folder):
                 continue
             try:
-                store_baseline(result, work.folder / folder, notes, replace=replace)
+                store_baseline(result, work.folder / folder, notes, replace=replace, reason=reason)
             except InputError as error:
                 notes.note(f"not accepted: {error.problem}")
         changes = "\n".join(notes.lines)

@@ -31,7 +31,9 @@ def check_writable(baselines: Path) -> None:
         raise RunnerError(problem, "make it writable, or name another baselines folder")
 
 
-def store_baseline(result: CaseResult, baselines: Path, progress: Progress, *, replace: bool) -> None:
+def store_baseline(
+    result: CaseResult, baselines: Path, progress: Progress, *, replace: bool, reason: str | None = None
+) -> None:
     if not (result.case and result.provenance):
         raise InputError(f"{result.id} cannot become a baseline: {result.reason}")
     changes, policy = [], result.case.policy
@@ -39,7 +41,7 @@ def store_baseline(result: CaseResult, baselines: Path, progress: Progress, *, r
     def change(old: Baseline | None) -> Baseline:
         new = accepted(old, result, result.prompt_file_sha256, replace=replace)
         changes.append(describe_change(old, new, policy))
-        return new
+        return new.replace(reason=" ".join(reason.split())) if reason else new
 
     update_baseline(baselines, result.case, result.provenance.device, change)
     progress.note("\n".join(changes))

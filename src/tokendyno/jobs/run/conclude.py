@@ -12,6 +12,7 @@ from tokendyno.data.verdicts import CaseResult, Finding, Outcome, Values, median
 from tokendyno.jobs.run.next_steps import shown_path
 from tokendyno.jobs.run.prepare import RunContext
 from tokendyno.jobs.run.screening import MeasuredCase
+from tokendyno.launch.builds.repository import last_subjects
 from tokendyno.launch.runtimes import runtime_of
 
 
@@ -57,6 +58,7 @@ def conclude(measured: MeasuredCase, judgement: Judgement, seconds: float, conte
         steps = (commands.shrink(case.id), *steps)
     seed = [f"seed={case.workload.seed}"] if case.workload.stress else []
     sound = [sample.answers for sample in usable(judgement.samples) if sample.answers]
+    repo, commit = case.target.build and case.target.build.repo, provenance.build.commit
     return CaseResult(
         id=case.id,
         outcome=outcome,
@@ -82,6 +84,7 @@ def conclude(measured: MeasuredCase, judgement: Judgement, seconds: float, conte
         against=commands.options.against,
         answers_checked=judgement.answers_checked,
         answers=known_from(sound) if keeps_a_baseline(case) or not case.workload.stability else None,
+        subjects=last_subjects(repo, commit) if repo and commit else {},
     )
 
 

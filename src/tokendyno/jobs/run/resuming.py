@@ -20,7 +20,8 @@ from tokendyno.data.verdicts import Outcome
 
 # A resumed run keeps these options. Its cases are kept too, however they were chosen.
 _PATHS = ("matrix", "baselines", "history", "plan")
-_KEPT = (*_PATHS, "accept", "replace", "strict", "profile", "image", "commit", "against", "shard", "seed")
+_OF_ACCEPTING = ("accept", "replace", "reason")
+_KEPT = (*_PATHS, *_OF_ACCEPTING, "strict", "profile", "image", "commit", "against", "shard", "seed")
 _NEW_RUN = "or start a new run"
 
 

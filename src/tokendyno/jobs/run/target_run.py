@@ -80,7 +80,13 @@ class TargetRun:
         if result.outcome is Outcome.ACCEPTED:
             accept = context.commands.accept(result.id)
             try:
-                store_baseline(result, options.baselines, context.progress, replace=options.replace)
+                store_baseline(
+                    result,
+                    options.baselines,
+                    context.progress,
+                    replace=options.replace,
+                    reason=options.reason,
+                )
             except Refusal as refusal:
                 return conclude(
                     measured, _refused(judgement, refusal, f"{accept} --replace"), seconds, context

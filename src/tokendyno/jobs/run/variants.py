@@ -52,6 +52,8 @@ def check_overrides(targets: Sequence[Target], options: RunOptions) -> None:
     if options.replace and not options.accept:
         remedy = "add --accept (under pytest, --dyno-accept)"
         raise InputError("baselines are replaced only when accepting", remedy)
+    if options.reason and not options.accept:
+        raise InputError("a reason is kept only when accepting", "add --accept (under pytest, --dyno-accept)")
     narrow = "narrow the run to the targets in question with --case (under pytest, --dyno-case)"
     if options.image and len({target.engine for target in targets}) > 1:
         raise InputError("one image cannot stand in for targets of different engines", narrow)

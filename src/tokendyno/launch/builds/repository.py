@@ -3,18 +3,22 @@
 import hashlib
 import os
 import re
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from tokendyno.common.errors import BuildError, InputError, RunnerError
+from tokendyno.common.errors import BuildError, DynoError, InputError, RunnerError
 from tokendyno.common.folders import cache_folder
 from tokendyno.common.git import REMOTE, git
 from tokendyno.common.progress import Progress
+from tokendyno.common.secrets import scrub
+from tokendyno.data.nights import SHORT_SHA
 from tokendyno.data.store.files import exclusive
 from tokendyno.launch.builds.runner_faults import fault_in
 
 _FULL_SHA = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_KEPT_SUBJECTS = 12  # every night's file holds them, and a longer list explains no step
+_LONGEST_SUBJECT = 120
 _CHECK_ACCESS = "check the repository's address, and that `git ls-remote` works on this runner"
 
 
@@ -51,6 +55,17 @@ def clean_head(work_tree: str) -> str | None:
     """The commit that a work tree holds, unless it has been edited since."""
     status = git("--no-optional-locks", "-C", work_tree, "status", "--porcelain", "--untracked-files=no")
     return None if status.returncode or status.stdout else Repository(work_tree, Progress()).find("HEAD")
+
+
+@cache
+def last_subjects(address: str, commit: str) -> dict[str, str]:
+    """By short SHA, newest first. Empty unless the commit is at hand: nothing is fetched for them."""
+    try:
+        commits = Repository(address, Progress()).up_to(commit, _KEPT_SUBJECTS)
+    except DynoError:
+        return {}
+    # Scrubbed first, since a secret that is cut short is no longer recognized.
+    return {one.sha[:SHORT_SHA]: scrub(one.subject)[:_LONGEST_SUBJECT] for one in commits}
 
 
 class Repository:
@@ -94,6 +109,11 @@ class Repository:
         if not linked and self._origin:
             return self._origin.between(self._origin.resolve(good), self._origin.resolve(bad))
         return self._log("--first-parent", "--reverse", bad, f"^{good}")
+
+    def up_to(self, revision: str, count: int) -> list[Commit]:
+        """Along first parents, newest first."""
+        sha = self.find(revision)
+        return self._log("--first-parent", f"-{count}", sha) if sha else []
 
     def commit(self, sha: str) -> Commit:
         return self._holder(sha)._log("-1", sha)[0]

@@ -212,6 +212,7 @@ jobs:
         run: >-
           exec tokendyno bisect --from results --case="$CASE" --good="$GOOD" --bad="$BAD" --profile
           --max-minutes="$MINUTES" --shrunk="$FOLDER" --results="$FOLDER" --markdown="$FOLDER/answer.md"
+          --json="$FOLDER/answer.json"
       - *clean
       - if: always()
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -229,7 +230,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     permissions:
-      contents: read
+      contents: write # the culprits, on the history branch
       issues: write # the answers
     steps:
       - *checkout
