@@ -80,6 +80,12 @@ def test_noise_and_two_speeds_are_hardly_ever_called_a_change(noise, speeds):
     assert sum(course_of(points, RATE, PERIOD).in_period.clear for points in drawn) <= 2
 
 
+def test_a_short_series_that_flips_between_two_speeds_has_not_changed():
+    flipping = series([100, 100, 100, 100, 79, 100, 100, 79, 79, 100, 79, 79, 79, 79])
+    assert not course_of(flipping, RATE, PERIOD).since_start.clear
+    assert course_of(series([100] * 3 + [79] * 3), RATE, PERIOD).since_start.clear
+
+
 @pytest.mark.parametrize(
     ("points", "why"),
     [
@@ -181,6 +187,14 @@ def test_the_answer_weighs_every_metric_of_speed_and_not_the_price(moves, answer
     )
     month, _ = trends([case_course(result, points, PERIOD)], PERIOD)
     assert (month.answer, month.counts) == (answer, counts)
+
+
+def test_a_fresh_regression_keeps_the_answer_from_being_a_plain_yes():
+    fell = edited(series([100] * 59 + [70]), slice(-1, None), outcome=Outcome.REGRESSED)
+    result = CaseResult(id="t/cpu/chat", outcome=Outcome.PASS)
+    cases = [case_course(result, points, PERIOD) for points in (fell, series([100] * 50 + [130] * 10))]
+    month, _ = trends(cases, PERIOD)
+    assert (month.answer, month.counts) == ("Yes, until just now", "1 better, 1 not compared (just changed)")
 
 
 def test_two_dates_choose_what_is_compared(tmp_path, capsys):

@@ -164,6 +164,14 @@ def test_a_command_is_told_from_the_words_around_it(text, commands):
     assert set(SUBCOMMANDS) == set(COMMANDS)
 
 
+@pytest.mark.parametrize(("nights", "said"), [(0, "no history yet"), (3, "history too short")])
+def test_a_short_history_gives_no_answer_and_says_so(tmp_path, nights, said):
+    results = made_up.run(tmp_path, [made_up.result(tmp_path, LOST)]).cases
+    history = made_up.write_history(tmp_path / "history", results, nights)
+    text = Parsed(made_up.write_page(tmp_path, history)).text
+    assert ("Faster than a month ago? Not known" in text, said in text) == (True, True)
+
+
 def test_an_empty_unfinished_run_does_not_look_like_a_pass(tmp_path):
     made_up.run(tmp_path, [], finished=False)
     made_up.write_page(tmp_path)

@@ -5,11 +5,21 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
 from tokendyno.analysis.gate.scale import scale_of
-from tokendyno.analysis.steps import SHORTEST_LEVEL, SMALLEST_STEP, Change, Fit, Step, fits, measured
+from tokendyno.analysis.steps import (
+    SHORTEST_LEVEL,
+    SMALLEST_STEP,
+    Change,
+    Fit,
+    Step,
+    fits,
+    measured,
+    steps_in,
+)
 from tokendyno.data.nights import Point
 from tokendyno.data.verdicts import Outcome
 
@@ -21,6 +31,8 @@ _MOST_RUNS = 7  # in a level
 _LONGEST_LEVEL = timedelta(days=22)  # so that weekly runs make one
 _STALE = timedelta(days=8)  # a run that is longer before a date does not speak for it
 _LATE = timedelta(days=3)  # a history that begins this soon after a date does
+_FEW_RUNS = 30  # too few for the fit to tell that an engine has two speeds
+_MOST_CROSSINGS = 3  # those of one step and one spike
 _CLEAR = 4.5  # standard errors of a mean. A median's is a quarter larger, and a page has hundreds of series
 
 
@@ -49,7 +61,7 @@ class Course(NamedTuple):
 
 def course_of(points: Sequence[Point], metric: str, period: Period) -> Course:
     fitted = fits(points, metric)
-    steps = sorted((step for fit in fitted.values() for step in fit.steps), key=lambda step: step.at)
+    steps = steps_in(fitted)
     runs = [point for point in points if point.at <= period.until]
     usable = measured(runs, metric)
     if why := _why_no_level(runs, usable, period.until):
@@ -123,11 +135,18 @@ def _move(fit: Fit, first: int, last: int, since: datetime) -> Move | None:
         before, after, apart = fit.loss_at(first), fit.loss_at(last), True
     else:
         before, after = median_low(old), median_low(new)
-        apart = _are_apart(old, new)
+        apart = _are_apart(old, new) and last not in fit.level_around(first)
+        apart = apart and not _flips(fit.losses, (before + after) / 2)
     noise = fit.noise * (1 + 6 / len(fit.points))  # a short series may be quiet by luck
     least = max(SMALLEST_STEP, _CLEAR * noise * math.sqrt(1 / len(old) + 1 / len(new)))
     value = scale_of(fit.metric).value
     return Move(fit.metric, value(before), value(after), since, apart and abs(after - before) >= least)
+
+
+def _flips(losses: Sequence[float], middle: float) -> bool:
+    """Whether a short series goes back and forth between two levels."""
+    crossings = ((one > middle) != (later > middle) for one, later in pairwise(losses))
+    return len(losses) < _FEW_RUNS and sum(crossings) > _MOST_CROSSINGS
 
 
 def _are_apart(*levels: Sequence[float]) -> bool:

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
@@ -131,10 +131,13 @@ def fits(points: Sequence[Point], metric: str) -> dict[str, Fit]:
     return {setup: _fit(alike, metric) for setup, alike in by_setup.items()}
 
 
-def find_steps(points: Sequence[Point], metric: str) -> list[Step]:
+def steps_in(fitted: Mapping[str, Fit]) -> list[Step]:
     """Oldest first."""
-    steps = (step for fit in fits(points, metric).values() for step in fit.steps)
-    return sorted(steps, key=lambda step: step.at)
+    return sorted((step for fit in fitted.values() for step in fit.steps), key=lambda step: step.at)
+
+
+def find_steps(points: Sequence[Point], metric: str) -> list[Step]:
+    return steps_in(fits(points, metric))
 
 
 def _fit(points: list[Point], metric: str) -> Fit:

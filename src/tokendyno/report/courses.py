@@ -92,13 +92,13 @@ def _trend(question: str, cases: Sequence[tuple[CaseCourse, list[Move | str]]], 
     absent, movers = Counter[str](), []
     for case, moves in cases:
         known = [move for move in moves if isinstance(move, Move)]
-        if clear := [move for move in known if move.clear]:
+        if JUST_CHANGED in moves:
+            absent[JUST_CHANGED] += 1
+        elif clear := [move for move in known if move.clear]:
             main = clear[0]
             other = next((move for move in clear if move.worse != main.worse), None)
             movers.append(Mover(case, main, other, _why(case, main, until)))
             counts["mixed" if other else direction(main)] += 1
-        elif JUST_CHANGED in moves:
-            absent[JUST_CHANGED] += 1
         elif known:
             counts[_STEADY] += 1
         else:
@@ -107,7 +107,8 @@ def _trend(question: str, cases: Sequence[tuple[CaseCourse, list[Move | str]]], 
     if absent:
         texts.append(f"{absent.total():,} not compared ({', '.join(why for why, _ in absent.most_common())})")
     movers.sort(key=lambda mover: -_distance(mover.move.metric, mover.move.before, mover.move.after))
-    return Trend(question, _answer(counts), ", ".join(texts), movers, counts.total())
+    answer = _answer(counts) + (", until just now" if absent[JUST_CHANGED] and counts.total() else "")
+    return Trend(question, answer, ", ".join(texts), movers, counts.total())
 
 
 def _answer(counts: Counter[str]) -> str:
@@ -139,13 +140,13 @@ def _why(case: CaseCourse, move: Move, until: datetime) -> str:
 
 
 def leading(movers: Sequence[Mover], count: int) -> list[Mover]:
-    """The largest loss and gain, then the next largest. One a target, or a single model would fill them."""
+    """The largest loss and gain, then the next largest. Each target gets one before any gets two."""
     by_target: dict[str, Mover] = {}
     for mover in movers:
         by_target.setdefault(mover.case.result.id.rpartition("/")[0], mover)
     others = list(by_target.values())
     firsts = [one for worse in (True, False) for one in [m for m in others if m.move.worse == worse][:1]]
-    return [*firsts, *(mover for mover in others if mover not in firsts)][:count]
+    return list(dict.fromkeys([*firsts, *others, *movers]))[:count]
 
 
 def direction(move: Move) -> str:

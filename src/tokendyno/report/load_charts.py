@@ -58,7 +58,7 @@ def sweep(record: Record) -> Figure:
             latencies = rounded(values.get(f"{name}.{statistic}") for values in steps)
             traces.append(Trace(statistic, style, rates, latencies, notes))
         if name in limits:
-            ends = [min(filter(None, rates)), max(filter(None, rates))]
+            ends = [0, max(filter(None, rates))]
             traces.append(Trace("limit", "reference", ends, [limits[name]] * 2))
         x_title = label("input_tokens_per_s" if workload.pools else "output_tokens_per_s")
         charts.append(Chart(LATENCIES[name], "ms", traces, x_title=x_title))
