@@ -129,6 +129,14 @@ def test_a_reason_belongs_to_the_step_that_it_followed():
     assert told(edited(long_after, slice(40, 80), outcome=Outcome.REGRESSED)) == [False, True]
 
 
+def test_a_new_version_hides_no_commits_and_a_new_driver_hides_no_new_workload():
+    old = edited(series([100] * 9 + [80] * 9), slice(9), settings={"engine version": "1", "driver": "5"})
+    upgraded = edited(old, slice(9, None), settings={"engine version": "2", "driver": "5"})
+    assert [line.split()[0] for line in causes(upgraded)[0]] == ["commits"]
+    moved = edited(old, slice(9, None), setup="b", settings={"engine version": "1", "driver": "6"})
+    assert causes(moved) == [["another workload", "driver 5 -> 6"]]
+
+
 def test_a_culprit_belongs_to_the_one_step_in_its_range():
     points, answer = series([100] * 20 + [80] * 20 + [60] * 11), made_up.bisected("t/chat", 10)
     first, second = causes(points, answer)

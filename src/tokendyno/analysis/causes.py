@@ -10,10 +10,13 @@ from tokendyno.analysis.steps import Step
 from tokendyno.data.bisection import EVENTS, Answer
 from tokendyno.data.launch import Build
 from tokendyno.data.nights import SHORT_SHA, Point
+from tokendyno.data.records import PROGRAM
 from tokendyno.data.settings import changed
 from tokendyno.data.verdicts import Outcome
 
 _ACCEPTED_WITHIN = timedelta(days=14)  # of a step that the gate let pass
+_OF_THE_SETUP = ("device", "devices", "model", "model_file", "model revision")
+_OF_THE_BUILD = ("engine version", f"fingerprint of {PROGRAM}")  # beside a new build, they say nothing
 _MOST_LISTED = 5  # of settings, and of commits
 
 
@@ -62,14 +65,22 @@ def _changes_of_setup(points: Sequence[Point]) -> Iterator[Milestone]:
     ran = (point for point in points if point.setup and point.outcome is not Outcome.CRASHED)
     for old, new in pairwise(ran):
         if old.setup != new.setup:
-            unnamed = "another workload" if old.settings and new.settings else "another device, model or load"
-            yield Milestone(new.at, [], _settings(old, new) or [unnamed], [])
+            yield Milestone(new.at, [], [*_unnamed_change(old, new), *_settings(old, new)], [])
+
+
+def _unnamed_change(old: Point, new: Point) -> list[str]:
+    """The history holds a target's settings, but not its workloads."""
+    if not (old.settings and new.settings):
+        return ["another device, model or workload"]
+    same = all(old.settings.get(name) == new.settings.get(name) for name in _OF_THE_SETUP)
+    return ["another workload"] if same else []
 
 
 def _settings(old: Point, new: Point) -> list[str]:
     if not (old.settings and new.settings):  # unknown is not different
         return []
-    return _first_few([str(change) for change in changed(old.settings, new.settings)])
+    implied = _OF_THE_BUILD if old.build != new.build else ()
+    return _first_few([str(one) for one in changed(old.settings, new.settings) if one.what not in implied])
 
 
 def _first_few(lines: list[str]) -> list[str]:

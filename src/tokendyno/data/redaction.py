@@ -39,7 +39,7 @@ _KEPT = {
     "image", "own_image", "digest", "commit", "version", "revision", "packages", "culprit", "candidates",
     "rest",
     # of verdicts
-    "kind", "metric", "metrics", "stopped", "disturbed_by", "throttled_by", "cases",
+    "kind", "metric", "metrics", "stopped", "disturbed_by", "throttled_by", "cases", "unsound",
     # of requests
     "form", "optional_fields", "tokens",
 }  # fmt: skip

@@ -107,16 +107,19 @@ def _trend(question: str, cases: Sequence[tuple[CaseCourse, list[Move | str]]], 
     if absent:
         texts.append(f"{absent.total():,} not compared ({', '.join(why for why, _ in absent.most_common())})")
     movers.sort(key=lambda mover: -_distance(mover.move.metric, mover.move.before, mover.move.after))
-    answer = _answer(counts) + (", until just now" if absent[JUST_CHANGED] and counts.total() else "")
-    return Trend(question, answer, ", ".join(texts), movers, counts.total())
+    return Trend(
+        question, _answer(counts, overtaken=JUST_CHANGED in absent), ", ".join(texts), movers, counts.total()
+    )
 
 
-def _answer(counts: Counter[str]) -> str:
+def _answer(counts: Counter[str], *, overtaken: bool) -> str:
+    """A plain yes would be wrong beside a regression that is too new to be a level."""
+    if not counts.total():
+        return "Not known"
     if counts["mixed"] or (counts["worse"] and counts["better"]):
         return "In part"
-    if counts["worse"] or counts["better"]:
-        return "No" if counts["worse"] else "Yes"
-    return "About the same" if counts[_STEADY] else "Not known"
+    answer = "No" if counts["worse"] else "Yes" if counts["better"] else "About the same"
+    return f"{answer}, until just now" if overtaken else answer
 
 
 def _distance(metric: str, before: float, after: float) -> float:
