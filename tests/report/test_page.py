@@ -387,6 +387,14 @@ def test_charts_on_one_clock_zoom_together_also_on_a_phone(visit, title):
 
 
 @pytest.mark.real
+def test_a_flame_graph_is_read_by_keyboard(visit):
+    graph = drawn(visit(REGRESSED), REGRESSED).locator(".flame").first
+    graph.press("ArrowRight")
+    figures = graph.locator(":focus").get_attribute("title").splitlines()[-1]
+    assert figures in graph.locator("xpath=following-sibling::output[1]").inner_text()
+
+
+@pytest.mark.real
 def test_a_lone_value_is_drawn_as_a_dot(visit):
     page = visit(LOST)
     drawn(page, LOST)
