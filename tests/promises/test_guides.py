@@ -4,6 +4,7 @@ The starter's `smol` would take a quarter of an hour, so a scripted server has i
 """
 
 import io
+import os
 import re
 import shlex
 import shutil
@@ -116,3 +117,15 @@ def test_upgrade_an_engine(dyno_project, docker_client, llamacpp_image, gguf_mod
     output = run_guide(dyno_project, "upgrade-an-engine", ours)
     assert "IMPROVED  llama/cpu/chat" in output
     assert re.search(r"differs +build \S+b5649 \w+ -> \S+b9222", output)
+
+
+def write_own(project, guide, **defaults):
+    """The guide's matrix, with the tests' own llama-server."""
+    matrix = yaml.safe_load(blocks(guide, "yaml")[0]) | {"defaults": QUICK | defaults}
+    (project.folder / "perf_tests/matrix.yaml").write_text(yaml.safe_dump(matrix))
+
+
+@pytest.fixture
+def with_llamacpp(dyno_project):
+    dyno_project.env["PATH"] = f"{real.llamacpp_bin()}:{os.environ['PATH']}"
+    return dyno_project

@@ -46,9 +46,15 @@ def test_vllm_embeds_alike_in_another_number_type_but_not_with_another_pooling_m
     assert judged(run(project, on_vllm(real.EMBEDDER, *pooled_by("CLS")), {"embed": EMBED})["embed"]) == WRONG
 
 
-def test_vllm_ranks_alike_in_another_number_type(project):
+def test_vllm_ranks_alike_in_another_number_type_and_its_own_metrics_are_read(project):
+    tokens, latency = "higher:vllm:prompt_tokens_total", "lower:vllm:e2e_request_latency_seconds"
+    project.defaults["metrics"] += [tokens, latency]
     cases = run(project, on_vllm(real.RERANKER), {"rank": RERANK} | stress_of("rerank"), "--accept")
     assert [judged(case) for case in cases.values()] == [("accepted", [])] * 2
+    values = cases["rank"]["metrics"]
+    sent = RERANK["prompts"] * RERANK["batch"] * RERANK["input_tokens"]
+    assert values[tokens] == pytest.approx(sent, rel=0.05)
+    assert 0 < 1000 * values[latency] < values["e2e_ms.p99"]
     case = run(project, on_vllm(real.RERANKER, dtype="bfloat16"), {"rank": RERANK})["rank"]
     assert judged(case) == ("pass", [])
 

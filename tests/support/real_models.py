@@ -10,7 +10,7 @@ RERANK = EMBED | {"api": "rerank"}
 PICTURES = {"prompts": 4, "input_tokens": 24, "output_tokens": 4, "concurrency": 2, "images": 1}
 # Otherwise the model cuts each picture into 17 tiles, which takes a CPU too long.
 ONE_TILE = {"size": {"longest_edge": 512}, "do_image_splitting": False}
-SLOWED = {"PYTHONPATH": str(real.ROOT / "tests/support/planted"), "PLANTED": "operator"}
+SLOWED = {"PYTHONPATH": str(real.ROOT / "tests/support/planted"), "PLANTED": "operator", "PLANTED_MS": "32"}
 
 
 def on_vllm(model, *args, dtype="float32", env=None):

@@ -1,4 +1,4 @@
-"""A vLLM plugin that makes one thing slower, as PLANTED says: `operator` or `front end`."""
+"""A vLLM plugin that makes one thing slower, as PLANTED says: `operator` or `front end`, by PLANTED_MS a call."""
 
 import os
 import time
@@ -13,13 +13,17 @@ def plant():
         slow_front_end()
 
 
+def spin():
+    until = time.thread_time() + float(os.environ.get("PLANTED_MS", 8)) / 1000
+    while time.thread_time() < until:
+        pass
+
+
 def slow_operator():
     import torch
 
     def embedding(weight, indices, *_):
-        until = time.thread_time() + 0.008
-        while time.thread_time() < until:
-            pass
+        spin()
         return weight[indices]
 
     _libraries.append(torch.library.Library("aten", "IMPL"))
@@ -32,9 +36,7 @@ def slow_front_end():
     update = BaseIncrementalDetokenizer.update
 
     def planted_update(self, *args, **kwargs):
-        until = time.thread_time() + 0.008
-        while time.thread_time() < until:
-            pass
+        spin()
         return update(self, *args, **kwargs)
 
     if update.__name__ != planted_update.__name__:
