@@ -26,11 +26,11 @@ from tests.support.real_models import (
 GREEN = ("pass", "improved")
 
 
-def steps_on_vllm(model):
+def steps_on_vllm(model, other_pooling):
     yield "accepting", on_vllm(model), ("accepted",)
     yield "unchanged", on_vllm(model), ("pass",)
     yield "bfloat16", on_vllm(model, dtype="bfloat16"), GREEN
-    yield "another pooling method", on_vllm(model, *pooled_by("LAST")), ("failed",)
+    yield "another pooling method", on_vllm(model, *pooled_by(other_pooling)), ("failed",)
     yield "a planted slowdown", on_vllm(model, env=SLOWED), ("regressed",)
 
 
@@ -50,8 +50,9 @@ def measure(name, folder):
     project = Project(folder / name, None, None)
     project.defaults = {}
     workload, steps = {
-        "embedder": (EMBED, steps_on_vllm(real.EMBEDDER)),
-        "reranker": (RERANK, steps_on_vllm(real.RERANKER)),
+        "embedder": (EMBED, steps_on_vllm(real.EMBEDDER, "LAST")),
+        # This model's last token gives the same scores as its first.
+        "reranker": (RERANK, steps_on_vllm(real.RERANKER, "MEAN")),
         "llamacpp": (EMBED, steps_on_llamacpp(project.folder / "model.gguf")),
         "vision": (PICTURES, steps_of_vision()),
     }[name]
