@@ -14,7 +14,7 @@ import psutil
 import pytest
 import yaml
 
-from tests.support import real
+from tests.support import real, stressed
 from tests.support.ports import free_port
 from tests.support.project import QUICK, wait_for
 
@@ -27,9 +27,13 @@ def blocks(guide, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (GUIDES / f"{guide}.md").read_text())
 
 
+def commands_of(guide):
+    return re.findall(r"(?m)^\$ tokendyno (.*)$", "".join(blocks(guide, "console")))
+
+
 def run_guide(project, guide, *replacements):
     """Gives all that its commands printed."""
-    commands = re.findall(r"(?m)^\$ tokendyno (.*)$", "".join(blocks(guide, "console")))
+    commands = commands_of(guide)
     assert commands
     for old, new in replacements:
         commands = [command.replace(old, new) for command in commands]
@@ -119,13 +123,50 @@ def test_upgrade_an_engine(dyno_project, docker_client, llamacpp_image, gguf_mod
     assert re.search(r"differs +build \S+b5649 \w+ -> \S+b9222", output)
 
 
-def write_own(project, guide, **defaults):
-    """The guide's matrix, with the tests' own llama-server."""
-    matrix = yaml.safe_load(blocks(guide, "yaml")[0]) | {"defaults": QUICK | defaults}
-    (project.folder / "perf_tests/matrix.yaml").write_text(yaml.safe_dump(matrix))
-
-
 @pytest.fixture
 def with_llamacpp(dyno_project):
     dyno_project.env["PATH"] = f"{real.llamacpp_bin()}:{os.environ['PATH']}"
     return dyno_project
+
+
+def test_find_the_capacity(dyno_project):
+    """A scripted server has the slots here, and a request takes about a second."""
+    matrix = yaml.safe_load(blocks("find-the-capacity", "yaml")[0])
+    server = dyno_project.served_by("limited_engine", "--ttft-ms=20", "--itl-ms=30")
+    matrix["targets"]["smol"] |= server | {"workloads": "capacity", "args": "--slots 1"}
+    matrix["defaults"] = QUICK | {"tolerance": "30%", "max_rounds": 1}
+    (dyno_project.folder / "perf_tests/matrix.yaml").write_text(yaml.safe_dump(matrix))
+    output = run_guide(dyno_project, "find-the-capacity", ("--parallel", "--slots"))
+    assert re.search(r"WINNER  smol/cpu/capacity\n  best +--slots 8", output)
+    assert "cost/1M tokens" in output
+
+
+@pytest.mark.real
+def test_hunt_a_crash(with_llamacpp):
+    folder = with_llamacpp.folder / "perf_tests"
+    (folder / "matrix.yaml").write_text(blocks("hunt-a-crash", "yaml")[0])
+    for name in ("tiny.gguf", "tokenizer.json"):
+        shutil.copy(stressed.tiny_model().with_name(name), folder)
+    run, shrink = map(shlex.split, commands_of("hunt-a-crash"))
+    output = with_llamacpp.tokendyno(*run, expect=1)
+    assert ("Invalid input batch" in output, shlex.join(shrink) in output) == (True, True)
+    assert "SHRUNK  tiny/cpu/stress" in with_llamacpp.tokendyno(*shrink)
+
+
+@pytest.mark.real
+def test_gate_an_embedding_model(with_llamacpp):
+    project, matrix = with_llamacpp, with_llamacpp.folder / "perf_tests/matrix.yaml"
+    shutil.rmtree(matrix.parent)
+    shutil.copy(real.gguf_embedder("F16"), project.folder / "minilm.gguf")
+    init, accept, run = map(shlex.split, commands_of("gate-an-embedding-model"))
+    project.tokendyno(*init)
+    # The host's speed is not the question here.
+    matrix.write_text(matrix.read_text().replace("tolerance: 30%", "tolerance: 900%"))
+    assert "accepted  minilm/cpu/tiny-embeddings" in project.tokendyno(*accept)
+    assert "1 passed" in project.tokendyno(*run)
+    matrix.write_text(matrix.read_text().replace("args: [", "args: [--pooling, cls, "))
+    output = project.tokendyno(*run, expect=1)
+    shown = blocks("gate-an-embedding-model", "text")[0].splitlines()
+    assert [line for line in shown if line.partition(" (16 ")[0] not in output] == []
+    project.tokendyno(*accept, "--replace")
+    assert "1 passed" in project.tokendyno(*run)
