@@ -168,5 +168,6 @@ def test_gate_an_embedding_model(with_llamacpp):
     output = project.tokendyno(*run, expect=1)
     shown = blocks("gate-an-embedding-model", "text")[0].splitlines()
     assert [line for line in shown if line.partition(" (16 ")[0] not in output] == []
+    assert ("put each changed setting back" in output, "tokendyno ab" in output) == (True, False)
     project.tokendyno(*accept, "--replace")
     assert "1 passed" in project.tokendyno(*run)

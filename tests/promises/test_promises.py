@@ -74,7 +74,7 @@ def test_a_stored_record_still_gives_the_values_that_its_run_reported(version):
     assert {name: values[name] for name in case.samples[0].values} == pytest.approx(case.samples[0].values)
 
 
-@pytest.mark.parametrize("name", ["matrix-1", "matrix-1.later-keys"])
+@pytest.mark.parametrize("name", ["matrix-1", "matrix-1.later-keys", "matrix-1.kinds-of-load"])
 def test_a_released_matrix_gives_the_same_case_ids(name):
     ids = [case.id for case in open_matrix(SAMPLES / f"{name}.yaml").cases]
     assert ids == (SAMPLES / f"{name}.ids.txt").read_text().splitlines()

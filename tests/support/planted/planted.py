@@ -1,4 +1,4 @@
-"""A vLLM plugin that makes one thing slower, as PLANTED says: `operator` or `front end`, by PLANTED_MS a call."""
+"""A vLLM plugin that slows what PLANTED names, `operator` or `front end`, by PLANTED_MS a call."""
 
 import os
 import time

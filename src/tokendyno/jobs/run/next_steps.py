@@ -114,11 +114,20 @@ class Commands:
         return f"find the few requests that cause it: {command}"
 
     def searches(
-        self, case: Case, old: Provenance | None, new: Provenance, changes: Sequence[Difference]
+        self,
+        case: Case,
+        old: Provenance | None,
+        new: Provenance,
+        changes: Sequence[Difference],
+        *,
+        output_changed: bool,
     ) -> tuple[str, ...]:
         """The commands that can find the cause. `old` is the build that was good, if one is known."""
         steps = []
-        if undone := [option for change in changes if (option := _undoing(change))]:
+        undone = [option for change in changes if (option := _undoing(change))]
+        if undone and output_changed:  # `ab` would take today's output for the right one
+            steps.append(f"put each changed setting back in the matrix, and run: {self.run(case.id)}")
+        elif undone:
             command = shlex.join(["tokendyno", "ab", *self._given("matrix"), "--case", case.id, *undone])
             steps.append(f"try each changed setting as it was: {command}")
         if old and old.build.identity and old.build.identity == new.build.identity:
