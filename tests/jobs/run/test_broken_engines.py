@@ -62,7 +62,9 @@ def test_a_broken_engine_fails_after_one_start(night, name):
     case = night.second[f"{name}/cpu/chat"]
     assert (case["outcome"], case["starts"], kinds(case)) == ("failed", 1, [BROKEN[name][1]])
     assert not case["verdicts"], "its speed means nothing"
-    assert "tokendyno ab" in case["next_steps"][0]  # only arguments changed
+    # Only arguments changed. `ab` helps only if it can see the fault without the baseline.
+    first, last = case["next_steps"][0], case["next_steps"][-1]
+    assert ("put each changed setting back" if "--replace" in last else "tokendyno ab") in first
 
 
 @pytest.mark.parametrize("name", HARMLESS)
