@@ -16,7 +16,7 @@ _WARNINGS_SHOWN = 5
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("log", type=Path, metavar="LOG", help="an engine's output; /dev/stdin reads a pipe")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the result here")
-    parser.epilog = "exit status: 1 if the log shows a crash"
+    parser.epilog = "exit status: 1 if the log shows a crash, or a fault that the engine survived"
 
 
 def main(args: argparse.Namespace) -> int:
@@ -26,7 +26,8 @@ def main(args: argparse.Namespace) -> int:
     crash = explanation.crash
     empty = args.log.is_file() and not args.log.stat().st_size
     nothing = "the log is empty" if empty else "no known crash in this log"
-    print(f"CRASHED  {crash.kind}" if crash else nothing)
+    what = "SURVIVED" if explanation.outlived else "CRASHED"
+    print(f"{what}  {crash.kind}" if crash else nothing)
     for heading, text in _rows(explanation):
         print(printable(f"  {heading:<15} {text}"))
     return Exit.RED if crash else Exit.FINE
@@ -36,6 +37,8 @@ def _rows(explanation: Explanation) -> Iterator[tuple[str, str]]:
     facts = explanation.facts
     if crash := explanation.crash:
         yield "line", crash.line
+        if explanation.outlived:
+            yield "afterwards", "the engine went on serving, but requests may have failed"
         if crash.runner_fault:
             yield "fault", "the runner's, not the build's"
         yield "next", crash.remedy

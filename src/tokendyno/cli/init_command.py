@@ -46,7 +46,8 @@ def main(args: argparse.Namespace) -> int:
     matrix = args.folder / DEFAULT_MATRIX
     had_matrix = matrix.exists()
     contents = _templates(args.workflows) | _cluster_files(args.kubernetes)
-    contents[str(DEFAULT_MATRIX)] = starter_matrix(args.hardware, draft, args.kubernetes).encode()
+    written = draft.for_matrix_in(matrix.parent) if draft else None
+    contents[str(DEFAULT_MATRIX)] = starter_matrix(args.hardware, written, args.kubernetes).encode()
     for name, content in sorted(contents.items()):
         path = args.folder / name
         kept = path.exists()
@@ -118,11 +119,8 @@ def _cluster_files(namespace: str | None) -> dict[str, bytes]:
 
 def _tell(draft: Draft, paste_into: Path | None, *, hardware_is_assumed: bool) -> None:
     if paste_into:
-        print(
-            printable(
-                f"\nAdd this under `targets` in {paste_into}, with your own hardware:\n\n{target_text(draft)}"
-            )
-        )
+        target = target_text(draft.for_matrix_in(paste_into.parent))
+        print(printable(f"\nAdd this under `targets` in {paste_into}, with your own hardware:\n\n{target}"))
         print(f"And any of these that it lacks, under `workloads`:\n\n{workloads_text(draft)}", end="")
     elif hardware_is_assumed:
         example = "h100" if draft.hardware == "cpu" else "cpu"

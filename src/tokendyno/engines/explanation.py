@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tokendyno.data.base import Stored
+from tokendyno.data.base import IfSet, Stored
 from tokendyno.data.evidence import Crash, Facts
 from tokendyno.engines import ENGINES
 from tokendyno.engines.logs.clues import Clue, ClueReader
@@ -14,6 +14,7 @@ class Explanation(Stored):
     engine: str | None
     crash: Crash | None
     facts: Facts
+    outlived: IfSet[bool] = False  # the engine served requests after the crash's line
 
 
 def explain(lines: Iterable[str]) -> Explanation:
@@ -30,4 +31,5 @@ def explain(lines: Iterable[str]) -> Explanation:
 
     likeliest = max(marks, key=likelihood)
     facts = ENGINES[likeliest].facts_from(clues, {})
-    return Explanation(engine=clues.found.get(marks[likeliest]), crash=crashes.conclude(), facts=facts)
+    engine = clues.found.get(marks[likeliest])
+    return Explanation(engine=engine, crash=crashes.conclude(), facts=facts, outlived=crashes.outlived)

@@ -67,6 +67,22 @@ def test_secrets_and_workflow_commands_do_not_get_out(tmp_path, capsys):
     assert "\x1b" not in shown
 
 
+@pytest.mark.parametrize(
+    ("later", "word"),
+    [
+        ("", "CRASHED"),
+        ("slot release: id 0 | task 9 | stop processing: n_tokens = 5", "SURVIVED"),
+        ("srv        update:    - prompt 0x7f10:      34 tokens", "SURVIVED"),
+        ("slot release: id 0 | task 9 | stop processing: n_tokens = 5\nSegmentation fault", "CRASHED"),
+    ],
+)
+def test_a_fault_after_which_the_engine_served_is_not_called_a_crash(tmp_path, capsys, later, word):
+    log = tmp_path / "engine.log"
+    log.write_text(f"srv send_error: task id = 5, error: Context size has been exceeded.\n{later}\n")
+    assert main(["explain", str(log)]) == 1
+    assert capsys.readouterr().out.startswith(word)
+
+
 def test_a_pipe_can_be_explained():
     command = [sys.executable, "-m", "tokendyno", "explain", "/dev/stdin"]
     done = subprocess.run(command, input=LOG, capture_output=True, text=True, check=False)

@@ -247,10 +247,8 @@ def test_no_secret_is_written_or_printed(init, tmp_path, capsys, line):
 
 def test_a_relative_program_and_model_stay_where_they_are(init, tmp_path):
     init("-m", "cpu", "--from", "./llama-server -m models/a.gguf")
-    assert (only_target()["command"], only_target()["model"]) == (
-        [f"{tmp_path}/llama-server"],
-        f"{tmp_path}/models/a.gguf",
-    )
+    assert only_target()["command"] == [f"{tmp_path}/llama-server"]
+    assert only_target()["model"] == "../models/a.gguf"  # from the matrix, so that any checkout finds it
 
 
 def test_a_matrix_that_is_there_is_kept_and_the_target_is_shown(init):

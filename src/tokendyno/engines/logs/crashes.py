@@ -124,6 +124,11 @@ class CrashReader:
         exception = final_exception([line.decode(errors="replace") for line in tail])
         return crash_of("uncaught_exception", excerpt(exception)) if exception else self._crash
 
+    @property
+    def outlived(self) -> bool:
+        """Whether the engine served requests after the line that `conclude` gives."""
+        return self._outlived and self.conclude() is self._crash
+
     def _wanted(self) -> tuple[str, ...]:
         if self._in_echo:
             return NEXT_ENTRY

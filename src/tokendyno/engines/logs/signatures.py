@@ -334,6 +334,7 @@ CARRYING_ON = (
 SERVED = (
     r'POST /\S+ HTTP/[\d.]+\\?" 200\b',
     r"request: POST \S+ \S+ 200\b|stop processing: n_",
+    r"srv +update: +- prompt 0x",  # llama.cpp's prompt cache, which it lists as it takes a request
     r"text_generation_router.*: Success",
     r"\[GIN\] .*\| 200 \|.* POST ",
 )

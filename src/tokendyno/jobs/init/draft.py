@@ -2,9 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from tokendyno.common.secret_places import VARIABLE, is_secret_name
 from tokendyno.data.launch import Mount
@@ -54,6 +54,15 @@ class Draft:
         folder, path = (_from_home(one) for one in (self.folder, path))
         path = path if path.startswith("~") else str(Path(folder, path))
         return path if path.startswith("~") else os.path.abspath(path)  # noqa: PTH100, as links must stay
+
+    def for_matrix_in(self, folder: Path) -> Self:
+        """With the project's own files by relative paths, so that the matrix works in any checkout."""
+        project, keys = folder.absolute().parent, dict(self.keys)
+        for key in ("tokenizer",) if "image" in keys else ("model", "tokenizer"):
+            if Path(keys.get(key, "")).is_relative_to(project):
+                path = os.path.relpath(keys[key], folder)
+                keys[key] = path if path.startswith("../") else f"./{path}"
+        return replace(self, keys=keys)
 
     def on_host(self, path: str) -> str:
         """Of a path in the container."""
