@@ -35,7 +35,7 @@ def under_load(pid):
 def test_a_signal_leaves_nothing_behind_and_finished_results_intact(dyno_project, front_end, number, phase):
     project = dyno_project
     slow_start = ["--startup-s", 600] if phase == "start-up" else []
-    second = project.scripted("--stubborn-child", *slow_start, workloads=["endless"])
+    second = project.scripted("--stubborn-child", *slow_start, workloads=["endless"], metrics=[])
     project.write({"first": project.scripted(metrics=[]), "second": second}, {"endless": ENDLESS})
     with project.begin(front_end, "run" if front_end == "tokendyno" else "perf_tests") as harness:
         ours = engine_and_child(project)
