@@ -4,8 +4,15 @@ import argparse
 import json
 import sys
 
-from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest, CompletionRequest
+from sglang.srt.entrypoints.openai import protocol
 from sglang.srt.server_args import ServerArgs
+
+REQUEST_WITH = {
+    "messages": protocol.ChatCompletionRequest,
+    "prompt": protocol.CompletionRequest,
+    "input": protocol.EmbeddingRequest,
+    "documents": protocol.V1RerankReqInput,
+}
 
 parser = argparse.ArgumentParser()
 ServerArgs.add_cli_args(parser)
@@ -19,9 +26,10 @@ for argv in given["commands"]:
         print("verdict: refused")
 
 for body in given["bodies"]:
-    model = ChatCompletionRequest if "messages" in body else CompletionRequest
+    model = next(model for key, model in REQUEST_WITH.items() if key in body)
     request = model(**body)
     # It would take an unknown field, and ignore it.
-    known = set(body) <= set(model.model_fields)
-    known &= set(body["stream_options"]) <= set(type(request.stream_options).model_fields)
+    known = set(body) - {"model"} <= set(model.model_fields)  # its reranking has no use for a model's name
+    if "stream_options" in body:
+        known &= set(body["stream_options"]) <= set(type(request.stream_options).model_fields)
     print("verdict:", "taken" if known else "ignored")
