@@ -25,7 +25,7 @@ def test_a_healthy_server_passes_and_the_verdict_says_what_was_reached(tmp_path)
     assert stress["context_tokens"] == 2048
     assert stress["cancelled"] > 0
     assert "seed 1:" in result.output
-    assert "against the idle engine" in result.output
+    assert "against the idle engine" in result.case["answers_checked"]
     sent = sent_in(tmp_path, result)
     assert [line.get("timestamp", 0) for line in sent] == sorted(line.get("timestamp", 0) for line in sent)
     assert {"cancel", "stall", "shared_prefix"} <= {
