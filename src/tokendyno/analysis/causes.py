@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tokendyno.analysis.steps import Step
+from tokendyno.common.formatting import first_few
 from tokendyno.data.bisection import EVENTS, Answer
 from tokendyno.data.launch import Build
 from tokendyno.data.nights import SHORT_SHA, Point
@@ -80,12 +81,8 @@ def _settings(old: Point, new: Point) -> list[str]:
     if not (old.settings and new.settings):  # unknown is not different
         return []
     implied = _OF_THE_BUILD if old.build != new.build else ()
-    return _first_few([str(one) for one in changed(old.settings, new.settings) if one.what not in implied])
-
-
-def _first_few(lines: list[str]) -> list[str]:
-    rest = len(lines) - _MOST_LISTED
-    return [*lines[:_MOST_LISTED], f"and {rest} more"] if rest > 0 else lines
+    differences = [one for one in changed(old.settings, new.settings) if one.what not in implied]
+    return first_few(differences, most=_MOST_LISTED)
 
 
 def _new_commits(step: Step) -> list[str] | None:
@@ -97,7 +94,7 @@ def _new_commits(step: Step) -> list[str] | None:
 def _commits(step: Step) -> list[str]:
     subjects = step.first_after.subjects
     if new := _new_commits(step):
-        return _first_few([f"commit {commit} {subjects[commit]}" for commit in new])
+        return first_few([f"commit {commit} {subjects[commit]}" for commit in new], most=_MOST_LISTED)
     if subjects and new is None:
         return [f"{step.builds}, ending in: {next(iter(subjects.values()))}"]
     return [step.builds]

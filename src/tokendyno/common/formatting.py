@@ -1,5 +1,6 @@
 """Numbers, counts and times as every message words them."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 
@@ -32,3 +33,9 @@ def duration(seconds: float) -> str:
 
 def utc_minute(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def first_few(items: Sequence[object], where: str = "", *, most: int = 12) -> list[str]:
+    """A line for each, and one that counts the rest and says `where` they are."""
+    more = [f"and {len(items) - most} more{where}"] if len(items) > most else []
+    return [*map(str, items[:most]), *more]

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 
 from tokendyno.analysis.gate.scale import scale_of
-from tokendyno.common.formatting import counted
+from tokendyno.common.formatting import counted, first_few
 from tokendyno.data.bisection import CRASH, EVENTS, Answer, Level, Revision, symptom_label
 from tokendyno.data.catalog import format_change, format_value
 from tokendyno.report.markdown import escape, fenced
 from tokendyno.report.overview import words
 from tokendyno.report.profile_rows import profile_rows
-from tokendyno.report.text import block, first_few
+from tokendyno.report.text import block
 
 
 def bisection_text(answer: Answer, width: int) -> str:

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from tokendyno.analysis.diagnosis.differences import changes_under_test
 from tokendyno.analysis.gate.samples import breakage, disturbance
+from tokendyno.common.formatting import first_few
 from tokendyno.data.catalog import METRICS, format_change, format_value
 from tokendyno.data.verdicts import CaseResult, ComparisonResult, Outcome, Sample, Summary, Values
 
@@ -112,9 +113,7 @@ def _upgrade(result: CaseResult) -> list[str]:
     against = result.outcome is Outcome.PASS and result.verdicts and set_against(result)
     if not against:
         return []
-    differences = [str(one) for one in result.differences[:_NAMED_DIFFERENCES]]
-    if rest := len(result.differences[_NAMED_DIFFERENCES:]):
-        differences.append(f"and {rest} more in summary.json")
+    differences = first_few(result.differences, " in summary.json", most=_NAMED_DIFFERENCES)
     return [f"passed against {against}; differs: {'; '.join(differences) or 'nothing that was seen'}"]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from tokendyno.common.formatting import counted
+from tokendyno.common.formatting import counted, first_few
 from tokendyno.data.catalog import COST, format_change, format_value, label
 from tokendyno.data.evidence import Crash
 from tokendyno.data.verdicts import (
@@ -23,7 +23,6 @@ Row = tuple[str, str]
 
 _LABEL_WIDTH = 17
 _SHOWN_FINDINGS = 3
-_SHOWN_ITEMS = 12  # of a list, such as the differences; the JSON has all
 _UNEXPLAINED = ("engine_death", "hang", "uncaught_exception")  # by their one line
 
 
@@ -99,12 +98,6 @@ def _case_rows(result: CaseResult) -> Iterator[Row]:
         yield "reproduce", result.reproduce
     remedy = result.crash.remedy if result.crash else ""
     yield from (("next", step) for step in dict.fromkeys((remedy, *result.next_steps)))
-
-
-def first_few(items: Sequence[object], where: str = "") -> list[str]:
-    """A line for each, and one that counts the rest and says `where` they are."""
-    more = [f"and {len(items) - _SHOWN_ITEMS} more{where}"] if len(items) > _SHOWN_ITEMS else []
-    return [*map(str, items[:_SHOWN_ITEMS]), *more]
 
 
 def _finding(finding: Finding) -> str:

@@ -47,11 +47,11 @@ def conclude(measured: MeasuredCase, judgement: Judgement, seconds: float, conte
     broken = [sample for sample in judgement.samples if sample.broken and sample.arm == "candidate"]
     under_stress = any(sample.stress for sample in judgement.samples)
     has_served = baseline or references or under_stress or (judgement.crash and judgement.crash.requests)
-    searches = commands.searches(case, old, provenance, changes, output_changed=judgement.output_changed)
-    searches = searches if has_served else ()
+    changed = judgement.output_changed
+    searches = commands.searches(case, old, provenance, changes, output_changed=changed) if has_served else ()
     steps = commands.after(case.id, outcome, searches)
     if outcome is Outcome.FAILED and broken and (broken[0].wrong_output or under_stress):
-        steps = commands.after_wrong_output(case.id, searches, changed=judgement.output_changed)
+        steps = commands.after_wrong_output(case.id, searches, changed=changed)
     elif any(finding.kind == NOT_ACCEPTED for finding in findings):
         steps = (f"or have the gate judge it: {commands.run(case.id)}",)
     can_shrink = runtime_of(case.target).launches and not case.workload.pools
