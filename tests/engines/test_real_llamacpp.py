@@ -57,7 +57,7 @@ def test_the_server_starts_generates_and_describes_itself(target, site, tmp_path
         while not ask(site, "/health"):
             assert server.poll() is None, log.read_text()
             time.sleep(0.05)
-        for api in LLAMACPP.apis:
+        for api in ("completions", "chat"):  # to embed or rerank, it is started another way
             dialect = LLAMACPP.dialects(target, site, api)[0]
             stream = ask(site, dialect.path, dialect.body("one two", 6, Sampling(repetition_penalty=1.1)))
             assert '"completion_tokens":6' in stream
