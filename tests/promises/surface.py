@@ -27,6 +27,7 @@ INTERNAL = {
     "cost",
     "busy_cores",
     "idle_share",
+    "starved_share",
     "profiles",
     "trouble",
     "subjects",

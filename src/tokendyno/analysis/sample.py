@@ -28,6 +28,7 @@ def assess(record: Record) -> Sample:
         answers=record.answers,
         busy_cores=record.cpu_s / seconds if record.cpu_s and seconds else None,
         idle_share=_idle_share(record, seconds),
+        starved_share=round(min(1, record.evidence.starved_s / seconds), 3) if seconds else 0,
         side_by_side=record.start.side_by_side,
         unchecked=_unchecked(record),
     )

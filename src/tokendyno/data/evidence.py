@@ -63,6 +63,7 @@ class Evidence(Spec):
     usage: tuple[UsageSample, ...] = ()
     threads: tuple[ThreadUsage, ...] = ()
     runnable_s: float | None = None  # that all the engine's threads spent on a core, or queued for one
+    starved_s: IfSet[float] = 0  # that its busy threads were queued while other programs had the cores
     queue_ms: tuple[float, ...] = ()  # per request, where the log tells (TGI)
     slow_paths: dict[str, str] = {}  # as in `Facts`, but logged during the load
 

@@ -119,6 +119,7 @@ class Sample(Spec):
     cost: Cost = Cost()
     busy_cores: float | None = None  # in its own turns, where it took turns
     idle_share: float | None = None  # of a load on a CPU, in which the engine asked for no core
+    starved_share: IfSet[float] = 0  # of a load, in which other programs kept it from a core
     side_by_side: bool = False  # then its values serve only for the difference from its partner's
     stress: Stress | None = None
     unchecked: str | None = None  # what a green verdict does not vouch for

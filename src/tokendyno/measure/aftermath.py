@@ -22,7 +22,7 @@ from tokendyno.launch.accelerators import ACCELERATORS
 from tokendyno.launch.runtimes.base import Server
 from tokendyno.measure.caller import Caller
 from tokendyno.measure.monitor.sampler import watch_any_engine
-from tokendyno.measure.monitor.usage import family_of
+from tokendyno.measure.monitor.usage import family_of, seconds_of_others
 from tokendyno.measure.traffic.greedy import limit_of, with_limit
 from tokendyno.measure.traffic.prompts import Prompt, call_for
 from tokendyno.measure.traffic.script import Call, choices_in, inputs_in, with_inputs
@@ -143,15 +143,9 @@ class AftermathWatch:
         return round(min(times), 1) if times else None, cores
 
     def _seconds_of_others(self) -> float:
-        """On a core, since the host began."""
         if not self._server.pid:
             return 0
-        host = psutil.cpu_times()
-        seconds = sum(host) - host.idle - host.iowait - sum(os.times()[:2])
-        for process in family_of(self._server.pid):
-            with suppress(psutil.Error):
-                seconds -= sum(process.cpu_times()[:2])
-        return float(seconds)
+        return seconds_of_others([os.getpid(), *(process.pid for process in family_of(self._server.pid))])
 
     def _rounds(self, calls: Sequence[Call], streams: int) -> Iterator[dict[Key, int]]:
         """Endless. Each gives the amounts at rest after it."""

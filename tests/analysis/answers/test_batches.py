@@ -7,6 +7,7 @@ from tests.support import factories
 from tests.support.made_answers import answers, replies
 from tokendyno.analysis.answers.known import joined, known_from
 from tokendyno.analysis.gate.case_trial import CaseTrial, ScreenedCase
+from tokendyno.analysis.gate.judgement import judgement_of
 from tokendyno.analysis.gate.output import output_in
 from tokendyno.analysis.sample import assess
 from tokendyno.data.answers import KnownAnswers
@@ -29,9 +30,8 @@ def findings(now, config=FP8, known=None):
         return [sample.fault]
     values = {metric: value for metric, value in sample.values.items() if value}
     baseline = known and factories.baseline(*[values] * 5, answers=known)
-    judged = CaseTrial(
-        ScreenedCase(record.case, sample, baseline, expected=baseline and output_in(baseline, None))
-    ).judgement()
+    expected = baseline and output_in(baseline, None)
+    judged = judgement_of(CaseTrial(ScreenedCase(record.case, sample, baseline, expected=expected)))
     own = [finding for finding in judged.findings if finding.kind.endswith("_answers")]
     assert judged.outcome.red == any(finding.fails for finding in own)
     return own

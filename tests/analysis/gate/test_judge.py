@@ -394,3 +394,31 @@ def test_any_starts_end_in_a_storable_verdict_within_budget(
     assert result.reason or result.outcome is not Outcome.INCONCLUSIVE
     if any(one.broken and one.arm == "candidate" for one in result.samples):
         assert result.outcome.red
+
+
+def starved(value, share, metric=RATE):
+    return sample({metric: value}, starved_share=share)
+
+
+@pytest.mark.parametrize(
+    ("rate", "share", "outcome"),
+    [(50, 0.45, "inconclusive"), (5, 1, "inconclusive"), (50, 0.2, "regressed"), (90, 0.04, "regressed")],
+)
+def test_a_loss_that_other_programs_could_have_caused_is_not_red(starts, rate, share, outcome):
+    result = judged(starts([starved(rate, share)]), STEADY * 4)
+    assert result.outcome == outcome
+    assert ("other programs" in result.reason) == (outcome == "inconclusive")
+    assert result.starts == 3
+
+
+def test_other_programs_excuse_nothing_beside_a_reference_or_in_what_is_not_timed(starts):
+    assert judged(starts([starved(50, 0.6)], [100]), reference=True).outcome is Outcome.REGRESSED
+    memory = "peak_memory_mb"
+    assert judged(starts([starved(150, 0.6, memory)]), metric=memory).outcome is Outcome.REGRESSED
+
+
+@pytest.mark.parametrize(("share", "outcome"), [(0.5, "inconclusive"), (0.1, "failed")])
+def test_a_floor_that_other_programs_could_have_broken_is_not_red(starts, share, outcome):
+    result = judged(starts([starved(50, share)]), (50,) * 5, at_least={RATE: 90})
+    assert result.outcome == outcome
+    assert any("other work" in step for step in result.next_steps) == (outcome == "inconclusive")

@@ -1,4 +1,9 @@
-"""The arithmetic, on scripted snapshots."""
+"""The arithmetic, mostly on scripted snapshots."""
+
+import sys
+import time
+from contextlib import ExitStack
+from subprocess import PIPE, Popen
 
 import pytest
 
@@ -45,3 +50,37 @@ def test_a_thread_that_is_born_during_the_load_has_no_idle_use(watch):
 def test_the_samples_outlive_a_crash(watch):
     watcher = watch({WORKER: 0}, {WORKER: 0.5}, None)
     assert [(sample.cores, sample.memory_bytes) for sample in watcher.samples()] == [(None, 100), (0.5, 100)]
+
+
+@pytest.mark.parametrize(
+    ("used_s", "others_s", "starved_s"),
+    [(10, 20, 4), (10, 1, 1), (4.5, 20, 0)],
+    ids=["a busy neighbour", "its own threads", "a thread that mostly sleeps"],
+)
+def test_only_the_waits_of_a_busy_thread_for_other_programs_are_starvation(
+    monkeypatch, used_s, others_s, starved_s
+):
+    seen = [Snapshot(0, {PID: 0}), Snapshot(10, {PID: used_s - 4}, {WORKER: used_s}, queued={WORKER: 4})]
+    others = iter([100, 100 + others_s])
+    monkeypatch.setattr(usage, "snapshot", lambda family, threads: seen.pop(0))
+    monkeypatch.setattr(usage, "seconds_of_others", lambda ours: next(others))
+    watcher = UsageWatch(PID, Idle())
+    watcher.read(True, False)
+    watcher.read(False, True)
+    assert watcher.starved_s == starved_s
+
+
+def test_a_process_that_shares_its_core_with_another_is_starved():
+    spin = (
+        "import os\nos.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\nprint(flush=True)\nwhile 1: pass"
+    )
+    with ExitStack() as stack:
+        for _ in range(2):
+            spinner = stack.enter_context(Popen([sys.executable, "-c", spin], stdout=PIPE))
+            stack.callback(spinner.kill)
+            spinner.stdout.readline()
+        watcher = UsageWatch(spinner.pid, Idle())
+        watcher.read(True, False)
+        time.sleep(1)
+        watcher.read(False, True)
+    assert watcher.starved_s > 0.25

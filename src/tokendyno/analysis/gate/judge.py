@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from tokendyno.analysis.gate import rules
-from tokendyno.analysis.gate.case_trial import CaseTrial, Judgement, ScreenedCase
+from tokendyno.analysis.gate.case_trial import CaseTrial, ScreenedCase
 from tokendyno.analysis.gate.company import crash_in_company
+from tokendyno.analysis.gate.judgement import Judgement, judgement_of
 from tokendyno.analysis.gate.rounds import learning_rounds, most_rounds
 from tokendyno.analysis.gate.samples import usable
 from tokendyno.analysis.gate.trial import Pair, take_turns
@@ -53,7 +54,7 @@ def judge(
     """Its sides are the two arms."""
     trials = [CaseTrial(case, reference=reference, pull_request=pull_request, alpha=alpha) for case in cases]
     yield from take_turns(trials, budget)
-    judgements = {trial.name: trial.judgement() for trial in trials}
+    judgements = {trial.name: judgement_of(trial) for trial in trials}
     if pull_request:
         known = [one.case for one in cases if one.known and not one.unmet]
         judgements |= yield from _with_the_reference(known, judgements)
@@ -98,7 +99,7 @@ def collect(cases: Sequence[ScreenedCase], wanted: int) -> Planner[Judgements]:
 
 
 def _as_baseline(trial: CaseTrial, wanted: int) -> Judgement:
-    judgement, good = trial.judgement(), len(usable(trial.samples))
+    judgement, good = judgement_of(trial), len(usable(trial.samples))
     if trial.case.workload.stress and judgement.outcome is Outcome.PASS:
         return judgement._replace(outcome=Outcome.ACCEPTED)
     if judgement.outcome is not Outcome.NO_BASELINE:
@@ -128,7 +129,7 @@ def judge_as_it_stands(
         else:
             trial.add(one.arm, one)
     trial.stopped = why
-    return trial.judgement()
+    return judgement_of(trial)
 
 
 def starts_of(case: Case, events: Sequence[Event]) -> Iterator[Sample | Pair]:

@@ -41,3 +41,9 @@ def judge_limit(limit: Limit, readings: Sequence[Reading], known: KnownNoise) ->
         **limit._asdict(), outcome=outcome, value=value, interval=(low, high), starts=len(readings)
     )
     return verdict, need
+
+
+def miss_of(verdict: LimitVerdict) -> float:
+    """By how much the value is worse than the limit, as a loss."""
+    scale = scale_of(verdict.metric)
+    return 0 if verdict.value is None else scale.loss(verdict.value) - scale.loss(verdict.limit)

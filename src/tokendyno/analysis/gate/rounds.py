@@ -123,6 +123,7 @@ def _averaged(rounds: Sequence[Sample], metrics: Sequence[str]) -> Sample:
     return rounds[0].replace(
         idle_share=statistics.fmean(idle) if idle else None,
         busy_cores=statistics.fmean(busy) if busy else None,
+        starved_share=statistics.fmean(one.starved_share for one in rounds),
         values=values,
         rounds=[{metric: one.values[metric] for metric in judged} for one in rounds],
     )

@@ -5,8 +5,8 @@ from tokendyno.analysis.diagnosis.changes import lost_shares, slower_tail
 from tokendyno.analysis.diagnosis.differences import baseline_caveats, differences
 from tokendyno.analysis.diagnosis.phases import where_time_went, without_engine_times
 from tokendyno.analysis.gate.accept import NOT_ACCEPTED
-from tokendyno.analysis.gate.case_trial import Judgement
 from tokendyno.analysis.gate.judge import keeps_a_baseline
+from tokendyno.analysis.gate.judgement import Judgement
 from tokendyno.analysis.gate.samples import usable
 from tokendyno.data.verdicts import CaseResult, Finding, Outcome, Values, medians
 from tokendyno.jobs.run.next_steps import shown_path

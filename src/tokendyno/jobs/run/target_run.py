@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from tokendyno.analysis.gate.accept import IF_INTENDED, NOT_ACCEPTED, Refusal
-from tokendyno.analysis.gate.case_trial import Judgement, ScreenedCase
+from tokendyno.analysis.gate.case_trial import ScreenedCase
 from tokendyno.analysis.gate.judge import Judgements, collect, judge, judge_as_it_stands, needs_baseline
+from tokendyno.analysis.gate.judgement import Judgement
 from tokendyno.analysis.gate.samples import breakage
 from tokendyno.analysis.planner import Budget
 from tokendyno.common.errors import DynoError

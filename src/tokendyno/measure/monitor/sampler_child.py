@@ -58,7 +58,7 @@ class Window:
         self._server = ServerWatch(
             sources.url, sources.headers, sources.counters, sources.gauges, sources.engine_metrics
         )
-        self._usage = UsageWatch(sources.pid, sources.idle)
+        self._usage = UsageWatch(sources.pid, sources.idle, harness=(os.getpid(), os.getppid()))
         self._devices: dict[str, Series[DeviceSample]] = defaultdict(lambda: Series(merged))
         self._over = threading.Event()
         readers = (self._server.read, self._usage.read, self._read_devices)
@@ -98,6 +98,7 @@ class Window:
             usage=self._usage.samples(),
             threads=self._usage.threads,
             runnable_s=self._usage.runnable_s,
+            starved_s=self._usage.starved_s,
         )
 
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -18,6 +18,7 @@ from tokendyno.measure.monitor.series import Series
 Thread = tuple[int, int]  # process id, thread id
 _SHOWN_THREADS = 8
 _STIRRING = 0.1  # cores above its idle use, for an engine to count as working
+_BUSY = 0.5  # of the time, for a thread whose waits hold the engine up
 _SHORTEST_S = 0.1  # the kernel counts in steps of 10 ms, so a shorter span says little
 _RELIST_S = 30  # finding the engine's processes means reading all of the host's
 
@@ -30,6 +31,7 @@ class Snapshot:
     processes: dict[int, float] = field(default_factory=dict)
     threads: dict[Thread, float] = field(default_factory=dict)
     memory_bytes: int = 0
+    queued: dict[Thread, float] = field(default_factory=dict)  # the part of `threads` spent waiting
 
     def seconds_since(self, before: "Snapshot") -> float:
         return sum(max(0.0, used - before.processes.get(pid, 0)) for pid, used in self.processes.items())
@@ -49,16 +51,27 @@ def family_of(pid: int) -> list[psutil.Process]:
     return []
 
 
-def _thread_seconds(process: psutil.Process) -> dict[int, float]:
-    """Time on a core or queued for one: a thread that has to share its core is saturated all the same."""
+def seconds_of_others(ours: Iterable[int]) -> float:
+    """That all processes but these have spent on a core, since the host began."""
+    host = psutil.cpu_times()
+    seconds = host.user + host.nice + host.system + host.steal
+    for pid in ours:
+        with suppress(psutil.Error):
+            seconds -= sum(psutil.Process(pid).cpu_times()[:2])
+    return float(seconds)
+
+
+def _thread_seconds(process: psutil.Process) -> dict[int, tuple[float, float]]:
+    """Time on a core, and time queued for one."""
     seconds = {}
     tasks = f"/proc/{process.pid}/task"
     for thread_id in os.listdir(tasks):  # noqa: PTH208  (pathlib would double the cost of a reading)
         with suppress(OSError), open(f"{tasks}/{thread_id}/schedstat", "rb", buffering=0) as file:  # noqa: PTH123
-            seconds[int(thread_id)] = sum(map(int, file.read(128).split()[:2])) / 1e9
-    if any(seconds.values()):
+            running_ns, queued_ns, _ = file.read(128).split()
+            seconds[int(thread_id)] = int(running_ns) / 1e9, int(queued_ns) / 1e9
+    if any(map(any, seconds.values())):
         return seconds
-    return {thread.id: thread.user_time + thread.system_time for thread in process.threads()}  # no schedstat
+    return {one.id: (one.user_time + one.system_time, 0) for one in process.threads()}  # no schedstat
 
 
 def snapshot(family: Sequence[psutil.Process], *, threads: bool) -> Snapshot:
@@ -71,8 +84,10 @@ def snapshot(family: Sequence[psutil.Process], *, threads: bool) -> Snapshot:
             # engine while the kernel walks its page tables.
             seen.memory_bytes += process.memory_info().rss
             seen.processes[process.pid] = sum(process.cpu_times()[:2])
-            if threads:
-                seen.threads |= {(process.pid, one): used for one, used in _thread_seconds(process).items()}
+            for thread_id, (running, queued) in _thread_seconds(process).items() if threads else ():
+                # A thread that has to share its core is saturated all the same.
+                seen.threads[process.pid, thread_id] = running + queued
+                seen.queued[process.pid, thread_id] = queued
     return seen
 
 
@@ -109,8 +124,9 @@ def _merged(earlier: _Point, later: _Point) -> _Point:
 class UsageWatch:
     """Threads are read only at the two ends: there can be thousands, and reading them delays the load."""
 
-    def __init__(self, pid: int | None, idle: Idle) -> None:
+    def __init__(self, pid: int | None, idle: Idle, harness: Sequence[int] = ()) -> None:
         self._pid = pid
+        self._harness = harness  # its processes, which share the host with the engine in every run
         self._idle = idle
         self._family: list[psutil.Process] = []
         self._listed_at = 0.0
@@ -120,7 +136,9 @@ class UsageWatch:
         self._latest: Snapshot | None = None
         self._quiet_until: Snapshot | None = None
         self.threads: tuple[ThreadUsage, ...] = ()  # busiest first
+        self._others_before_s = 0.0
         self.runnable_s: float | None = None
+        self.starved_s = 0.0
 
     def read(self, first: bool, last: bool) -> None:
         if self._pid and (first or last or time.monotonic() - self._listed_at > _RELIST_S):
@@ -128,7 +146,8 @@ class UsageWatch:
         now = snapshot(self._family, threads=first or last)
         if not now.processes:
             return
-        self._first = self._first or now
+        if not self._first:
+            self._first, self._others_before_s = now, self._others_s(now)
         before, self._latest = self._latest or now, now
         used_s, span = now.seconds_since(before), now.clock - before.clock
         self._cpu_s += used_s
@@ -141,6 +160,18 @@ class UsageWatch:
             self.runnable_s = round(max(living_s, self._cpu_s), 4)  # a thread that ended took its count along
         if last and now.clock - self._first.clock >= _SHORTEST_S:
             self.threads = tuple(self._busiest(self._first, now))
+            self.starved_s = self._starved_s(self._first, now)
+
+    def _others_s(self, now: Snapshot) -> float:
+        return seconds_of_others([*self._harness, *now.processes])
+
+    def _starved_s(self, first: Snapshot, last: Snapshot) -> float:
+        """An engine with more threads than cores queues too, but for that no other program is to blame."""
+        least_s = _BUSY * (last.clock - first.clock)
+        busy = [one for one, used in last.threads.items() if used - first.threads.get(one, 0) >= least_s]
+        queued_s = sum(last.queued.get(one, 0) - first.queued.get(one, 0) for one in busy)
+        others_s = self._others_s(last) - self._others_before_s
+        return round(max(0, min(queued_s, others_s)), 3)
 
     def _busiest(self, first: Snapshot, last: Snapshot) -> Iterator[ThreadUsage]:
         # The client builds its prompts first. Counting that wait would hide a thread at a full core.
