@@ -13,7 +13,7 @@ from tests.support.project import CHAT, is_running
 from tokendyno.cli import main
 from tokendyno.common.errors import InputError
 from tokendyno.common.progress import Progress
-from tokendyno.data.evidence import Device
+from tokendyno.data.evidence import Crash, Device
 from tokendyno.data.launch import Build
 from tokendyno.jobs.run.engine_slot import EngineSlot
 from tokendyno.launch.models.weights import Weights
@@ -23,6 +23,7 @@ from tokendyno.measure.load.tokenizer import open_tokenizer
 from tokendyno.measure.start import start_engine
 from tokendyno.measure.start_info import PendingStart
 from tokendyno.measure.warm_up import wide_warm_up_for
+from tokendyno.measure.watch import Watch
 
 
 @pytest.fixture
@@ -121,3 +122,11 @@ def test_a_compile_is_reported_for_the_load_that_it_delayed(dyno_project, when, 
 def test_the_warm_up_reaches_the_loads_own_batch_size(keys, streams):
     wide = wide_warm_up_for(factories.workload(prompts=1000, **keys), startup_s=1)
     assert (wide and wide.prompts) == streams
+
+
+def test_what_nanobind_lists_at_exit_does_not_push_the_cause_out_of_the_logs_end(tmp_path):
+    server, cause = Server("http://127.0.0.1:1"), "RuntimeError: sizes differ"
+    listed = [f' - leaked function "f{number}"' for number in range(20)]
+    server.log = tmp_path / "engine.log"
+    server.log.write_text("\n".join([cause, "nanobind: leaked 20 functions!", *listed, ""]))
+    assert Watch(server).with_log_tail(Crash(kind="engine_death", line=cause)).log_tail == (cause,)

@@ -1,4 +1,4 @@
-"""Embeddings and rankings on real vLLM and llama.cpp, and pictures on a real vision model."""
+"""Embeddings and rankings on real engines, and pictures on a real vision model."""
 
 import pytest
 
@@ -68,6 +68,39 @@ def test_llamacpp_embeds_alike_with_8_bits_but_not_with_another_pooling_method(p
     assert "against the baseline" in case["answers_checked"]
     assert judged(run(project, on_llamacpp(model), workloads)["embed"]) == ("pass", [])
     assert judged(run(project, on_llamacpp(model, "--pooling", "cls"), workloads)["embed"]) == WRONG
+
+
+def test_llamacpp_ranks(project):
+    target = on_llamacpp(project.folder / "model.gguf")
+    target |= {"model": str(real.gguf_reranker()), "tokenizer": real.RERANKER}
+    workloads = {"rank": RERANK | {"prompts": 8}}
+    assert judged(run(project, target, workloads, "--accept")["rank"]) == ("accepted", [])
+    assert judged(run(project, target, workloads)["rank"]) == ("pass", [])
+
+
+def test_ollama_embeds(project, tmp_path):
+    project.env["TOKENDYNO_CACHE"] = str(tmp_path / "cache")
+    target = {
+        "engine": "ollama",
+        "command": [str(real.program("ollama", "TOKENDYNO_TEST_OLLAMA"))],
+        "model": str(real.gguf_embedder()),
+        "tokenizer": real.EMBEDDER,
+        "env": {"HOME": str(tmp_path)},
+    }
+    workloads = {"embed": EMBED | {"prompts": 8}}
+    assert judged(run(project, target, workloads, "--accept")["embed"]) == ("accepted", [])
+    assert judged(run(project, target, workloads)["embed"]) == ("pass", [])
+
+
+def test_sglang_embeds_rightly_only_without_its_prefix_cache(project):
+    target = real.sglang_target(real_weights=True) | {"model": real.EMBEDDER}
+    target["args"] += ["--dtype", "float32"]
+    workloads = {"embed": EMBED | {"prompts": 8}}
+    case = run(project, target, workloads, "--accept")["embed"]
+    assert judged(case) == WRONG
+    assert "turn off the prefix cache" in case["findings"][0]["advice"]
+    target["args"] += ["--disable-radix-cache"]
+    assert judged(run(project, target, workloads, "--accept")["embed"]) == ("accepted", [])
 
 
 def test_a_vision_model_names_what_it_sees_unless_the_pictures_are_garbled(project):

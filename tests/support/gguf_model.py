@@ -24,6 +24,7 @@ BERT_TENSORS = {
     "embeddings.token_type_embeddings": "token_types",
     "embeddings.LayerNorm": "token_embd_norm",
 }
+RERANKER_TENSORS = {"pooler.dense": "cls", "classifier": "cls.output"}
 BERT_LAYER_TENSORS = {
     "attention.self.query": "attn_q",
     "attention.self.key": "attn_k",
@@ -140,10 +141,11 @@ def write_tiny_gguf(folder, path):
 
 
 def write_bert_gguf(folder, path):
-    """An embedding model with mean pooling."""
+    """An embedding model with mean pooling, or a reranker if the model has a classifier."""
     from safetensors.numpy import load_file
 
     config = json.loads((folder / "config.json").read_text())
+    tensors = load_file(folder / "model.safetensors")
     writer = gguf.GGUFWriter(path, "bert")
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -152,7 +154,8 @@ def write_bert_gguf(folder, path):
     writer.add_head_count(config["num_attention_heads"])
     writer.add_layer_norm_eps(config["layer_norm_eps"])
     writer.add_causal_attention(False)
-    writer.add_pooling_type(gguf.PoolingType.MEAN)
+    if "classifier.weight" not in tensors:
+        writer.add_pooling_type(gguf.PoolingType.MEAN)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
 
     vocabulary = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
@@ -166,13 +169,13 @@ def write_bert_gguf(folder, path):
     )
     writer.add_token_type_count(config["type_vocab_size"])
 
-    names = dict(BERT_TENSORS)
+    names = BERT_TENSORS | (RERANKER_TENSORS if "classifier.weight" in tensors else {})
     for layer in range(config["num_hidden_layers"]):
         names |= {
             f"encoder.layer.{layer}.{old}": f"blk.{layer}.{new}" for old, new in BERT_LAYER_TENSORS.items()
         }
-    for old, tensor in load_file(folder / "model.safetensors").items():
-        name, _, part = old.rpartition(".")
+    for old, tensor in tensors.items():
+        name, _, part = old.removeprefix("bert.").rpartition(".")
         if name in names:
             is_large = tensor.ndim == 2 and name.startswith(("encoder", "embeddings.word"))
             writer.add_tensor(f"{names[name]}.{part}", tensor.astype(np.float16 if is_large else np.float32))

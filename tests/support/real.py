@@ -99,6 +99,12 @@ def gguf_embedder(quantization="F16"):
     return _gguf("all-minilm-l6", quantization, EMBEDDER, write_bert_gguf)
 
 
+def gguf_reranker():
+    from tests.support.gguf_model import write_bert_gguf
+
+    return _gguf("ms-marco-minilm-l6", "F16", RERANKER, write_bert_gguf)
+
+
 def _gguf(name, quantization, model, write):
     path = MODELS / f"{name}-{quantization}.gguf"
     MODELS.mkdir(parents=True, exist_ok=True)

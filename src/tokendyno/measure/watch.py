@@ -22,7 +22,11 @@ from tokendyno.launch.runtimes.base import Ending, Server
 from tokendyno.measure.client import EngineClient, Refusal
 
 _TAIL_LINES = 15
-_OUR_POLLING = re.compile(r'\bGET +"?/(?:metrics|health|v1/models)\b')  # a dying engine still logs it
+# A dying engine still logs our polling, and nanobind lists at exit whatever was not freed.
+_NOISE = re.compile(
+    r'\bGET +"?/(?:metrics|health|v1/models)\b'
+    r"|^nanobind: (?:leaked|this is likely)|^ - (?:leaked \w+|\.\.\. skipped) "
+)
 _LAST_WORDS_S = 3  # an engine fails its streams first, and logs the cause and exits a moment later
 _UNEXPLAINED = ("engine_death", "hang", "no_generation", "uncaught_exception")
 _REFUSALS_BORNE = 3
@@ -102,7 +106,7 @@ class Watch:
             return crash
         recent = read_lines(log, max(0, log.stat().st_size - (1 << 16)))
         recent = recent if rank is None else lines_of_rank(recent, rank)
-        own_words = (line[:300] for line in recent if line.strip() and not _OUR_POLLING.search(line))
+        own_words = (line[:300] for line in recent if line.strip() and not _NOISE.search(line))
         return crash.replace(log_tail=list(deque(own_words, _TAIL_LINES)))
 
 

@@ -16,6 +16,7 @@ _LEAST_BATCH_NOISE = Noise(distance=0.05, parting=0.07)
 MOST_BATCH_NOISE = _LEAST_BATCH_NOISE.replace(distance=0.25)
 _FEWEST = 3  # replies that can show anything
 _BISECT = "run again with smaller batches or without CUDA graphs to narrow it down, and bisect"
+_READ_WHOLE = "if the model is an encoder, turn off the prefix cache and chunked prefill; otherwise bisect"
 
 
 def own_noise(answers: Answers) -> Noise:
@@ -66,16 +67,16 @@ def judge_own(answers: Answers, usual_in_a_batch: Noise = _LEAST_BATCH_NOISE) ->
 
 def _judge_vectors(answers: Answers) -> AnswerVerdict:
     """Nothing is sampled, so there is no excuse for one result to every text, or two results to one."""
-    advice = "suspect the pooling method, the dtype or a kernel; for random weights, set `answers: false`"
     again = Drift(answers.alone, answers.repeated)
     if always_alike(answers.alone):
         shown = lines({"result": answers.alone[0].text})
+        advice = "suspect the pooling method, the dtype or a kernel; for random weights, set `answers: false`"
         return AnswerVerdict(finding_of(Level.WRONG, f"every text gets the same result{shown}", advice))
     if again.level(Noise()) is Level.WRONG:
         message = (
             f"the same text gets another result each time ({again}){example(again.worst, 'first', 'again')}"
         )
-        return AnswerVerdict(finding_of(Level.WRONG, message, advice))
+        return AnswerVerdict(finding_of(Level.WRONG, message, _READ_WHOLE))
     return judge_batch(answers, Noise())
 
 
@@ -113,7 +114,8 @@ def judge_batch(answers: Answers, usual: Noise, whose: str = "") -> AnswerVerdic
         evidence += f", and in {whose} by {usual.distance:.2f}"
     shown = example(drift.worst, "alone", where)
     message = f"the answers {where} are not those given alone ({evidence}){shown}"
-    return AnswerVerdict(finding_of(level, message, _BISECT), checked=f"{where} against alone ({drift})")
+    advice = _READ_WHOLE if answers.are_vectors else _BISECT
+    return AnswerVerdict(finding_of(level, message, advice), checked=f"{where} against alone ({drift})")
 
 
 def _in_long_prompts(answers: Answers) -> AnswerVerdict:
