@@ -55,6 +55,12 @@ def test_each_kind_has_its_own_gated_metrics_and_a_batch_is_an_axis(load_target)
     assert search.policy.metrics == ("highest_good_load", "good_tokens_per_s")
 
 
+@pytest.mark.parametrize(("typed", "share"), [("95%", 0.95), ("0.95", 0.95), ("1", 1), ("100%", 1)])
+def test_the_share_of_good_requests_is_written_like_a_tolerance(load_target, typed, share):
+    (case,) = cases_of(load_target, f"{SEARCH}, goodput: {{ttft_ms: 100, share: {typed}}}")
+    assert case.workload.goodput.share == share
+
+
 def test_an_engine_metric_has_one_spelling(load_target):
     typed = """'Lower:vllm:a_total{ b="2",a="x, y" }'"""
     (case,) = cases_of(load_target, EMBED, f"metrics: [{typed}]", f"tolerance: {{{typed}: 20%}}")

@@ -81,7 +81,8 @@ def describe(shape, definitions, known):
         case shapes.Words():
             return {"type": ["string", "array", "null"], "items": {"type": PLAIN}}
         case shapes.Fraction():
-            return {"type": ["number", "string"], "minimum": 0, "exclusiveMaximum": 1}
+            highest = "maximum" if shape.may_be_all else "exclusiveMaximum"
+            return {"type": ["number", "string"], "minimum": 0, highest: 1}
         case shapes.Number():
             return {"type": ["integer" if shape.whole else "number", "string", "null"]}
         case shapes.Flag():

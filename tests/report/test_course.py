@@ -186,9 +186,10 @@ def test_a_night_keeps_settings_without_secrets_and_knows_what_was_unsound(tmp_p
         ({COST: 50}, "About the same", "1 with no clear change"),
     ],
 )
-def test_the_answer_weighs_every_metric_of_speed_and_not_the_price(moves, answer, counts):
+@pytest.mark.parametrize("policy", [Policy(), Policy(metrics=(COST,))])
+def test_the_answer_weighs_every_metric_of_speed_and_not_the_price(moves, answer, counts, policy):
     target = make.target(hardware=make.CPU.replace(price_per_hour=2))
-    result = CaseResult(id="t/cpu/chat", outcome=Outcome.PASS, case=make.case(target=target, policy=Policy()))
+    result = CaseResult(id="t/cpu/chat", outcome=Outcome.PASS, case=make.case(target=target, policy=policy))
     usual = dict.fromkeys(result.headline, 100)
     points = edited(
         edited(series([1] * 50), slice(40), metrics=usual), slice(40, None), metrics=usual | moves

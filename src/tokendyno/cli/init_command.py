@@ -15,7 +15,7 @@ from tokendyno.common.errors import Exit, InputError
 from tokendyno.common.installation import requirement
 from tokendyno.common.secrets import scrub
 from tokendyno.common.text import MIB, read_text
-from tokendyno.data.options import DEFAULT_MATRIX
+from tokendyno.data.options import DEFAULT_MATRIX, RunOptions
 from tokendyno.data.store.files import write_bytes
 from tokendyno.jobs.init.draft import Draft
 from tokendyno.jobs.init.pasted import Told, additions, target_from
@@ -94,7 +94,7 @@ def _check(matrix: Path) -> None:
 def _templates(workflows: bool) -> dict[str, bytes]:
     templates = files("tokendyno") / "templates"
     places = {"perf_tests": [*(templates / "perf_tests").iterdir(), templates / "matrix.schema.json"]}
-    contents = {}
+    contents = {".gitignore": f"{RunOptions.results}/\n".encode()}
     if workflows:
         places["perf_tests"].append(templates / "runner.Dockerfile")
         places[".github/workflows"] = list((templates / "workflows").iterdir())

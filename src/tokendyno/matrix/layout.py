@@ -30,6 +30,7 @@ _BY_KEY: dict[str, Shape] = {
     "env": Table(Text(verbatim=True)),
     "headers": Table(Text(verbatim=True)),
     "build_args": Table(Text(verbatim=True)),
+    "share": Fraction(may_be_all=True),
     "extra": Table(shapes.Json()),
     "pod": Table(shapes.Json()),
 }

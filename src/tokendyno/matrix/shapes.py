@@ -78,14 +78,17 @@ class Flag(Text):
     """Any of YAML's spellings of true and false."""
 
 
+@dataclass(frozen=True)
 class Fraction:
+    may_be_all: bool = False  # so that 1 means 100%
+
     def tidy(self, node: Node, key: str) -> Node:
         text = Text().tidy(node, key).text
         match = re.fullmatch(r"((?:\d{1,9}(?:\.\d*)?|\.\d+)(?:[eE]-\d)?)\s*(%?)", text)
         if not match:
             raise node.error(f"`{key}`: {echo(text)} is not a share", "write it like 5% or 0.05")
         number = float(match[1])
-        if not match[2] and number >= 1:
+        if not match[2] and (number > 1 or (number == 1 and not self.may_be_all)):
             raise node.error(f"`{key}`: {text} is ambiguous", f"write {text}% or {number / 100:g}")
         return node.holding(repr(round(number / 100, 12) if match[2] else number))
 

@@ -27,9 +27,8 @@ class CaseCourse:
 
     @property
     def judged(self) -> list[Course]:
-        """A new price makes nothing faster."""
-        gated = gated_metrics(self.result)
-        return [course for metric, course in self.courses.items() if metric != COST or metric in gated]
+        """A new price makes nothing faster, and the rest of a cost is the throughput."""
+        return [course for metric, course in self.courses.items() if metric != COST]
 
     @property
     def telling(self) -> Course | None:

@@ -2,6 +2,7 @@
 
 from tokendyno.data.catalog import HIGHEST_GOOD_LOAD, format_change, format_value, label
 from tokendyno.data.ranking import RankedVariant, Ranking
+from tokendyno.data.verdicts import Outcome
 from tokendyno.report.text import Row, block, columns, crash_rows, limit_text
 
 _WIDTH = 160  # beyond it, the other metrics give way
@@ -41,7 +42,9 @@ def _change(metric: str, variant: RankedVariant) -> str:
 
 
 def _outcome(variant: RankedVariant, ranking: Ranking) -> str:
-    outcome = "" if variant is ranking.current and not variant.reason else variant.outcome.value
+    """A variant that is clearly behind the leader is not measured for long enough to be sure of the rest."""
+    is_plain = variant is ranking.current or (variant.dropped and variant.outcome is Outcome.INCONCLUSIVE)
+    outcome = "" if is_plain and not variant.reason else variant.outcome.value
     return ", ".join(filter(None, (outcome, "dropped" if variant.dropped else ""))) or "-"
 
 

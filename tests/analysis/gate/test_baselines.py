@@ -97,7 +97,7 @@ def test_a_new_level_is_not_pooled_with_one_or_two_starts(rates):
 def test_a_wild_baseline_is_accepted_with_a_warning():
     calm, wild = (accept(None, night(0, *rates)) for rates in ([99, 100, 101], [598, 918, 3427]))
     assert "warning" not in describe_change(None, calm, Policy())
-    assert "ranges from 598 to 3,427 between starts" in describe_change(None, wild, Policy())
+    assert "ranges from 598 to 3,427, with a tolerance of 5%" in describe_change(None, wild, Policy())
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from tokendyno.analysis.sample import assess
 from tokendyno.cli import main
 from tokendyno.common.progress import Progress
 from tokendyno.data.launch import Build
+from tokendyno.data.ranking import RankedVariant, Ranking
 from tokendyno.data.store.results import write_record
 from tokendyno.jobs.ab.changes import Change, names_of
 from tokendyno.jobs.ab.contest import Contest
@@ -69,6 +70,14 @@ def test_a_row_of_a_sweep_shows_one_step(monkeypatch, tmp_path):
     rows = [line.split() for line in describe_ranking(contest.ranking()).splitlines()[1:3]]
     assert rows[0][:5] + rows[0][6:] == ["1", "tuned", "2", "-", "improved", "187", "100", "ms", "10", "ms"]
     assert rows[1][:4] + rows[1][-3:] == ["2", "current", "0", "-", "-", "-", "-"]
+
+
+def test_a_variant_that_was_dropped_early_is_not_also_called_inconclusive():
+    behind = RankedVariant(name="behind", outcome="inconclusive", rank=2, dropped=True)
+    current = RankedVariant(name="current", outcome="pass", rank=1)
+    question = {"case": "t/cpu/chat", "metric": "output_tokens_per_s", "tolerance": 0.05}
+    ranking = Ranking(**question, best="current", reason="", current=current, variants=[behind])
+    assert describe_ranking(ranking).splitlines()[2].split()[:5] == ["2", "behind", "-", "-", "dropped"]
 
 
 @pytest.mark.slow

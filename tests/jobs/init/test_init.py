@@ -251,6 +251,11 @@ def test_a_relative_program_and_model_stay_where_they_are(init, tmp_path):
     assert only_target()["model"] == "../models/a.gguf"  # from the matrix, so that any checkout finds it
 
 
+def test_results_are_kept_out_of_git(init, tmp_path):
+    init()
+    assert (tmp_path / ".gitignore").read_text() == "results/\n"
+
+
 def test_a_matrix_that_is_there_is_kept_and_the_target_is_shown(init):
     init()
     before = matrix()

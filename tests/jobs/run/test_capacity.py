@@ -101,6 +101,10 @@ def test_a_new_price_is_no_regression_and_stays_out_of_a_bundle(dyno_project):
     run(dyno_project, "--accept")
     write(dyno_project, price=36.0, **plain)
     assert run(dyno_project, "--strict")["outcome"] == "pass"
+    compared = dyno_project.tokendyno(
+        "compare", "baselines", "results", "--metric=cost_per_million_tokens", expect=3
+    )
+    assert "price_per_hour 3.6 -> 36" in compared
     write(dyno_project, "--slots=1", price=0.36, **plain)
     assert run(dyno_project, expect=1)["outcome"] == "regressed"
     dyno_project.tokendyno("bundle", "results", "--zip", "bundle.zip")

@@ -22,6 +22,14 @@ def test_a_question_about_one_build_is_strict(nights):
     assert (nights.run(f"--against={crashing}"), nights.result.outcome) == (3, "inconclusive")
 
 
+def test_naming_the_baselines_own_build_does_not_pass_for_an_upgrade(nights, capsys):
+    nights.run("--accept")
+    accepted, other = nights.head, nights.commit(Faults())
+    for commit in (accepted, other):
+        assert nights.run(f"--commit={commit}") == 0
+        assert ("is the baseline's own build" in capsys.readouterr().out) == (commit == accepted)
+
+
 def test_it_is_strict_under_pytest_too(dyno_project):
     target = dyno_project.scripted()
     dyno_project.write({"a": target | {"reference": {"command": ["false", "{port}"]}}})

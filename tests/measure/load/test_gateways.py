@@ -6,6 +6,7 @@ import json
 import pytest
 
 from tests.measure.load.wire_server import SMALL, serve
+from tests.support.ports import free_port
 from tokendyno.cli import main
 
 VLLM = {"/v1/models": {"data": [{"owned_by": "vllm"}]}}
@@ -46,6 +47,11 @@ def test_a_server_that_takes_no_form_fails_the_load_and_is_not_flooded(arguments
         assert main(arguments(server.url, f"{SMALL} --concurrency 1")) == 1
     assert (result()["errors"], len(server.requests)) == ({"HTTP 404: not so": 6}, 2 + 6)
     assert "No form of request was taken" in capsys.readouterr().out
+
+
+def test_a_closed_port_points_to_the_address(arguments, capsys):
+    assert main(arguments(f"http://127.0.0.1:{free_port()}", SMALL)) == 1
+    assert "Check --url" in capsys.readouterr().out
 
 
 def test_one_refused_request_among_good_ones_is_a_failure_and_no_other_form(arguments, result):

@@ -62,6 +62,11 @@ def test_a_file_of_another_tool_is_sent_as_meant(replay, notes, name, meant):
     assert notes() == ""
 
 
+def test_a_limit_that_was_saved_as_text_is_still_the_limit(replay):
+    sent = replay([{"messages": [RIVER], "max_tokens": "8"}], "--output-tokens 64")
+    assert bodies(sent) == [{"messages": [RIVER], "max_tokens": 8}]
+
+
 def at(*times):
     return [ASK | {"timestamp": time} for time in times]
 

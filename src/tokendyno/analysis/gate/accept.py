@@ -254,9 +254,9 @@ def _moves_the_level(old: Baseline, new: Baseline, changes: Sequence[_Change], r
     return True
 
 
-def noise_warnings(baseline: Baseline, policy: Policy) -> list[str]:
-    """For each metric whose starts scatter by more than its tolerance."""
-    warnings = []
+def _noisy_metrics(baseline: Baseline, policy: Policy) -> list[str]:
+    """Those whose starts scatter by more than their tolerance."""
+    noisy = []
     for metric in policy.metrics:
         memory, scale = recall(metric, baseline), scale_of(metric)
         noise = between_starts(memory.noise.groups)
@@ -265,11 +265,9 @@ def noise_warnings(baseline: Baseline, policy: Policy) -> list[str]:
         if noise.deviation > scale.margin(policy.tolerance_of(metric), mean_of(memory.level)):
             values = [scale.value(reading.mean) for group in memory.noise.groups for reading in group]
             low, high = (format_value(metric, value) for value in (min(values), max(values)))
-            warnings.append(
-                f"{label(metric)} ranges from {low} to {high} between starts, which is too noisy for one "
-                f"start to check a tolerance of {percent(policy.tolerance_of(metric))}"
-            )
-    return warnings
+            tolerance = percent(policy.tolerance_of(metric))
+            noisy.append(f"{label(metric)} ranges from {low} to {high}, with a tolerance of {tolerance}")
+    return noisy
 
 
 def describe_change(old: Baseline | None, new: Baseline, policy: Policy) -> str:
@@ -298,7 +296,8 @@ def describe_change(old: Baseline | None, new: Baseline, policy: Policy) -> str:
             lines.append(f"  {label(metric):<17} {shown}")
     if old and old.provenance.build.label != new.provenance.build.label:
         lines.append(f"  {'build':<17} {old.provenance.build.label} -> {new.provenance.build.label}")
-    if warnings := noise_warnings(new, policy):
-        lines += [f"  {'warning':<17} {warning}" for warning in warnings]
+    if noisy := _noisy_metrics(new, policy):
+        lines.append(f"  {'warning':<17} the starts are too noisy for a single one to decide:")
+        lines += [f"  {'':<17} {one}" for one in noisy]
         lines.append(f"  {'next':<17} {NOISE_REMEDY}")
     return "\n".join(lines)

@@ -12,7 +12,7 @@ NOT_SIDE_BY_SIDE = "measured one after the other, not side by side"
 _CROWDING = ("host_out_of_memory", "hang")
 _CROWDING_AT_START_UP = ("engine_death", "uncaught_exception", "no_room_for_kv", "collective_error")
 _MOST_IDLE = 0.15  # of a load. A change may be wrong by about this share of itself
-_TIMERS = "and timers run on while it is frozen"
+_DISTORTS = "and taking turns on a CPU would distort that"
 
 
 def never_served(sample: Sample) -> bool:
@@ -40,7 +40,7 @@ def idling(samples: Sequence[Sample]) -> str:
     loss or double it. A lone start shows this best, since turns may hide the waiting itself.
     """
     idle = max((sample.idle_share or 0 for sample in samples), default=0)
-    return f"an engine waits for {percent(idle)} of a load, {_TIMERS}" if idle > _MOST_IDLE else ""
+    return f"an engine waits for {percent(idle)} of a load, {_DISTORTS}" if idle > _MOST_IDLE else ""
 
 
 def waiting(passes: Sequence[Sequence[Sample]], tolerance: float) -> str:
@@ -53,7 +53,7 @@ def waiting(passes: Sequence[Sequence[Sample]], tolerance: float) -> str:
         gaps = [_unexplained(old, new, tolerance) for old, new in zip(first, other, strict=True)]
         if len(gaps) > 1 and (min(gaps) > 0 or max(gaps) < 0):
             gap = percent(min(map(abs, gaps)))
-            return f"one engine idles {gap} more of its time, {_TIMERS}"
+            return f"one engine idles {gap} more of its time, {_DISTORTS}"
     return ""
 
 

@@ -180,9 +180,11 @@ def describe(result: BenchResult, record: Record) -> str:
     for name in filter(is_share, METRICS):
         if (share := getattr(result, name)) is not None:
             lines.append(f"  {label(name):<17}{format_value(name, share)}")
-    refused = [error.of_the_form for load in loads for error in load.info.error_kinds.values()]
-    if any(refused) and not result.completed:
+    errors = [error for load in loads for error in load.info.error_kinds.values() if not result.completed]
+    if any(error.of_the_form for error in errors):
         lines += ["", "No form of request was taken. Check --model; a gateway may need --route or --header."]
+    elif any(error.kind == "connect" for error in errors):
+        lines += ["", "Nothing answers at that address. Check --url, and that the server has started."]
     for finding in result.findings:
         lines += ["", f"{finding.kind}: {finding.message}", f"  next: {finding.advice}"]
     return "\n".join(lines)

@@ -13,6 +13,7 @@ from tokendyno.measure.traffic.recorded import RecordedRequest
 from tokendyno.measure.traffic.script import LARGEST_COUNT, LIMIT_FIELDS, Body, Reader
 
 _A_TIME = re.compile(r"(^|_)(t|ts|date|created|at|delay)$|(time|timestamp)(_?[mun]?s)?$", re.IGNORECASE)
+_DIGITS = re.compile(r"[0-9]{1,9}")
 _LITELLM_CALLS = ("completion", "responses", "anthropic_messages")  # how those that generate text end
 _CONTINUED = {"continue_final_message": True, "add_generation_prompt": False}
 
@@ -150,6 +151,8 @@ def _request(row: Row, body: Body, *, as_is: bool = False) -> RecordedRequest:
         raise InputError(f"{row.place}: a request needs `messages`, a list of objects, or a `prompt`")
     if body.get("stream") is False and not as_is:
         row.not_sent["`stream: false`, since only a stream can be timed"] += 1
+    if not as_is:  # a spreadsheet or a log may have saved a number as text
+        body |= {name: int(body[name]) for name in LIMIT_FIELDS if _DIGITS.fullmatch(str(body.get(name)))}
     return RecordedRequest(api, body, as_is=as_is)
 
 
