@@ -1,10 +1,12 @@
 """The arithmetic, mostly on scripted snapshots."""
 
+import os
 import sys
 import time
 from contextlib import ExitStack
-from subprocess import PIPE, Popen
+from subprocess import PIPE, Popen, run
 
+import psutil
 import pytest
 
 from tokendyno.measure.monitor import usage
@@ -84,3 +86,11 @@ def test_a_process_that_shares_its_core_with_another_is_starved():
         time.sleep(1)
         watcher.read(False, True)
     assert watcher.starved_s > 0.25
+
+
+def test_a_child_that_has_ended_is_not_another_program(monkeypatch):
+    host = psutil.cpu_times()
+    monkeypatch.setattr(psutil, "cpu_times", lambda: host)
+    before = usage.seconds_of_others([os.getpid()])
+    run([sys.executable, "-c", "import time\nwhile time.process_time() < 0.3: pass"], check=True)
+    assert before - usage.seconds_of_others([os.getpid()]) > 0.25

@@ -52,12 +52,12 @@ def family_of(pid: int) -> list[psutil.Process]:
 
 
 def seconds_of_others(ours: Iterable[int]) -> float:
-    """That all processes but these have spent on a core, since the host began."""
+    """On a core since the host began, by all but these processes and their children that have ended."""
     host = psutil.cpu_times()
     seconds = host.user + host.nice + host.system + host.steal
     for pid in ours:
         with suppress(psutil.Error):
-            seconds -= sum(psutil.Process(pid).cpu_times()[:2])
+            seconds -= sum(psutil.Process(pid).cpu_times()[:4])
     return float(seconds)
 
 
@@ -66,7 +66,8 @@ def _thread_seconds(process: psutil.Process) -> dict[int, tuple[float, float]]:
     seconds = {}
     tasks = f"/proc/{process.pid}/task"
     for thread_id in os.listdir(tasks):  # noqa: PTH208  (pathlib would double the cost of a reading)
-        with suppress(OSError), open(f"{tasks}/{thread_id}/schedstat", "rb", buffering=0) as file:  # noqa: PTH123
+        path = f"{tasks}/{thread_id}/schedstat"
+        with suppress(OSError, ValueError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
             running_ns, queued_ns, _ = file.read(128).split()
             seconds[int(thread_id)] = int(running_ns) / 1e9, int(queued_ns) / 1e9
     if any(map(any, seconds.values())):
