@@ -28,6 +28,9 @@ class Build(Spec):
         """The same only for the same code. Empty where nothing tells, as for a local program."""
         return self.commit or self.digest or ""
 
+    def is_surely(self, other: "Build") -> bool:
+        return bool(self.identity) and self.identity == other.identity
+
     @property
     def label(self) -> str:
         digest = self.digest and self.digest.rpartition(":")[2][:12]

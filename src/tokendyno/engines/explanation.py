@@ -31,5 +31,5 @@ def explain(lines: Iterable[str]) -> Explanation:
 
     likeliest = max(marks, key=likelihood)
     facts = ENGINES[likeliest].facts_from(clues, {})
-    engine = clues.found.get(marks[likeliest])
-    return Explanation(engine=engine, crash=crashes.conclude(), facts=facts, outlived=crashes.outlived)
+    engine, crash = clues.found.get(marks[likeliest]), crashes.conclude()
+    return Explanation(engine=engine, crash=crash, facts=facts, outlived=crashes.outlived(crash))

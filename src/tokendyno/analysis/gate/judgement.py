@@ -136,10 +136,11 @@ def _findings(trial: CaseTrial, sample: Sample) -> tuple[Finding, ...]:
 
 def _remedies(trial: CaseTrial, outcome: Outcome) -> tuple[str, ...]:
     """For a verdict that the noise has prevented."""
-    if trial.starved and outcome is Outcome.INCONCLUSIVE:
+    if outcome is not Outcome.INCONCLUSIVE:
+        return ()
+    if trial.starved:
         return ("stop the other work on this host, or give the engine cores of its own",)
-    noisy = any(status.outcome is Outcome.INCONCLUSIVE and status.confirmed for status in trial.statuses)
-    if not (noisy and outcome is Outcome.INCONCLUSIVE):
+    if not any(status.outcome is Outcome.INCONCLUSIVE and status.confirmed for status in trial.statuses):
         return ()
     if not trial.has_reference:
         return ("name a `reference` build, or widen the `tolerance`",)

@@ -124,10 +124,9 @@ class CrashReader:
         exception = final_exception([line.decode(errors="replace") for line in tail])
         return crash_of("uncaught_exception", excerpt(exception)) if exception else self._crash
 
-    @property
-    def outlived(self) -> bool:
-        """Whether the engine served requests after the line that `conclude` gives."""
-        return self._outlived and self.conclude() is self._crash
+    def outlived(self, crash: Crash | None) -> bool:
+        """Whether the engine served requests after that line, which `conclude` gave."""
+        return self._outlived and crash is self._crash
 
     def _wanted(self) -> tuple[str, ...]:
         if self._in_echo:

@@ -28,7 +28,7 @@ def differences(one: ToolRun, other: ToolRun) -> tuple[Difference, ...]:
     """What to show beside a verdict."""
     found = [*changes(one, other, "tool", "model"), *_length_changes(one, other, CLEARLY_OTHER_LENGTH)]
     found += _key_changes(one, other)
-    found += _price_changes(one, other)
+    found += changes(one, other, "price_per_hour")  # each side's cost is at its own price
     for name, before in one.settings.items():
         after = other.settings.get(name, before)  # a setting that only one version knows is no change
         if after != before:
@@ -45,13 +45,6 @@ def changes(one: ToolRun, other: ToolRun, *fields: str) -> Iterator[Difference]:
 
 def _key_changes(one: ToolRun, other: ToolRun) -> tuple[Difference, ...]:
     return one.key.differences(other.key) if one.key and other.key else ()
-
-
-def _price_changes(one: ToolRun, other: ToolRun) -> Iterator[Difference]:
-    """Each side's cost is at its own price."""
-    before, after = (run.key and run.key.provenance.target.hardware.price_per_hour for run in (one, other))
-    if before and after and before != after:
-        yield Difference(what="price_per_hour", before=f"{before:g}", after=f"{after:g}")
 
 
 def _length_changes(one: ToolRun, other: ToolRun, ratio: float) -> Iterator[Difference]:

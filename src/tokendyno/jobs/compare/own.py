@@ -83,6 +83,7 @@ def _placed(run: ToolRun, key: MeasurementKey | None) -> ToolRun:
         load = f"a replay of {workload.replay.name}"
     elif workload.turns:
         load = f"{load}, {workload.turns} turns each"
+    price = target.hardware.price_per_hour
     lengths_hold = not workload.shares_prefixes  # there they are limits, or those of one message
     return run._replace(
         undefined=_LATENCY_METRICS if workload.offline else frozenset(),
@@ -91,6 +92,7 @@ def _placed(run: ToolRun, key: MeasurementKey | None) -> ToolRun:
         model=target.model,
         key=key,
         devices=None if target.url else target.devices,  # what serves behind an address is not known
+        price_per_hour=f"{price:g}" if price else None,
         input_tokens=(lengths_hold and mean_length(workload.input_tokens)) or None,
         output_tokens=(lengths_hold and mean_length(workload.output_tokens)) or None,
     )

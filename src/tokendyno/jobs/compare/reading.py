@@ -110,6 +110,7 @@ class ToolRun(NamedTuple):
     key: MeasurementKey | None = None
     device: str | None = None
     devices: int | None = None
+    price_per_hour: str | None = None
     input_tokens: float | None = None  # per request, like the rest
     output_tokens: float | None = None
     answer_tokens: float | None = None  # what came back, where `output_tokens` may be only what was asked for

@@ -11,7 +11,7 @@ import httpx2
 
 from tokendyno.analysis.gate.case_state import CaseState, state_after
 from tokendyno.common.console import printable
-from tokendyno.common.formatting import utc_minute
+from tokendyno.common.formatting import first_few, utc_minute
 from tokendyno.common.retry import retried
 from tokendyno.common.secrets import WEBHOOK, remember, scrub
 from tokendyno.data.catalog import format_change, label
@@ -36,8 +36,7 @@ def message_of(summary: Summary, earlier: History, issues: Mapping[str, int]) ->
     lines = list(_changes(summary, earlier, issues))
     if not lines:
         return None
-    more = [f"and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []
-    return "\n".join([f"tokendyno: {tally(summary)}", *lines[:_MOST_LINES], *more, job.run_url()])
+    return "\n".join([f"tokendyno: {tally(summary)}", *first_few(lines, most=_MOST_LINES), job.run_url()])
 
 
 def _changes(summary: Summary, earlier: History, issues: Mapping[str, int]) -> Iterator[str]:

@@ -35,9 +35,9 @@ def conclude(measured: MeasuredCase, judgement: Judgement, seconds: float, conte
     elif baseline:
         changes = (*measured.mismatch, *changes)
         caveats += baseline_caveats(baseline.provenance, provenance)
-        was_named, identity = commands.options.image or commands.options.commit, provenance.build.identity
-        if was_named and identity and identity == baseline.provenance.build.identity:
-            caveats += (f"{was_named} is the baseline's own build, so no other build was tested",)
+        named = commands.options.image or commands.options.commit
+        if named and provenance.build.is_surely(baseline.provenance.build):
+            caveats += (f"{named} is the baseline's own build, so no other build was tested",)
     # What the old build gave: today if it ran today, or else when it was accepted.
     today, now = _like_with_like(judgement)
     stored = [start.values for start in baseline.level_starts] if baseline and not measured.mismatch else []

@@ -130,7 +130,7 @@ class Commands:
         elif undone:
             command = shlex.join(["tokendyno", "ab", *self._given("matrix"), "--case", case.id, *undone])
             steps.append(f"try each changed setting as it was: {command}")
-        if old and old.build.identity and old.build.identity == new.build.identity:
+        if old and old.build.is_surely(new.build):
             return tuple(steps)
         if case.target.build and case.target.build.repo:
             steps.append(self.bisect(case.id))
