@@ -336,6 +336,15 @@ def test_a_disturbed_start_can_pass_but_not_regress(starts):
 
 
 @pytest.mark.parametrize(
+    ("rates", "cost", "sound"), [([100], 1, 1), ([throttled(50), 100], 2, 1), ([throttled(50)], 3, 0)]
+)
+def test_a_case_without_a_baseline_gets_a_start_that_could_become_one(starts, rates, cost, sound):
+    result = judged(starts(rates), (), budget=Budget(0, 60))
+    assert (result.outcome, result.starts) == (Outcome.NO_BASELINE, cost)
+    assert [one.values[RATE] for one in result.samples if not one.disturbed] == [100] * sound
+
+
+@pytest.mark.parametrize(
     ("rates", "limits", "outcome", "cost"),
     [
         ([100], {"at_least": {RATE: 100}}, Outcome.PASS, 1),

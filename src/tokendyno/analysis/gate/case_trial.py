@@ -131,6 +131,8 @@ class CaseTrial(Trial):
             return for_metrics if self.has_reference and screened and not in_pairs else Need.NONE
         if self.case.workload.stability:
             return Need.NONE
+        if not screened and Outcome.NO_BASELINE in self.outcomes():
+            return Need.REQUIRED  # or the run would have no start to offer as the baseline
         return max([Need.NONE if in_pairs else for_metrics, *(need for _, need in self.limits)])
 
     def within_reach(self, starts: int) -> bool:
