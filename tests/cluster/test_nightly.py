@@ -7,7 +7,7 @@ import yaml
 
 from tests.support.cluster import NAMESPACE, hardware
 from tests.support.github_fixtures import git, github, project
-from tests.support.project import CHAT, QUICK
+from tests.support.project import CHAT, QUICK, UNHURRIED
 from tests.support.workflows import Player
 from tokendyno.cli import main
 
@@ -22,7 +22,7 @@ def test_a_night_on_runners_that_have_only_the_role(tmp_path, project, github, g
         "hardware": {"h100": entry},
         "workloads": {"chat": CHAT},
         "targets": {
-            "sound": scripted(hardware="h100"),
+            "sound": scripted(*UNHURRIED, hardware="h100"),
             "broken": scripted("--crash-after=2", hardware="h100"),
         },
     }
