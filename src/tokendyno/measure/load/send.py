@@ -21,6 +21,7 @@ from tokendyno.measure.load.driver import Driver
 from tokendyno.measure.load.endpoint import Endpoint, Request
 from tokendyno.measure.load.schedule import Schedule, schedules
 from tokendyno.measure.load.steps import steps_of
+from tokendyno.measure.load.waking import waking_at_once
 from tokendyno.measure.traffic.script import LARGEST_COUNT
 
 _SILENT = Progress()
@@ -65,7 +66,8 @@ def run_workload(
                 schedule.requests = _mixed(schedule.requests, workload.prompts or 0, among)
                 schedule.step = schedule.step.replace(concurrency=schedule.at_once or None)
             driver = Driver(endpoint, schedule, on_trial=on_trial and number == 1)
-            timings = uvloop.run(driver.run(abort or (lambda: False), report), debug=False)
+            with waking_at_once():
+                timings = uvloop.run(driver.run(abort or (lambda: False), report), debug=False)
             steps.add(schedule.completed(timings))
             if timings.info.stopped:
                 break

@@ -19,6 +19,7 @@ from tokendyno.measure.load.schedule import schedules
 from tokendyno.measure.load.send import most_open, report_load, room_for_connections
 from tokendyno.measure.load.steps import Steps
 from tokendyno.measure.load.taking_turns import Turns, slowdown
+from tokendyno.measure.load.waking import waking_at_once
 
 
 class Receiver(NamedTuple):
@@ -48,7 +49,8 @@ def run_together(
         for step in zip(*each, strict=True):
             drivers = [Driver(one.endpoint, schedule) for one, schedule in zip(receivers, step, strict=True)]
             report = partial(report_load, progress, label, step[0])
-            loads = uvloop.run(_run(drivers, receivers, freezers, report), debug=False)
+            with waking_at_once():
+                loads = uvloop.run(_run(drivers, receivers, freezers, report), debug=False)
             by_step.append([schedule.completed(load) for schedule, load in zip(step, loads, strict=True)])
             if any(load.info.stopped for load in by_step[-1]):
                 break
