@@ -109,7 +109,7 @@ def test_a_shared_gpu_is_avoided_though_it_has_the_same_label_and_is_free(projec
 def test_compared_targets_keep_to_one_node_with_an_image_that_no_registry_has(project, scripted):
     keys = {"image": "localhost/busybox:1", "baseline_starts": 2, "max_rounds": 1}
     claim = {"case": "a/cpu/chat", "against": "b/cpu/chat", "tolerance": "50%"}
-    targets = {"a": scripted(*UNHURRIED, **keys), "b": scripted(*UNHURRIED, "--itl-ms=1200", **keys)}
+    targets = {"a": scripted(*UNHURRIED, **keys), "b": scripted(*UNHURRIED, "--itl-ms=900", **keys)}
     project.write(targets, hardware=hardware(), comparisons={"a-is-faster": claim})
     output = project.tokendyno("run", "--accept")
     assert set(project.outcomes.values()) == {"accepted"}

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.project import CHAT
+from tests.support.project import CHAT, UNHURRIED
 from tests.support.real import ROOT
 
 SHUFFLER = """
@@ -57,7 +57,7 @@ def test_one_start_a_target_however_tests_are_selected_or_ordered(simulated_proj
 
 def test_a_users_own_tests_share_the_start(dyno_project):
     project = dyno_project
-    project.write({"a": project.scripted()})
+    project.write({"a": project.scripted(*UNHURRIED)})
     (project.folder / "perf_tests/test_own.py").write_text(OWN_TESTS)
     assert "3 passed, 3 skipped" in project.pytest("--strict-markers")
     assert len(project.starts) == 1

@@ -17,7 +17,7 @@ CHAT = {"prompts": 4, "input_tokens": 8, "output_tokens": 4, "concurrency": 4}
 BURST = {"prompts": 32, "input_tokens": 8, "output_tokens": 2, "stability": True}
 QUICK = {"answers": False, "linger_s": 0}  # each costs seconds a start; their own tests turn them on
 # Options of the scripted server, for a start that must count even if a busy machine holds the client up.
-UNHURRIED = ("--ttft-ms=600", "--itl-ms=300")
+UNHURRIED = ("--ttft-ms=400", "--itl-ms=200")
 HARDWARE = {"cpu": {"accelerator": "cpu"}, "h100": {"accelerator": "nvidia", "device": "H100"}}
 
 

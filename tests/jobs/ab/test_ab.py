@@ -6,6 +6,7 @@ import pytest
 
 from tests.analysis.diagnosis.made_records import batched, made
 from tests.support import factories
+from tests.support.project import UNHURRIED
 from tokendyno.analysis.planner import Event
 from tokendyno.analysis.sample import assess
 from tokendyno.cli import main
@@ -28,10 +29,10 @@ def ab(project, *options, expect=0):
 
 @pytest.mark.slow
 def test_it_names_the_best_and_says_why_another_broke(dyno_project):
-    dyno_project.write({"t": dyno_project.scripted(args=["--ttft-ms", "400"])})
-    output, ranking, variants = ab(dyno_project, "--args=--ttft-ms 10", "--args=--crash-after 1")
-    assert ranking["best"] == "--ttft-ms 10"
-    assert variants["--ttft-ms 10"]["interval"][0] > 0
+    dyno_project.write({"t": dyno_project.scripted(*UNHURRIED, args=["--ttft-ms", "2000"])})
+    output, ranking, variants = ab(dyno_project, "--args=--ttft-ms 200", "--args=--crash-after 1")
+    assert ranking["best"] == "--ttft-ms 200"
+    assert variants["--ttft-ms 200"]["interval"][0] > 0
     assert (variants["--crash-after 1"]["outcome"], variants["--crash-after 1"]["starts"]) == ("crashed", 1)
     assert "illegal memory access" in output
     assert not (dyno_project.folder / "perf_tests/baselines").exists()

@@ -11,6 +11,7 @@ import pytest
 from tests.jobs.compare.peers import AIPERF, GUIDELLM, OLD_GUIDELLM, SGLANG, VLLM, changed, only_run, repeats
 from tests.report import made_up
 from tests.support import factories as make
+from tests.support.project import UNHURRIED
 from tests.support.real import ROOT
 from tokendyno.cli import main
 from tokendyno.common.progress import Progress
@@ -122,7 +123,7 @@ def test_our_baselines_and_results_are_paired_by_case(tmp_path, compare):
 
 
 def test_a_results_folder_as_runs_leave_it_gives_the_last_runs_starts_and_nothing_else(dyno_project):
-    dyno_project.write({"a": dyno_project.scripted(max_rounds=1)})
+    dyno_project.write({"a": dyno_project.scripted(*UNHURRIED, max_rounds=1)})
     dyno_project.tokendyno("run")
     dyno_project.tokendyno("run")
     progress = Mock(Progress)

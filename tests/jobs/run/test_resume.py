@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import factories
 from tests.support.nights import Nights
-from tests.support.project import is_running, wait_for
+from tests.support.project import UNHURRIED, is_running, wait_for
 from tests.support.simulated_engine import Faults
 from tokendyno.data.evidence import Device
 from tokendyno.data.launch import Build
@@ -47,7 +47,7 @@ def starts_of(project):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_accept_goes_on_with_its_own_options(dyno_project, number):
     project = dyno_project
-    targets = {name: project.scripted("--startup-s=0.5", **ONE_ROUND) for name in "abc"}
+    targets = {name: project.scripted(*UNHURRIED, "--startup-s=0.5", **ONE_ROUND) for name in "abc"}
     project.write(targets)
     saved = kill_after(project, 4, "tokendyno", "run", "--accept", "--case=a", "--case=b", number=number)
     first = json.loads(next(project.folder.glob("baselines/*/a/cpu/chat.json")).read_text())
@@ -61,7 +61,7 @@ def test_a_killed_accept_goes_on_with_its_own_options(dyno_project, number):
 @pytest.mark.parametrize("front_end", ["tokendyno run --", "pytest perf_tests --dyno-"])
 def test_an_interrupted_accept_offers_a_command_that_goes_on(dyno_project, front_end):
     project = dyno_project
-    project.write({"a": project.scripted("--startup-s=2", **ONE_ROUND)})
+    project.write({"a": project.scripted(*UNHURRIED, "--startup-s=2", **ONE_ROUND)})
     kill_after(project, 1, *f"{front_end}accept".split(), number=signal.SIGINT)
     case = project.cases["a/cpu/chat"]
     assert case["reason"].startswith("the run was interrupted after")

@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.histories import History
 from tests.support.ports import free_port
-from tests.support.project import CHAT, Project
+from tests.support.project import CHAT, UNHURRIED, Project
 
 pytestmark = pytest.mark.slow
 # Every key holds the word "planted". An engine logs each by itself, so only its value can give it away.
@@ -178,7 +178,7 @@ def test_a_password_that_is_also_a_name_damages_nothing(dyno_project):
         "C": "output_tokens_per_s",
     }
     env = {"ADMIN_PASSWORD": "transformers", "ARM": "${A}", "OUTCOME": "${B}", "METRIC": "${C}"}
-    serves = project.scripted(env=env, model="org/transformers-7b", baseline_starts=1)
+    serves = project.scripted(*UNHURRIED, env=env, model="org/transformers-7b", baseline_starts=1)
     absent = {"engine": "transformers", "model": "org/m", "hardware": "h100", "workloads": ["chat"]}
     project.write({"transformers": serves, "absent": absent})
     case_id = "transformers/cpu/chat"

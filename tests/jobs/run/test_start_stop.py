@@ -14,6 +14,8 @@ from tests.support.project import is_running, wait_for
 from tokendyno.common import web
 
 pytestmark = pytest.mark.slow
+TTFT = "ttft_ms.p50"
+FAST, SLOW = "--ttft-ms=200", "--ttft-ms=800"  # long enough that a bisect skips no revision on a busy machine
 
 
 class Site:
@@ -54,19 +56,20 @@ def site(dyno_project):
 
 def test_it_is_gated_against_the_baselines_image_and_bisected_without_docker(site):
     project = site.project
-    site.image("engine:2", "--say=the second")
-    site.image("engine:3", "--itl-ms=120")
-    site.image("engine:4", "--itl-ms=120")
-    site.write()
+    site.image("engine:1", FAST)
+    site.image("engine:2", FAST, "--say=the second")
+    site.image("engine:3", SLOW)
+    site.image("engine:4", SLOW)
+    site.write(metrics=TTFT)
     project.pytest("--dyno-accept")
     assert site.calls == ["start engine:1", "stop"] * site.case["starts"]
     assert len(set(project.starts)) == site.case["starts"] >= 3
-    site.write(image="engine:2")
+    site.write(image="engine:2", metrics=TTFT)
     project.pytest()
     assert site.case["outcome"] == "pass"
     assert "the second" in (project.folder / "results" / site.case["log"]).read_text()
 
-    site.write(image="engine:4")
+    site.write(image="engine:4", metrics=TTFT)
     earlier = len(site.calls)
     output = project.tokendyno("run", expect=1)
     assert site.case["outcome"] == "regressed"
@@ -81,16 +84,16 @@ def test_it_is_gated_against_the_baselines_image_and_bisected_without_docker(sit
 @pytest.mark.parametrize("told", ["revision", "checkout"])
 def test_commits_are_bisected(site, tmp_path, told):
     history = History(tmp_path / "the engine")
-    good = history.commit(options="--itl-ms=20\n")
+    good = history.commit(options=FAST)
     history.commit()
-    culprit = history.commit(options="--itl-ms=120\n")
+    culprit = history.commit(options=SLOW)
     history.commit()
     fetch = {
         "revision": f"git -C {shlex.quote(str(history.folder))} show {{revision}}:options",
         "checkout": "cat {checkout}/options",
     }
     start = f"{fetch[told]} >options; echo $$ >pid; exec {site.serve} @options"
-    site.write(image=None, start=start, metrics="tpot_ms.p50")
+    site.write(image=None, start=start, metrics=TTFT)
     ends = [f"--repo={history.folder}", f"--good={good}", "--bad=main"]
     site.project.tokendyno("bisect", *ends, "--json=answer.json")
     assert json.loads((site.project.folder / "answer.json").read_text())["culprit"] == culprit

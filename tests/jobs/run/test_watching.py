@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.jobs.run.test_clean_up import ENDLESS, engine_and_child, under_load
-from tests.support.project import CHAT, is_running, wait_for
+from tests.support.project import CHAT, UNHURRIED, is_running, wait_for
 from tokendyno.data.specs import Policy
 
 pytestmark = pytest.mark.slow
@@ -140,7 +140,7 @@ def test_an_interrupt_keeps_the_cases_of_the_target_in_hand(dyno_project):
 def test_an_engine_whose_keeper_is_killed_is_gone_before_the_next(dyno_project):
     project = dyno_project
     first = project.scripted("--stubborn-child", workloads=["endless"])
-    project.write({"first": first, "second": project.scripted()}, {"endless": ENDLESS})
+    project.write({"first": first, "second": project.scripted(*UNHURRIED)}, {"endless": ENDLESS})
     with project.begin("tokendyno", "run") as harness:
         ours = engine_and_child(project)
         wait_for(lambda: under_load(ours[0]))
