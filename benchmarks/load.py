@@ -166,6 +166,15 @@ def running(command, core):
         process.wait()
 
 
+@contextmanager
+def busy_loops():
+    """Three, on the client's core."""
+    with ExitStack() as others:
+        for _ in range(3):
+            others.enter_context(running([sys.executable, "-c", "while True: pass"], CLIENT_CORE))
+        yield
+
+
 def measure(client, program, work):
     work = work._replace(tokenizer=tokenizer_folder())
     with (
@@ -277,9 +286,7 @@ def kinds(args):
 
 
 def starved(args):
-    with ExitStack() as others:
-        for _ in range(3):
-            others.enter_context(running([sys.executable, "-c", "while True: pass"], CLIENT_CORE))
+    with busy_loops():
         (runs,) = table(
             "1,024 streams", {"starved": (*OURS, BUSY._replace(requests=2048))}, args.runs
         ).values()

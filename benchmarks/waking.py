@@ -7,12 +7,12 @@ The client shares its core with three busy loops. Exits 1 if a target is missed.
 
 import os
 import sys
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
 
-from benchmarks.load import CLIENT_CORE, metronome, running, tokenizer_folder, truth
+from benchmarks.load import CLIENT_CORE, busy_loops, metronome, tokenizer_folder, truth
 from benchmarks.targets import at_most, report
 from tests.measure.load.wire_server import DIALECT
 from tests.support import factories
@@ -43,10 +43,8 @@ def one_load(url, tokenizer, slices):
 
 def main():
     tokenizer, loads = open_tokenizer(tokenizer_folder()), {name: [] for name in SLICES}
-    with metronome() as url, ExitStack() as others:
+    with metronome() as url, busy_loops():
         os.sched_setaffinity(0, {CLIENT_CORE})
-        for _ in range(3):
-            others.enter_context(running([sys.executable, "-c", "while True: pass"], CLIENT_CORE))
         for _ in range(LOADS):
             for name, slices in SLICES.items():
                 loads[name].append(one_load(url, tokenizer, slices))

@@ -144,8 +144,8 @@ def _as_baseline(result: CaseResult, prompt_file_sha256: str | None) -> Baseline
 
 
 def _same_code(old: Baseline, new: Baseline) -> bool:
-    builds = {one.provenance.build.identity for one in (old, new)}
-    return len(builds) == 1 and "" not in builds and not differences(old.provenance, new.provenance)
+    same_build = old.provenance.build.is_surely(new.provenance.build)
+    return same_build and not differences(old.provenance, new.provenance)
 
 
 def _check_same_code(old: Baseline, new: Baseline, held: Output | None, result: CaseResult) -> None:

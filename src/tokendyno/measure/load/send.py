@@ -1,11 +1,12 @@
 """Sends a workload to a server. The way into this package, besides `open_tokenizer`."""
 
 import resource
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from math import inf
 from pathlib import Path
+from typing import TypeVar
 
 import uvloop
 from tokenizers import Tokenizer
@@ -24,6 +25,7 @@ from tokendyno.measure.load.steps import steps_of
 from tokendyno.measure.load.waking import waking_at_once
 from tokendyno.measure.traffic.script import LARGEST_COUNT
 
+_Result = TypeVar("_Result")
 _SILENT = Progress()
 _SPARE_FILES = 16
 
@@ -66,14 +68,18 @@ def run_workload(
                 schedule.requests = _mixed(schedule.requests, workload.prompts or 0, among)
                 schedule.step = schedule.step.replace(concurrency=schedule.at_once or None)
             driver = Driver(endpoint, schedule, on_trial=on_trial and number == 1)
-            with waking_at_once():
-                timings = uvloop.run(driver.run(abort or (lambda: False), report), debug=False)
+            timings = run_timed(driver.run(abort or (lambda: False), report))
             steps.add(schedule.completed(timings))
             if timings.info.stopped:
                 break
             if steps.loads and steps.loads[-1].info.turned_away:
                 recover()
     return tuple(steps.loads)
+
+
+def run_timed(load: Coroutine[object, None, _Result]) -> _Result:
+    with waking_at_once():
+        return uvloop.run(load, debug=False)
 
 
 def run_untimed(

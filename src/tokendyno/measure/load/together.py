@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-import uvloop
 from tokenizers import Tokenizer
 
 from tokendyno.common.progress import Progress
@@ -16,10 +15,9 @@ from tokendyno.launch.runtimes.freezers import Freezer
 from tokendyno.measure.load.driver import Driver, Report
 from tokendyno.measure.load.endpoint import Endpoint
 from tokendyno.measure.load.schedule import schedules
-from tokendyno.measure.load.send import most_open, report_load, room_for_connections
+from tokendyno.measure.load.send import most_open, report_load, room_for_connections, run_timed
 from tokendyno.measure.load.steps import Steps
 from tokendyno.measure.load.taking_turns import Turns, slowdown
-from tokendyno.measure.load.waking import waking_at_once
 
 
 class Receiver(NamedTuple):
@@ -49,8 +47,7 @@ def run_together(
         for step in zip(*each, strict=True):
             drivers = [Driver(one.endpoint, schedule) for one, schedule in zip(receivers, step, strict=True)]
             report = partial(report_load, progress, label, step[0])
-            with waking_at_once():
-                loads = uvloop.run(_run(drivers, receivers, freezers, report), debug=False)
+            loads = run_timed(_run(drivers, receivers, freezers, report))
             by_step.append([schedule.completed(load) for schedule, load in zip(step, loads, strict=True)])
             if any(load.info.stopped for load in by_step[-1]):
                 break
