@@ -193,8 +193,10 @@ class CaseTrial(Trial):
             verdict, need = judge_limit(limit, whole_readings(measured, limit.metric), known)
             if not trusted and verdict.outcome is Outcome.FAILED:
                 verdict, need = verdict.replace(outcome=Outcome.INCONCLUSIVE), Need.REQUIRED
-            elif verdict.outcome is Outcome.FAILED and self._is_starved(limit.metric, miss_of(verdict)):
+            missed = verdict.outcome is Outcome.FAILED
+            if missed and (why := starvation(measured, limit.metric, miss_of(verdict))):
                 verdict = verdict.replace(outcome=Outcome.INCONCLUSIVE)
+                self.starved = why
             self.limits.append((verdict, need))
         self.suspicion = max((status.estimate.loss - status.margin for status in self.statuses), default=0)
 
@@ -244,14 +246,11 @@ class CaseTrial(Trial):
         if started and self.pairs and not reference:  # more pairs would not bring the metric
             status = status._replace(need=Need.NONE)
         against_stored = status.confirmed and not reference
-        if against_stored and self._is_starved(metric, status.estimate.loss - status.margin):
+        excess = status.estimate.loss - status.margin
+        if against_stored and (why := starvation(self.measured(), metric, excess)):
             status = status._replace(outcome=Outcome.INCONCLUSIVE, proved=False)
+            self.starved = why
         self.statuses.append(self._overruled(status, trusted))
-
-    def _is_starved(self, metric: str, excess: float) -> bool:
-        why = starvation(self.measured(), metric, excess)
-        self.starved = self.starved or why
-        return bool(why)
 
     def _overruled(self, status: MetricStatus, trusted: bool) -> MetricStatus:
         """By what is known of the start, apart from its speed."""
