@@ -272,6 +272,7 @@ def test_a_matrix_that_is_there_is_kept_and_the_target_is_shown(init):
         (("-m", "A100"), {"self-hosted a100": ""}),
         (("--hardware", "mi300x"), {"self-hosted mi300x": ""}),
         (("-m", "cpu"), {"ubuntu-latest": "cpu"}),
+        (("--from", "llama-server -m /srv/m.gguf", "--tokenizer", "org/m"), {"self-hosted cpu": ""}),
     ],
 )
 def test_the_first_plan_waits_for_no_runner_that_was_not_asked_for(init, tmp_path, options, shards):

@@ -42,7 +42,7 @@ _SHARED_CPU = """\
 def hardware_entry(name: str) -> dict[str, str]:
     """A name such as `h100` or `mi300x` says what it is."""
     if name == "cpu":
-        return {"accelerator": "cpu", "runs_on": "ubuntu-latest"}
+        return {"accelerator": "cpu"}
     if name in _GAUDI:
         return {"accelerator": "gaudi", "device": _GAUDI[name]}
     models = {one.split()[0].lower() for one in DEVICE_NAMES}
@@ -61,6 +61,8 @@ def starter_matrix(hardware: str | None, draft: Draft | None, namespace: str | N
     entry = hardware_entry(name)
     if namespace:
         entry |= {"runs_on": "tokendyno", "kubernetes": f"{{namespace: {namespace}}}"}
+    elif name == "cpu" and not draft:  # GitHub's machines would lack a pasted command's program and model
+        entry |= {"runs_on": "ubuntu-latest"}
     head, _, workloads, targets = re.split(r"\n(?=hardware:|workloads:|targets:)", template)
     tiny = name == "cpu"
     workloads = "".join(
