@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tokendyno.analysis.gate.memory import past_of
 from tokendyno.cli.options import add_matrix_option, add_run_options, add_selection_options
-from tokendyno.common.errors import Exit
+from tokendyno.common.errors import Exit, InputError
 from tokendyno.data.nights import History, Plan
 from tokendyno.data.options import DEFAULT_BASELINES, DEFAULT_MATRIX, DEFAULT_RESULTS
 from tokendyno.data.store.files import read_model, write_bytes, write_model
@@ -26,7 +26,13 @@ from tokendyno.jobs.nightly.branches import history_folder, record_night
 from tokendyno.jobs.nightly.github import GitHub
 from tokendyno.jobs.nightly.issues import Tracker, subjects_of
 from tokendyno.jobs.nightly.merging import merge
-from tokendyno.jobs.nightly.planning import describe_plan, expected_seconds, pinned_builds, shards_of
+from tokendyno.jobs.nightly.planning import (
+    describe_plan,
+    expected_seconds,
+    measured_seconds,
+    pinned_builds,
+    shards_of,
+)
 from tokendyno.jobs.nightly.proposals import propose
 from tokendyno.jobs.nightly.pull_requests import earlier_verdict, post_verdict, pull_request_in_checkout
 from tokendyno.jobs.run.selection import open_matrix
@@ -53,7 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     plan.add_argument("--shard-minutes", type=_minutes, default=120, metavar="N", help=_DEFAULT)
     summary = "set the targets that are built from this repository against the commit before HEAD"
     plan.add_argument("--pull-request", action="store_true", help=summary)
-    plan.add_argument("--base", default="HEAD^1", metavar="REV", help="another commit to set them against")
+    plan.add_argument("--base", metavar="REV", help="another commit to set them against")
 
     join = step(_merge, "join the shards' results; write the page and the step summary")
     join.add_argument("shards", type=Path, metavar="SHARDS", help="holds a results folder for each shard")
@@ -111,17 +117,20 @@ def _with_tonight(folder: Path | None, summary: Summary) -> History:
 
 
 def _plan(args: argparse.Namespace) -> int:
+    if args.base is not None and not args.pull_request:
+        raise InputError("--base names the base of a pull request", "add --pull-request")
     matrix = open_matrix(args.matrix or DEFAULT_MATRIX)
     cases = select(matrix, marker=args.marker or "", cases=_words(args.case), tags=_words(args.tag))
     with history_folder() as folder:
         history = read_recent(folder, [case.id for case in cases], job.warn)
     seconds, past = expected_seconds(cases, history), past_of(cases, history)
     shards = shards_of(cases, matrix.comparisons, seconds, args.shard_minutes * 60)
-    pull = pull_request_in_checkout(cases, args.base) if args.pull_request else None
+    base = "HEAD^1" if args.base is None else args.base
+    pull = pull_request_in_checkout(cases, base) if args.pull_request else None
     builds = pinned_builds([case for case in cases if not (pull and case.target.id in pull.targets)])
     plan = Plan(shards=shards, builds=builds, made_at=datetime.now(UTC), past=past, pull_request=pull)
     write_model(args.plan, plan)
-    job.say(describe_plan(plan, seconds))
+    job.say(describe_plan(plan, measured_seconds(cases, history)))
     job.set_output("shards", [shard.model_dump(mode="json", exclude={"cases"}) for shard in shards])
     return Exit.FINE
 

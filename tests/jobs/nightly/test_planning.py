@@ -3,12 +3,14 @@ from datetime import timedelta
 import pytest
 
 from tests.support import factories as make
-from tokendyno.common.errors import RunnerError
+from tokendyno.cli import main
+from tokendyno.common.errors import InputError, RunnerError
 from tokendyno.data.launch import Build
-from tokendyno.data.nights import Point
+from tokendyno.data.nights import Plan, Point
 from tokendyno.data.specs import Comparison, Hardware, Recipe, Track
 from tokendyno.data.verdicts import Outcome
 from tokendyno.jobs.nightly import planning
+from tokendyno.jobs.nightly.pull_requests import pull_request_in_checkout
 
 
 def case(target, workload="chat", hardware=make.H100, **fields):
@@ -55,6 +57,28 @@ def test_a_long_or_lost_night_does_not_set_the_expected_duration():
         "a/chat": 12,
         "new/chat": 12,
     }
+
+
+def test_a_shards_time_is_shown_only_where_nights_measured_it():
+    cases = [case("a"), case("new")]
+    shards = planning.shards_of(cases, (), {one.id: 600 for one in cases}, 600)
+    assert planning.describe_plan(Plan(shards=shards), {"a/chat": 600}).splitlines() == [
+        "h100-1: 1 case, about 10 min, on [self-hosted, h100]",
+        "h100-2: 1 case, on [self-hosted, h100]",
+    ]
+
+
+def test_a_pull_request_that_would_start_the_same_code_twice_gets_no_plan(tmp_path, monkeypatch, git):
+    git(tmp_path, "init", "-q")
+    git(tmp_path, "commit", "-q", "--allow-empty", "-m", "One")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="the same code for every revision"):
+        pull_request_in_checkout([case("a", build=Recipe(repo=str(tmp_path)))], "HEAD")
+
+
+def test_a_base_without_a_pull_request_is_refused(capsys):
+    assert main(["nightly", "plan", "--base=main"]) == 2
+    assert "add --pull-request" in capsys.readouterr().err
 
 
 def test_a_moving_branch_is_resolved_once_for_all_targets(monkeypatch):

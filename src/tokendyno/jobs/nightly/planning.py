@@ -34,9 +34,14 @@ def extras_for(cases: Sequence[Case]) -> str:
     return ",".join(sorted(extras - {""}))
 
 
+def measured_seconds(cases: Sequence[Case], history: History) -> dict[str, float]:
+    """By case id, for the cases that ran on recent nights."""
+    return {case.id: seconds for case in cases if (seconds := recent_seconds(case, history))}
+
+
 def expected_seconds(cases: Sequence[Case], history: History) -> dict[str, float]:
     """By case id. A case that has never run is taken for a typical one."""
-    known = {case.id: seconds for case in cases if (seconds := recent_seconds(case, history))}
+    known = measured_seconds(cases, history)
     typical = statistics.median(known.values()) if known else _UNKNOWN_CASE_S
     return {case.id: known.get(case.id, typical + (case.workload.duration_s or 0)) for case in cases}
 
@@ -121,18 +126,23 @@ def pinned_builds(cases: Sequence[Case]) -> dict[str, Build]:
     return builds
 
 
-def describe_plan(plan: Plan, seconds: Mapping[str, float]) -> str:
-    lines = [
-        f"{shard.name}: {counted(len(shard.cases), 'case')}, about "
-        f"{math.ceil(sum(seconds[case] for case in shard.cases) / 60)} min, on [{', '.join(shard.runs_on)}]"
-        for shard in plan.shards
-    ]
+def describe_plan(plan: Plan, measured_s: Mapping[str, float]) -> str:
+    lines = [_describe_shard(shard, measured_s) for shard in plan.shards]
     lines += [f"{target}: {build.label}" for target, build in plan.builds.items()]
     if pull := plan.pull_request:
         lines += [f"{target}: {pull.head[:10]} against {pull.base[:10]}" for target in pull.targets]
         if not pull.targets:
             lines.append("no target is built from this repository, so all are held to their baselines")
     return "\n".join(lines)
+
+
+def _describe_shard(shard: Shard, measured_s: Mapping[str, float]) -> str:
+    """A typical case's time serves to balance the shards, but is too rough to be shown."""
+    parts = [counted(len(shard.cases), "case")]
+    if all(case in measured_s for case in shard.cases):
+        minutes = sum(measured_s[case] for case in shard.cases) / 60
+        parts.append(f"about {math.ceil(minutes)} min")
+    return f"{shard.name}: {', '.join(parts)}, on [{', '.join(shard.runs_on)}]"
 
 
 def _source(target: Target) -> tuple[object, ...]:

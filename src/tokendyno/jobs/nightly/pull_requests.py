@@ -15,6 +15,7 @@ from tokendyno.data.verdicts import Summary
 from tokendyno.jobs.nightly import job
 from tokendyno.jobs.nightly.branches import top_folder
 from tokendyno.jobs.nightly.github import GitHub
+from tokendyno.launch.builds.recipes import check_recipe
 from tokendyno.launch.builds.repository import Repository
 from tokendyno.report.markdown import COMMENT_BYTES, escape, summary_markdown
 
@@ -34,6 +35,7 @@ def pull_request_in_checkout(cases: Sequence[Case], base_revision: str) -> PullR
     for target in (case.target for case in cases):
         repo = target.build.repo if target.build else None
         if repo and Path(repo).resolve() == top:
+            check_recipe(target)  # here, before any runner is asked for
             own.append(target.id)
         elif repo and _is_this_repository(repo):
             raise InputError(
