@@ -15,9 +15,11 @@ import pytest
 import yaml
 
 from tests.support import real, stressed
+from tests.support.github_fixtures import git
 from tests.support.ports import free_port
 from tests.support.project import QUICK, wait_for
 
+__all__ = ["git"]
 pytestmark = pytest.mark.slow
 GUIDES = real.ROOT / "docs/guides"
 FLAG = "--continuous-batching"
@@ -74,11 +76,19 @@ def test_read_a_red_night(dyno_project):
     assert "1 regressed (1 known)" in dyno_project.tokendyno("run")
 
 
-def test_gate_a_pull_request(dyno_project):
+def test_gate_a_pull_request(dyno_project, git):
     output = run_guide(dyno_project, "gate-a-pull-request")
     assert "wrote .github/workflows/pull-request.yml" in output
     workflow = (dyno_project.folder / ".github/workflows/pull-request.yml").read_text()
     assert all(name in workflow for name in ("'perf'", "name: performance", "TOKENDYNO_PULL_REQUEST_CASES"))
+    (keys,) = blocks("gate-a-pull-request", "yaml")
+    target = {"engine": "vllm", "model": "org/m", "hardware": "cpu", "workloads": "chat"}
+    dyno_project.write({"own": target | yaml.safe_load(keys)}, {"chat": {"prompts": 4, "lengths": "8/4"}})
+    git(dyno_project.folder, "init", "-q")
+    for subject in ("The base", "The change"):
+        git(dyno_project.folder, "commit", "-q", "--allow-empty", "-m", subject)
+    plan = dyno_project.tokendyno("nightly", "plan", "--pull-request", "--case=*/chat")
+    assert re.search(r"own/cpu: \w+ against \w+", plan)
 
 
 @pytest.mark.real

@@ -55,7 +55,7 @@ def main(args: argparse.Namespace) -> int:
             write_bytes(path, content)
         print(printable(f"{'kept ' if kept else 'wrote'} {path}"))
     if args.workflows and "file://" in requirement():
-        remedy = "put a URL that runners reach in perf_tests/requirements.txt"
+        remedy = "in perf_tests/requirements.txt, put a URL that GitHub's machines and your runners can fetch"
         print(f"\ntokendyno came from a local path: {remedy}")
     if draft:
         _tell(draft, matrix if had_matrix else None, hardware_is_assumed=not args.hardware)

@@ -119,7 +119,7 @@ def main(args: argparse.Namespace) -> int:
         baselines = {name: baseline for name, baseline in found.items() if baseline}
         has_baselines |= bool(baselines)
         cost = cost_of(own, baselines, history, comparisons, accept=options.accept)
-        guess = f"; a guess for {', '.join(cost.guessed)}" if cost.guessed else ""
+        guess = f"; not yet measured, so guessed: {', '.join(cost.guessed)}" if cost.guessed else ""
         print(printable(f"{_entry(target, own, matrix)}\n  cost: {_cost([cost])}{guess}"), end="\n\n")
         if target.id in would_run:
             costs.append(cost)
