@@ -1,11 +1,12 @@
 """Lines here are composed around each signature."""
 
 from pathlib import Path
+from random import Random
 
 import pytest
 
 from tests.support.real import ROOT
-from tokendyno.engines.logs.crashes import classify, crash_of
+from tokendyno.engines.logs.crashes import CrashSieve, classify, crash_of
 from tokendyno.engines.logs.lines import read_lines
 from tokendyno.engines.logs.signatures import HARDWARE_XIDS, KINDS
 
@@ -17,6 +18,8 @@ SERVED = 'INFO:     127.0.0.1:5 - "POST /v1/completions HTTP/1.1" 200 OK'
 DUMP = "[01:02:03.4] coredump: Detected an exception of type CUDBG_EXCEPTION_"
 SLURM = "slurmstepd: error: *** STEP 7.0 ON gpu07 CANCELLED AT 2026-01-02T03:04:05"
 NO_HEARTBEAT = "Health check failed. Server couldn't get a response from detokenizer for last 20 seconds."
+FULL_CONTEXT = "E srv send_error: task id = 5, error: Context size has been exceeded."
+ABORT = "server-context.cpp:29: fatal error"
 READY = "INFO:     Application startup complete."
 FATAL = {
     "illegal_memory_access": [
@@ -336,7 +339,7 @@ def test_sglangs_soft_watchdog_only_reports():
     )
     assert classify([soft], only_fatal=True) is None
     assert kind(soft, "Decode batch, gen throughput (token/s): 91.0") is None
-    assert classify([soft, hard], only_fatal=True) == crash_of("hang", soft)
+    assert classify([soft, hard], only_fatal=True) == crash_of("hang", hard)
 
 
 def test_of_a_killed_scheduler_the_line_with_its_exit_code_is_shown():
@@ -407,3 +410,23 @@ def test_a_recorded_vllm_is_healthy_up_to_its_crash():
     crashed_at = next(index for index, line in enumerate(lines) if "Segfault encountered" in line)
     assert [end for end in range(crashed_at + 1) if classify(lines[:end])] == []
     assert classify(lines, only_fatal=True).line == lines[crashed_at]
+
+
+@pytest.mark.parametrize("passing", [FULL_CONTEXT, NO_HEARTBEAT])
+def test_a_fatal_symptom_names_the_crash_rather_than_a_passing_one_before_it(passing):
+    assert classify([passing, ABORT]).line == ABORT
+
+
+def test_the_sieves_lines_name_the_same_fatal_crash_as_all_lines():
+    random = Random(0)
+    routine = [FULL_CONTEXT, OUT_OF_MEMORY, DISK_FULL, SERVED, SERVED, SERVED, READY, "a line"]
+    for _ in range(300):
+        lines = [*random.choices(routine, k=30), random.choice([ABORT, ILLEGAL, DEAD]), SERVED, ABORT]
+        sieve = CrashSieve()
+        kept = [one for line in lines for one in sieve.sift(f"{line}\n")]
+        assert classify(kept) == classify(lines), lines
+
+
+def test_the_sieve_gives_a_repeated_fault_once():
+    flood = f"{FULL_CONTEXT}\n{SERVED}\n" * 1000
+    assert list(CrashSieve().sift(flood)) == [FULL_CONTEXT, SERVED]

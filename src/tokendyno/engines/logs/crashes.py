@@ -2,13 +2,14 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
 from tokendyno.data.evidence import Crash
 from tokendyno.engines.logs.echoes import MANY_LINES, NEXT_ENTRY, without_echoes
+from tokendyno.engines.logs.lines import plain
 from tokendyno.engines.logs.scan import blocks, excerpt, find_lines, matching
 from tokendyno.engines.logs.signatures import (
     ASKED_TO_STOP,
@@ -34,8 +35,9 @@ class _Rank(IntEnum):
     CAUSE = 1  # one that an engine can survive, such as running out of memory
     RUNNER_CAUSE = 2  # the last of the causes, since blaming the runner would hide a regression
     SYMPTOM = 3
-    AFTERMATH = 4
-    NOTHING = 5
+    PASSING = 4  # a symptom that engines log many times and live on
+    AFTERMATH = 5
+    NOTHING = 6
 
 
 class _Signature(NamedTuple):
@@ -62,7 +64,7 @@ def _signatures() -> list[_Signature]:
         if patterns
     ]
     for name, kind in KINDS.items():
-        signatures += [_Signature(name, _Rank.SYMPTOM, pattern, survivable=True) for pattern in kind.passing]
+        signatures += [_Signature(name, _Rank.PASSING, pattern, survivable=True) for pattern in kind.passing]
     return signatures
 
 
@@ -109,12 +111,15 @@ class CrashReader:
     def read(self, block: bytes) -> None:
         self._last_blocks.append(block[-_TAIL_BYTES:])
         for line in find_lines(block, self._wanted):
-            own_words = re.sub(KUBELET_ERROR, "", without_echoes(line))
-            if self._crash and self._rest and matching(self._rest, own_words):
-                self._name(self._crash.kind, excerpt(continued(self._crash.line, own_words)))
-            self._in_echo = bool(matching(MANY_LINES, own_words))
-            if not matching(QUOTING, own_words):
-                self._read_line(own_words)
+            self._take(line)
+
+    def _take(self, line: str) -> None:
+        own_words = re.sub(KUBELET_ERROR, "", without_echoes(line))
+        if self._crash and self._rest and matching(self._rest, own_words):
+            self._name(self._crash.kind, excerpt(continued(self._crash.line, own_words)))
+        self._in_echo = bool(matching(MANY_LINES, own_words))
+        if not matching(QUOTING, own_words):
+            self._read_line(own_words)
 
     def conclude(self) -> Crash | None:
         """What the log shows, if it ends here."""
@@ -205,6 +210,43 @@ class CrashReader:
             self._rank = _Rank.NOTHING
         else:  # streams still begin with 200 between running out of memory and "the engine is dead"
             self._rank = _Rank.AFTERMATH
+
+
+class CrashSieve(CrashReader):
+    """Picks from a flood the few lines that lead a reader to the same crash as all of them would."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._kinds_given: set[str] = set()
+        self._held: list[str] = []  # a repeat of an outlived kind, which matters only if it proves fatal
+
+    def sift(self, text: str) -> Iterator[str]:
+        block = plain(text).replace("\r", "\n").encode()
+        for line in find_lines(block, self._wanted):
+            before, stood, was_stopping = self._state, self._standing, self._stopping
+            self._take(line)
+            if self._state == before:
+                continue
+            is_repeat = self._standing in self._kinds_given and bool(self._held or not stood)
+            if self.fatal or self._stopping != was_stopping or (self._standing and not is_repeat):
+                yield from (*self._held, line)
+                self._held = []
+                self._kinds_given.add(self._standing or "")
+            elif is_repeat:
+                self._held.append(line)
+            elif self._held:  # the engine outlived it again
+                self._held = []
+            else:
+                yield line
+
+    @property
+    def _state(self) -> tuple[object, ...]:
+        return self._crash, self._outlived, self.fatal, self._stopping
+
+    @property
+    def _standing(self) -> str | None:
+        """The kind of the crash that the engine has not outlived."""
+        return self._crash.kind if self._crash and not self._outlived else None
 
 
 def _position(signature: _Signature, line: str) -> int:

@@ -32,7 +32,7 @@ def _batches(path: Path, start: int) -> Iterator[list[str]]:
             _refuse_archive(path, raw.peek(8))
         unfinished = ""
         while text := file.read(MIB // 4):
-            lines = _plain(unfinished + text).split("\n")
+            lines = plain(unfinished + text).split("\n")
             if max(map(len, lines)) > LONGEST_LINE:
                 lines = [piece for line in lines for piece in _pieces(line)]
             unfinished = lines.pop()
@@ -48,7 +48,7 @@ def _refuse_archive(path: Path, head: bytes) -> None:
             raise InputError(f"{path}: the log is compressed", remedy)
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     if "\x1b" in text:
         text = TERMINAL_CODE.sub("", text)
     if "\\" in text:
