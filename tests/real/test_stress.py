@@ -11,6 +11,7 @@ from tests.support.stressed import (
     script_on_plain_llamacpp,
     shared_cache,
     tokendyno,
+    tokenizer,
 )
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
@@ -42,3 +43,10 @@ def test_with_a_cache_for_each_slot_and_without_n_it_passes(tmp_path):
 def test_garbage_through_a_cached_prefix_is_red(tmp_path):
     result = run(tmp_path, behind_a_proxy("cached"), duration_s=30, seed=1)
     assert (result.case["outcome"], "wrong_answers" in result.kinds) == ("failed", True), result.output
+
+
+def test_the_context_is_in_the_servers_tokens_though_the_tokenizer_is_another(tmp_path):
+    """Or an unchanged engine would seem to take less than its baseline served."""
+    stress = run(tmp_path, shared_cache() | {"tokenizer": tokenizer()}, duration_s=5, seed=1).stress
+    assert stress["context_tokens"] > 0.9 * 1024
+    assert "whole context" not in stress["left_out"]

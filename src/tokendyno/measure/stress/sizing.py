@@ -49,8 +49,14 @@ class Sizing:
         self._is_promised = False  # the context, so that breaking below it is a fault
         self.features: list[str] = []
         self.left_out: dict[str, str] = {}
-        self.context: int | None = None
+        self._context: int | None = None
+        self._longest_counted = 0  # by the server, whose tokenizer may not be the target's
         self.cache: int | None = None
+
+    @property
+    def context(self) -> int | None:
+        """In the server's own tokens, like the lengths that it is compared with."""
+        return self._context and max(self._context, self._longest_counted)
 
     def try_features(self) -> None:
         self._try("")
@@ -87,7 +93,7 @@ class Sizing:
         pages = self._caller.client.pages(LIMIT_PAGES)
         told = told_context(pages)
         self._is_promised = bool(told or context)
-        self.context, self.cache = told or context or model_context, cache or told_cache(pages)
+        self._context, self.cache = told or context or model_context, cache or told_cache(pages)
         longest = self._longest(told)
         if told and self.context and self.context < _CUT * told:
             self.left_out["whole context"] = f"it takes only {self.context:,} of {told:,} tokens"
@@ -96,7 +102,7 @@ class Sizing:
         streams, in_a_batch = self._widest(most_streams or _MOST_STREAMS)
         return Size(
             longest=longest,
-            at_the_limit=longest == self.context,
+            at_the_limit=longest == self._context,
             cache=self.cache,
             most_streams=most_streams or 2 * _MOST_STREAMS,
             streams=streams,
@@ -108,7 +114,7 @@ class Sizing:
 
     def _longest(self, told: int | None) -> int:
         """It climbs while there is time. If a length is too much, it seeks the limit just below that."""
-        top, fits = self.context or _MOST_TOKENS, 0
+        top, fits = self._context or _MOST_TOKENS, 0
         length = min(_FIRST_LENGTH, top)
         while self._fits(length, told):
             fits = length
@@ -124,7 +130,7 @@ class Sizing:
                 fits = length
             else:
                 too_much = length
-        self.context = too_much - 1 if fits else None
+        self._context = too_much - 1 if fits else None
         return fits or _SHORT.input_tokens
 
     def _fits(self, length: int, told: int | None) -> bool:
@@ -145,6 +151,7 @@ class Sizing:
                 self._tally.add_fault(exchange, cut)
             return False
         self._tally.count([exchange])
+        self._longest_counted = max(self._longest_counted, stream.input_tokens)
         self._reading = length / ((stream.times[0] if stream.times else exchange.ended) - exchange.sent)
         self._best_reading = max(self._best_reading, self._reading)
         return True
