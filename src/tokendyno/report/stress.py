@@ -50,7 +50,8 @@ def _open(requests: Sequence[OpenRequest]) -> str:
         return "no request; the last ones that were sent had ended"
     features = Counter(name for request in requests for name in request.features)
     shared = [name for name, count in features.items() if count == len(requests) > 1]
-    lines = [f"{counted(len(requests), 'request')}: lines {_ranges([one.line for one in requests])}"]
+    numbers = _ranges([one.line for one in requests])
+    lines = [f"{counted(len(requests), 'request')}: lines {numbers} of the file under `sent`"]
     lines += [f"all with {', '.join(shared)}"] if shared else []
     for one in requests[-_SHOWN_REQUESTS:]:
         parts = (

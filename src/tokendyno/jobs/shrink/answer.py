@@ -14,8 +14,8 @@ from tokendyno.data.shrinking import REPLAY, REPORT, SCRIPT, SHRUNK, Fault, Shru
 from tokendyno.data.store.files import write_bytes, write_model, write_text
 from tokendyno.data.stress import gist_of
 from tokendyno.jobs.run.next_steps import shown_path
-from tokendyno.jobs.shrink.parts import SHARED_PREFIX, shares_its_opening
-from tokendyno.jobs.shrink.search import CORE_DUMP, OWN_TEXT, PAUSES, TIMING, Load, Search, Try
+from tokendyno.jobs.shrink.parts import SHARED_PREFIX, has_long_answer, shares_its_opening
+from tokendyno.jobs.shrink.search import CORE_DUMP, LONG_ANSWER, OWN_TEXT, PAUSES, TIMING, Load, Search, Try
 from tokendyno.jobs.shrink.tries import Sender, as_jsonl
 from tokendyno.report.shrinking import script_for, upstream_report
 
@@ -73,6 +73,7 @@ def _with_the_small_case(answer: Shrunk, search: Search, best: Load, sender: Sen
     bodies = [line["body"] for line in sender.lines_of(best).values()]
     moot = {TIMING, PAUSES} if len(bodies) == 1 else set()
     moot |= set() if any(shares_its_opening(bodies)) else {SHARED_PREFIX}
+    moot |= set() if any(map(has_long_answer, bodies)) else {LONG_ANSWER}  # cut to the least that is tried
     loop_s = math.ceil(search.shown.seconds / search.shown.sends * search.sends_to_be_sure())
     return answer.replace(
         requests=len(best.lines),
@@ -113,7 +114,7 @@ def _caveats(answer: Shrunk, search: Search, *, is_private: bool) -> Iterator[st
         yield "it has shown only on an engine that had had other loads before"
     for name, tried in search.changed.items():
         if tried.trouble:
-            yield f"{name} meets another fault: {said(tried.trouble)}"
+            yield f"{name}: another fault came instead: {said(tried.trouble)}"
         elif name == CORE_DUMP and not answer.kernel:
             why = (
                 "the log has no frame of a core dump" if tried.shown else "it did not show with core dumps on"
@@ -128,7 +129,8 @@ def _written(answer: Shrunk, files: Files, replay: str, script: str) -> Shrunk:
     for name, text in ((REPLAY, replay), (SCRIPT, script)):
         write_bytes(folder / name, (text if answer.private else scrub(text)).encode())
     workload = answer.workload(Path(REPLAY)).model_dump(mode="json", exclude_defaults=True)
-    step = f"to keep it as a test, copy the replay beside the matrix and add: {json.dumps(workload)}"
+    keys = json.dumps(workload)
+    step = f"to keep it as a test, copy {REPLAY} beside the matrix and add this workload: {keys}"
     return answer.replace(
         replay=shown_path(folder / REPLAY),
         script=shown_path(folder / SCRIPT),

@@ -33,8 +33,7 @@ def chosen_fault(sample: Sample, record: Record, words: str | None) -> Fault:
 
 
 def _faults_in(sample: Sample, record: Record) -> list[Fault]:
-    if crash := sample.crash:  # the errors around it only follow from it
-        return [Fault(kind="crash", name=crash.kind, message=crash.line)]
+    crashes = [Fault(kind="crash", name=crash.kind, message=crash.line)] if (crash := sample.crash) else []
     if sample.stress:
         errors = [error.message for error in sample.stress.of_kind("fault") if error.shows_in_a_replay]
     else:
@@ -52,6 +51,7 @@ def _faults_in(sample: Sample, record: Record) -> list[Fault]:
         errors.sort(key=lambda error: (error in shed, counts[gist_of(error)]))
     findings = [one for one in sample.findings if one.fails and one.kind in _FINDINGS]
     return [
+        *crashes,
         *(Fault(kind="error", name=gist_of(error), message=error) for error in errors),
         *(Fault(kind="finding", name=one.kind, message=one.message.partition("\n")[0]) for one in findings),
     ]

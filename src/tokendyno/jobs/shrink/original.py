@@ -86,7 +86,8 @@ def _moments(sent: Sequence[_Sent], fault: Fault) -> list[float]:
 
 def _from_the_log(folder: Path, record: Record, fault: Fault) -> list[_Sent]:
     assert record.stress
-    were_open, sent = {one.line for one in record.stress.open_at_the_end}, []
+    were_open = set() if fault.kind == "error" else {one.line for one in record.stress.open_at_the_end}
+    sent = []
     with open_text(inside(folder, record.sent_path), "log of what was sent", unpack=True) as file:
         for number, line in enumerate(map(json.loads, file), 1):
             call = Call(

@@ -60,9 +60,13 @@ def parts_of(call: Call) -> Iterator[str]:
         "cancel": reader._replace(stall_s=0) != Reader(),
         "stall": bool(reader.stall_s),
         LONG_PROMPT: len(text) > _LONG_TEXT,
-        LONG_ANSWER: not 0 < limit_of(body) <= _SHORT_ANSWER,
+        LONG_ANSWER: has_long_answer(body),
     }
     yield from (part for part, is_there in present.items() if is_there)
+
+
+def has_long_answer(body: Body) -> bool:
+    return not 0 < limit_of(body) <= _SHORT_ANSWER
 
 
 def _part_of(field: str, value: Any) -> str | None:
@@ -137,7 +141,7 @@ class Rewriter:
         if prompt_share < 1:
             body = _with_texts(body, lambda text: self._cut(text, prompt_share))
         answer_share = 0 if LONG_ANSWER in parts else load.answer_share
-        if answer_share < 1 and not 0 < limit_of(body) <= _SHORT_ANSWER:
+        if answer_share < 1 and has_long_answer(body):
             body = with_limit(body, max(_SHORT_ANSWER, int(answer_share * limit_of(body))))
         return body
 

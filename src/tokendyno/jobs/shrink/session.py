@@ -225,6 +225,7 @@ class _Journal:
         self.needed_s = self._sender.seconds_for(asked)
         if time.monotonic() + self.needed_s > self._deadline:
             return None
+        self._progress.advance("shrinking", f"load {done + 1}")
         try:
             tried = self._sender.send(asked)
         except RunnerError as error:  # the best case so far must still be written
