@@ -39,7 +39,7 @@ def assess(record: Record) -> Sample:
 
 
 def _unchecked(record: Record) -> str | None:
-    if not (after := record.aftermath):
+    if record.crash or not (after := record.aftermath):
         return None
     if after.unwatched:
         return f"leaks were not sought: {after.unwatched}"

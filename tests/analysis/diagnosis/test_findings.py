@@ -293,6 +293,7 @@ def test_throughput_decay():
     assert "fell by 3" in soak(np.linspace(1, 2, 400))["throughput_decay"].message
     assert soak(np.random.default_rng(0).uniform(0.5, 1.5, 400)) == {}
     assert soak(np.linspace(1, 2, 6)) == {}  # too short to tell
+    assert "throughput_decay" not in soak(np.linspace(1, 2, 400) / 500)  # it lasts about a second
 
 
 def test_fewer_arrivals_are_no_decay():

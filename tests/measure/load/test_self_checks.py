@@ -9,6 +9,7 @@ from tokendyno.data.catalog import GATED_BY_DEFAULT
 from tokendyno.data.evidence import Evidence
 from tokendyno.data.specs import Policy
 from tokendyno.data.timings import ClientLag
+from tokendyno.data.workload import Workload
 
 PROSE = [f" w{number}" for number in range(100)]
 
@@ -145,3 +146,10 @@ def test_only_unintended_cache_hits_are_a_finding():
     assert kinds(answer(), record={"evidence": Evidence(counters=counters)}) == hits
     assert kinds(answer(cached=96), record=sharing) == {}
     assert kinds(answer(prompt=158, cached=25), api="chat") == {}
+
+
+@pytest.mark.parametrize(("counted", "mismatch"), [(124, False), (123, True)])
+def test_each_input_of_a_batch_may_lack_a_special_token(counted, mismatch):
+    workload = Workload(api="rerank", prompts=1, input_tokens=32, batch=4)
+    found = kinds(answer(prompt=counted), record={"workload": workload})
+    assert ("prompt_length_mismatch" in found) == mismatch

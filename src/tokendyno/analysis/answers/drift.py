@@ -101,8 +101,8 @@ class Drift:
     def __str__(self) -> str:
         if self.of_vectors:
             most = max(sum(pair.shifts) for pair in self.pairs)
-            moved = f"moved by {self.distance:.1%} of the distance between different texts"
-            return f"{len(self.pairs)} results {moved}, and at most by {most:.1%}"
+            moved = f"moved by {self.distance:.1%} on average and {most:.1%} at most"
+            return f"{len(self.pairs)} results {moved}, where different texts are 100% apart"
         differing = f"{sum(pair.parted for pair in self.pairs)} of {len(self.pairs)} differ"
         if not self._scored:
             return f"{differing}; by text, as there are no log-probabilities"

@@ -152,8 +152,10 @@ def _check_same_code(old: Baseline, new: Baseline, held: Output | None, result: 
     """The old speeds say nothing of another measurement, so only their own engine can vouch for it."""
     measured = old.key.differences(new.key)[0]
     if changed := changes_under_test(old.provenance, new.provenance):
-        both = f"both the measurement ({measured}) and the engine ({changed[0]}) have changed"
-        raise _refusal(result, f"{both}, so nothing shows that this is no slower")
+        what = f"both the measurement ({measured}) and the engine ({changed[0]}) have changed"
+        if changed[0] == measured:
+            what = f"it measures something else ({measured})"
+        raise _refusal(result, f"{what}, so nothing shows that this is no slower")
     if not (old.provenance.build.identity or PROGRAM in old.provenance.inputs):
         unknown = "nothing tells whether the engine is still the same"
         raise _refusal(result, f"the measurement has changed ({measured}), and {unknown}")

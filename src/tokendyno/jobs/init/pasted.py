@@ -73,7 +73,7 @@ def _api(draft: Draft) -> str | None:
         return None
     signs = (option, given(target, "--pooling LLAMA_ARG_POOLING") or "", draft.keys["model"])
     api, other = ("rerank", "embeddings") if any(map(_RANKS.search, signs)) else ("embeddings", "rerank")
-    draft.assume(f"with {option} it serves {api}; if not, give its workloads `api: {other}`")
+    draft.assume(f"with {option}, the workloads get `api: {api}`; the other choice is `{other}`")
     return api
 
 

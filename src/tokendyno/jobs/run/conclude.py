@@ -33,7 +33,7 @@ def conclude(measured: MeasuredCase, judgement: Judgement, seconds: float, conte
             f"there is no baseline yet: the folder {shown_path(commands.options.baselines)} does not exist"
         )
     elif baseline:
-        changes = (*measured.mismatch, *changes)
+        changes = (*measured.mismatch, *(one for one in changes if one not in measured.mismatch))
         caveats += baseline_caveats(baseline.provenance, provenance)
         named = commands.options.image or commands.options.commit
         if named and provenance.build.is_surely(baseline.provenance.build):

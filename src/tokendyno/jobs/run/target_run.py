@@ -157,7 +157,7 @@ def _refused(judgement: Judgement, refusal: Refusal, replacing: str) -> Judgemen
     """The starts are saved, so that replacing the baseline with them takes no further one."""
     problem = refusal.problem.partition("\n")[0]
     step = f"{IF_INTENDED}: {replacing}" if refusal.remedy.startswith(IF_INTENDED) else refusal.remedy
-    finding = Finding(kind=NOT_ACCEPTED, message="the baseline is unchanged")
+    finding = Finding(kind=NOT_ACCEPTED, message="nothing was stored, so the old baseline stays")
     return judgement._replace(
         outcome=Outcome.FAILED,
         reason=problem,

@@ -149,13 +149,14 @@ def prompt_length_mismatch(record: Record) -> Finding | None:
             continue
         other_cause = "the chat template is a long one" if templated else "the server alters prompts"
         advice = f"check that `tokenizer` is the served model's; if it is, {other_cause}"
-        if finding := _judge(asked.mean(), counted.mean(), advice):
+        if finding := _judge(asked.mean(), counted.mean(), advice, record.case.workload.batch or 1):
             return finding
     return None
 
 
-def _judge(asked: float, counted: float, advice: str) -> Finding | None:
-    if abs(counted - asked) <= max(_SLACK_TOKENS, _SLACK_SHARE * asked) + 1e-9:
+def _judge(asked: float, counted: float, advice: str, texts: int = 1) -> Finding | None:
+    """`texts` is how many inputs a request holds."""
+    if abs(counted - asked) <= max(_SLACK_TOKENS * texts, _SLACK_SHARE * asked) + 1e-9:
         return None
     message = f"prompts of {number(asked)} tokens were asked for, and the engine counted {number(counted)}"
     return Finding(kind="prompt_length_mismatch", message=message, advice=advice)

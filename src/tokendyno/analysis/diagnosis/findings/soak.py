@@ -20,6 +20,7 @@ _STEADY = 0.4  # every part adds at least this much of the mean step: neither on
 
 _SPEED_PARTS = 3
 _LOSS = 0.15
+_LEAST_PART_S = 1  # over less, any hiccup of the host is a fall
 _WAVES = 3  # request lifetimes in a part; with fewer, where its edges fall decides its count
 
 
@@ -144,7 +145,7 @@ def _decay(load: Timings) -> str | None:
     # Between the ramp-up and the last send, the load is level.
     edges = np.linspace(last.min(), sent.max(), _SPEED_PARTS + 1)
     part_s = edges[1] - edges[0]
-    if part_s < _WAVES * np.median(lifetimes):
+    if part_s < max(_LEAST_PART_S, _WAVES * np.median(lifetimes)):
         return None
     delivered = np.diff([(tokens * np.clip((edge - sent) / lifetimes, 0, 1)).sum() for edge in edges])
     # Random arrivals may offer less at the end, which is not the engine's doing.
