@@ -10,6 +10,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 import trustme
 
@@ -108,10 +109,11 @@ def test_there_is_no_hidden_pool_limit(load):
 def test_the_file_limit_is_raised_only_for_the_load(load):
     before = resource.getrlimit(resource.RLIMIT_NOFILE)
     with serve() as server:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (64, before[1]))
+        low = psutil.Process().num_fds() + 32  # earlier tests of this process may have left files open
+        resource.setrlimit(resource.RLIMIT_NOFILE, (low, before[1]))
         try:
             assert load(server.url, prompts=128, output_tokens=1).ok.all()
-            assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] == 64
+            assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] == low
         finally:
             resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
