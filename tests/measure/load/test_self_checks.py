@@ -67,7 +67,7 @@ def client_finding(lag, stream, metrics=GATED_BY_DEFAULT, **info):
 def test_client_limited_names_the_gated_numbers_that_are_off(lag, stream, load, off):
     finding, _ = client_finding(lag, stream, **load)
     assert bool(finding and finding.disturbs) == bool(off)
-    assert not off or (finding.kind == "client_limited" and f"are in {off}:" in finding.message)
+    assert not off or (finding.kind == "client_limited" and f"distort {off}:" in finding.message)
 
 
 @pytest.mark.parametrize("lag", [ClientLag(lag_ms=12, **WATCHED), ClientLag(held_ms=400, **WATCHED)])

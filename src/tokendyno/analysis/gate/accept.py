@@ -24,7 +24,7 @@ from tokendyno.data.verdicts import Baseline, BaselineStart, CaseResult, Outcome
 
 KEPT_STARTS = 20  # that set the level, and as many later ones
 IF_INTENDED = "if the change is intended"  # opens the next step that accepts a change
-NOISE_REMEDY = "quieten the runner, lengthen the workload, name a `reference` or widen the `tolerance`"
+NOISE_REMEDY = "use a quieter runner, lengthen the workload, name a `reference` or widen the `tolerance`"
 NOT_ACCEPTED = "not_accepted"  # the kind of finding with which a run reports a refusal
 _REPLACE = f"{IF_INTENDED}, add --replace"
 

@@ -12,7 +12,7 @@ NOT_SIDE_BY_SIDE = "measured one after the other, not side by side"
 _CROWDING = ("host_out_of_memory", "hang")
 _CROWDING_AT_START_UP = ("engine_death", "uncaught_exception", "no_room_for_kv", "collective_error")
 _MOST_IDLE = 0.15  # of a load. A change may be wrong by about this share of itself
-_DISTORTS = "and taking turns on a CPU would distort that"
+_DISTORTS = "so the engines cannot share a CPU fairly"
 
 
 def never_served(sample: Sample) -> bool:

@@ -173,7 +173,7 @@ class MetricJudge:
         """Pairs give only the change. It is shown at the level of the candidate `alone`."""
         estimate = self._exact(before, after) or paired(before, after, self.memory.noise)
         estimate = estimate._replace(before=mean_of(alone) - estimate.loss, after=mean_of(alone))
-        method = f"{counted(len(after), 'pair')} side by side"
+        method = f"{counted(len(after), 'pair')} side by side, scaled to a lone start"
         starts = self._starts(len(after), len(before), alone[:1])
         status = self._with_earlier_nights(self._confirmed(estimate, method, starts), starts)
         # Pairs are made for a busy spell, and pass in one. A runner that stays slow is worth a look.

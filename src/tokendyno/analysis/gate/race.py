@@ -171,7 +171,7 @@ class Race:
             self.go_one_by_one(why)
 
     def go_one_by_one(self, why: str) -> None:
-        lost = f"; the {self.passes} passes before that do not count" if self._passes else ""
+        lost = f"; their first {self.passes} starts do not count" if self._passes else ""
         self.caveats.append(f"{NOT_SIDE_BY_SIDE}: {why}{lost}")
         self.side_by_side = False
         self._begin_again()

@@ -85,5 +85,5 @@ def rough_capacity(record: Record) -> Finding | None:
     return Finding(
         kind="rough_capacity",
         message=f"the search ran out of loads between {number(best.size)} and {number(beyond.size)}",
-        advice="if loads were good and bad in turn, raise `prompts` or quieten the runner",
+        advice="if loads were good and bad in turn, raise `prompts` or use a quieter runner",
     )

@@ -58,7 +58,7 @@ def _put_off(record: Record, metrics: Sequence[str]) -> str | None:
         if evidence := {metric: why for metric in metrics if (why := error.of(metric, tolerance_of(metric)))}:
             busy = f"it used {percent(load.info.client.cores)} of a core"
             names, why = ", ".join(map(label, evidence)), next(iter(evidence.values()))
-            return f"the client's own delays are in {names}: {why} ({busy})"
+            return f"the load client's own delays distort {names}: {why} ({busy})"
     return None
 
 
