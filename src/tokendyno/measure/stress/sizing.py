@@ -49,14 +49,8 @@ class Sizing:
         self._is_promised = False  # the context, so that breaking below it is a fault
         self.features: list[str] = []
         self.left_out: dict[str, str] = {}
-        self._context: int | None = None
-        self._longest_counted = 0  # by the server, whose tokenizer may not be the target's
+        self.context: int | None = None
         self.cache: int | None = None
-
-    @property
-    def context(self) -> int | None:
-        """In the server's own tokens, like the lengths that it is compared with."""
-        return self._context and max(self._context, self._longest_counted)
 
     def try_features(self) -> None:
         self._try("")
@@ -93,8 +87,11 @@ class Sizing:
         pages = self._caller.client.pages(LIMIT_PAGES)
         told = told_context(pages)
         self._is_promised = bool(told or context)
-        self._context, self.cache = told or context or model_context, cache or told_cache(pages)
+        self.context, self.cache = told or context or model_context, cache or told_cache(pages)
         longest = self._longest(told)
+        at_the_limit = longest == self.context
+        if self.context:  # from here on in the server's tokens, since its tokenizer may not be the target's
+            self.context = max(self.context, self._tally.longest_prompt)
         if told and self.context and self.context < _CUT * told:
             self.left_out["whole context"] = f"it takes only {self.context:,} of {told:,} tokens"
         (alone,) = self._wave(1, 16)
@@ -102,7 +99,7 @@ class Sizing:
         streams, in_a_batch = self._widest(most_streams or _MOST_STREAMS)
         return Size(
             longest=longest,
-            at_the_limit=longest == self._context,
+            at_the_limit=at_the_limit,
             cache=self.cache,
             most_streams=most_streams or 2 * _MOST_STREAMS,
             streams=streams,
@@ -114,7 +111,7 @@ class Sizing:
 
     def _longest(self, told: int | None) -> int:
         """It climbs while there is time. If a length is too much, it seeks the limit just below that."""
-        top, fits = self._context or _MOST_TOKENS, 0
+        top, fits = self.context or _MOST_TOKENS, 0
         length = min(_FIRST_LENGTH, top)
         while self._fits(length, told):
             fits = length
@@ -130,7 +127,7 @@ class Sizing:
                 fits = length
             else:
                 too_much = length
-        self._context = too_much - 1 if fits else None
+        self.context = too_much - 1 if fits else None
         return fits or _SHORT.input_tokens
 
     def _fits(self, length: int, told: int | None) -> bool:
@@ -151,7 +148,6 @@ class Sizing:
                 self._tally.add_fault(exchange, cut)
             return False
         self._tally.count([exchange])
-        self._longest_counted = max(self._longest_counted, stream.input_tokens)
         self._reading = length / ((stream.times[0] if stream.times else exchange.ended) - exchange.sent)
         self._best_reading = max(self._best_reading, self._reading)
         return True

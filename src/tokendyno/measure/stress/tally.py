@@ -19,7 +19,7 @@ class Tally:
     def __init__(self, caller: Caller, seed: int, zero: float) -> None:
         self._caller, self.seed, self._zero = caller, seed, zero
         self._errors: dict[tuple[ErrorClass, str], RequestError] = {}
-        self._served = self._cancelled = self._longest_prompt = self._longest_answer = self._most_streams = 0
+        self._served = self._cancelled = self.longest_prompt = self._longest_answer = self._most_streams = 0
         self._counted: set[int] = set()  # lines
         self._refused_alone: dict[str, bool] = {}  # by gist
         self.longest = 0  # a request that may be so long can end early
@@ -46,7 +46,7 @@ class Tally:
                 self.add_fault(one, why)
             else:
                 self._served += 1
-                self._longest_prompt = max(self._longest_prompt, _input_tokens(one))
+                self.longest_prompt = max(self.longest_prompt, _input_tokens(one))
                 self._longest_answer = max(self._longest_answer, one.output_tokens // len(stream.choices))
 
     def _ask_alone(self, refused: Exchange) -> None:
@@ -126,7 +126,7 @@ class Tally:
             served=self._served,
             cancelled=self._cancelled,
             errors=sorted(self._errors.values(), key=lambda error: error.count),
-            longest_prompt=self._longest_prompt,
+            longest_prompt=self.longest_prompt,
             longest_answer=self._longest_answer,
             most_streams=self._most_streams,
             seconds=round(perf_counter() - self._zero, 1),
